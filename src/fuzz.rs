@@ -23,14 +23,22 @@ pub fn run(target: &str, input: &[u8]) {
 
 fn config(input: &[u8]) {
     // `${file:...}` could name a device that never ends.
-    if input.windows(4).any(|word| word == b"/dev" || word == b"proc") {
+    if input
+        .windows(4)
+        .any(|word| word == b"/dev" || word == b"proc")
+    {
         return;
     }
-    let diagnostics =
-        match (Source { file: None, flags: Flags::default(), purpose: Purpose::Serve }).load_text("fuzz", input) {
-            Ok(config) => config.warnings,
-            Err(error) => vec![error],
-        };
+    let diagnostics = match (Source {
+        file: None,
+        flags: Flags::default(),
+        purpose: Purpose::Serve,
+    })
+    .load_text("fuzz", input)
+    {
+        Ok(config) => config.warnings,
+        Err(error) => vec![error],
+    };
     for diagnostic in diagnostics {
         let shown = diagnostic.render(false);
         assert!(!shown.contains('\x1b'), "{shown:?}");
@@ -38,26 +46,51 @@ fn config(input: &[u8]) {
 }
 
 fn delay(input: &[u8]) {
-    let (text, now) = (String::from_utf8_lossy(input), UNIX_EPOCH + Duration::from_secs(1_700_000_000));
-    let read = [Format::Seconds, Format::Milliseconds, Format::Duration, Format::Epoch, Format::Date]
-        .map(|format| delay::parse(&text, format, now));
+    let (text, now) = (
+        String::from_utf8_lossy(input),
+        UNIX_EPOCH + Duration::from_secs(1_700_000_000),
+    );
+    let read = [
+        Format::Seconds,
+        Format::Milliseconds,
+        Format::Duration,
+        Format::Epoch,
+        Format::Date,
+    ]
+    .map(|format| delay::parse(&text, format, now));
     assert!(read[1] <= read[0] && read[3] <= read[0]);
 }
 
 /// A template, a line break, and the value for its holes.
 fn template(input: &[u8]) {
     let mut parts = input.splitn(2, |byte| *byte == b'\n');
-    let (source, value) = (String::from_utf8_lossy(parts.next().unwrap_or_default()), parts.next().unwrap_or_default());
+    let (source, value) = (
+        String::from_utf8_lossy(parts.next().unwrap_or_default()),
+        parts.next().unwrap_or_default(),
+    );
     if let Ok(base) = BaseUrl::parse(&source) {
         let reference = String::from_utf8_lossy(value);
-        assert!(base.relative(&reference).is_none_or(|rest| reference.ends_with(rest)));
+        assert!(
+            base.relative(&reference)
+                .is_none_or(|rest| reference.ends_with(rest))
+        );
     }
-    let Ok(template) = Template::parse(&source) else { return };
+    let Ok(template) = Template::parse(&source) else {
+        return;
+    };
     let fill = |place, value: &[u8]| template.fill(place, &|_| Ok(Value::Plain(value.to_vec())));
-    for (place, structure) in
-        [(Place::Url, &b"/?#"[..]), (Place::Form, b"&="), (Place::Quoted, b"\"'"), (Place::Regex, b"|*[(")]
-    {
-        let shape = |filled: Vec<u8>| filled.into_iter().filter(|byte| structure.contains(byte)).collect::<Vec<u8>>();
+    for (place, structure) in [
+        (Place::Url, &b"/?#"[..]),
+        (Place::Form, b"&="),
+        (Place::Quoted, b"\"'"),
+        (Place::Regex, b"|*[("),
+    ] {
+        let shape = |filled: Vec<u8>| {
+            filled
+                .into_iter()
+                .filter(|byte| structure.contains(byte))
+                .collect::<Vec<u8>>()
+        };
         if let Ok(filled) = fill(place, value) {
             assert_eq!(Ok(shape(filled)), fill(place, b"x").map(shape));
         }
@@ -66,7 +99,12 @@ fn template(input: &[u8]) {
 
 fn explain(input: &[u8]) {
     if let Ok(response) = transcript::parse(input) {
-        assert!(body::decode(&response.headers, response.body, true, 4096).bytes.len() <= 4096);
+        assert!(
+            body::decode(&response.headers, response.body, true, 4096)
+                .bytes
+                .len()
+                <= 4096
+        );
     }
 }
 
@@ -82,24 +120,47 @@ fn saved(input: &[u8]) {
 
     let folder = tempfile::tempdir().unwrap();
     let store = Store::new(folder.path());
-    let head = Head::new("fuzz", &[], &http::Request::new(()).into_parts().0, input.len() as u64);
-    drop(store.save("id", &head, &Spool::from_bytes(input.to_vec().into())).unwrap());
+    let head = Head::new(
+        "fuzz",
+        &[],
+        &http::Request::new(()).into_parts().0,
+        input.len() as u64,
+    );
+    drop(
+        store
+            .save("id", &head, &Spool::from_bytes(input.to_vec().into()))
+            .unwrap(),
+    );
     let mut read_back = Vec::new();
-    saved::read(store.open("id").unwrap()).unwrap().1.write_to(&mut read_back).unwrap();
+    saved::read(store.open("id").unwrap())
+        .unwrap()
+        .1
+        .write_to(&mut read_back)
+        .unwrap();
     assert_eq!(read_back, input);
-    let torn = std::fs::File::options().write(true).open(folder.path().join("undelivered/id.write")).unwrap();
-    torn.set_len(u64::from(crc32fast::hash(input)) % torn.metadata().unwrap().len()).unwrap();
+    let torn = std::fs::File::options()
+        .write(true)
+        .open(folder.path().join("undelivered/id.write"))
+        .unwrap();
+    torn.set_len(u64::from(crc32fast::hash(input)) % torn.metadata().unwrap().len())
+        .unwrap();
     assert!(saved::read(store.open("id").unwrap()).is_err());
 }
 
 /// Each folder of `fuzz/cases` holds a target's seeds, and every input that once made it fail.
 #[test]
 fn every_case_passes() {
-    let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/cases")).unwrap().flatten();
+    let cases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/cases"))
+        .unwrap()
+        .flatten();
     let run_all = |target: std::fs::DirEntry| {
-        let inputs =
-            std::fs::read_dir(target.path()).unwrap().flatten().map(|case| std::fs::read(case.path()).unwrap());
-        inputs.map(|input| run(&target.file_name().to_string_lossy(), &input)).count()
+        let inputs = std::fs::read_dir(target.path())
+            .unwrap()
+            .flatten()
+            .map(|case| std::fs::read(case.path()).unwrap());
+        inputs
+            .map(|input| run(&target.file_name().to_string_lossy(), &input))
+            .count()
     };
     assert_eq!(cases.map(run_all).filter(|count| *count > 0).count(), 5);
 }

@@ -24,7 +24,11 @@ pub fn serve(port: u16) -> ! {
     let epoll = Epoll::new();
     epoll.add(&listener, LISTENER);
 
-    let mut backend = Backend { buffer: Box::new([0; CHUNK]), head: Vec::new(), failed: HashSet::new() };
+    let mut backend = Backend {
+        buffer: Box::new([0; CHUNK]),
+        head: Vec::new(),
+        failed: HashSet::new(),
+    };
     let mut wires: Vec<Option<Wire>> = Vec::new();
     let mut events = [Event::default(); 256];
     loop {
@@ -37,7 +41,8 @@ pub fn serve(port: u16) -> ! {
                     wires[token] = Some(Wire::new(socket));
                 }
             } else {
-                wires[event.token()].take_if(|wire| event.peer_closed() || backend.advance(wire).is_err());
+                wires[event.token()]
+                    .take_if(|wire| event.peer_closed() || backend.advance(wire).is_err());
             }
         }
     }
@@ -53,7 +58,9 @@ struct Backend {
 impl Backend {
     fn advance(&mut self, wire: &mut Wire) -> io::Result<()> {
         wire.flush()?;
-        let Some((request, _)) = wire.receive(&mut self.buffer)? else { return Ok(()) };
+        let Some((request, _)) = wire.receive(&mut self.buffer)? else {
+            return Ok(());
+        };
         let path = str::from_utf8(request.split(|&byte| byte == b' ').nth(1).unwrap()).unwrap();
         let (status, length) = match path.rsplit_once('/') {
             Some(("/bytes", length)) => ("200", number(length)),

@@ -36,7 +36,9 @@ struct Proxy {
 }
 
 pub fn drive(workload: &Workload, rounds: usize, proxies: impl Iterator<Item = (u16, u32)>) {
-    let mut proxies: Vec<Proxy> = proxies.map(|(port, pid)| Proxy::connect(port, pid, workload)).collect();
+    let mut proxies: Vec<Proxy> = proxies
+        .map(|(port, pid)| Proxy::connect(port, pid, workload))
+        .collect();
     let mut buffer = Box::new([0; CHUNK]);
     for round in 0..rounds {
         // The order changes, so that no proxy always inherits the caches of the same other one.
@@ -49,7 +51,10 @@ pub fn drive(workload: &Workload, rounds: usize, proxies: impl Iterator<Item = (
             let proxy = &mut proxies[position];
             let (cpu_before, started) = (proxy.cpu(), Instant::now());
             let mut latencies = proxy.slice(workload, &mut buffer);
-            let (wall, cpu) = (started.elapsed().as_nanos(), proxy.cpu().saturating_sub(cpu_before));
+            let (wall, cpu) = (
+                started.elapsed().as_nanos(),
+                proxy.cpu().saturating_sub(cpu_before),
+            );
             latencies.sort_unstable();
             let p99 = latencies[latencies.len() * 99 / 100].as_nanos();
             println!("{position} {} {cpu} {wall} {p99}", latencies.len());
@@ -60,7 +65,11 @@ pub fn drive(workload: &Workload, rounds: usize, proxies: impl Iterator<Item = (
 impl Proxy {
     fn connect(port: u16, pid: u32, workload: &Workload) -> Self {
         let epoll = Epoll::new();
-        let length = if workload.upload == 0 { "" } else { &format!("Content-Length: {}\r\n", workload.upload) };
+        let length = if workload.upload == 0 {
+            ""
+        } else {
+            &format!("Content-Length: {}\r\n", workload.upload)
+        };
         let connect = |token| {
             let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
             epoll.add(&socket, token);
@@ -70,10 +79,18 @@ impl Proxy {
                 workload.method,
                 workload.path.replace("{}", &format!("{port}-{token}")),
             );
-            Connection { wire: Wire::new(socket), request, started: Instant::now() }
+            Connection {
+                wire: Wire::new(socket),
+                request,
+                started: Instant::now(),
+            }
         };
         let connections = (0..workload.connections).map(connect).collect();
-        Self { pid, epoll, connections }
+        Self {
+            pid,
+            epoll,
+            connections,
+        }
     }
 
     /// Keeps every connection busy for one slice, lets the last requests finish, and returns all latencies.
@@ -82,7 +99,9 @@ impl Proxy {
         let mut latencies = Vec::with_capacity(8192);
         let mut events = [Event::default(); 256];
         let mut busy = self.connections.len();
-        self.connections.iter_mut().for_each(|connection| connection.ask(workload));
+        self.connections
+            .iter_mut()
+            .for_each(|connection| connection.ask(workload));
         while busy > 0 {
             let events = self.epoll.wait(&mut events);
             assert!(!events.is_empty(), "the proxy stopped answering");
@@ -93,7 +112,11 @@ impl Proxy {
                 }
                 let now = Instant::now();
                 latencies.push(now - connection.started);
-                if now < end { connection.ask(workload) } else { busy -= 1 }
+                if now < end {
+                    connection.ask(workload)
+                } else {
+                    busy -= 1
+                }
             }
         }
         latencies
@@ -101,7 +124,8 @@ impl Proxy {
 
     /// Nanoseconds that the proxy's threads have spent on a core.
     fn cpu(&self) -> u64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).expect("the proxy has exited");
+        let threads =
+            fs::read_dir(format!("/proc/{}/task", self.pid)).expect("the proxy has exited");
         threads
             .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok())
             .filter_map(|line| line.split(' ').next().map(number::<u64>))
@@ -112,13 +136,18 @@ impl Proxy {
 impl Connection {
     fn ask(&mut self, workload: &Workload) {
         self.started = Instant::now();
-        self.wire.send(self.request.as_bytes(), workload.upload).expect("sending a request");
+        self.wire
+            .send(self.request.as_bytes(), workload.upload)
+            .expect("sending a request");
     }
 
     fn is_answered(&mut self, workload: &Workload, buffer: &mut [u8; CHUNK]) -> bool {
         self.wire.flush().expect("sending a request");
-        let Some((head, length)) = self.wire.receive(buffer).expect("reading a response") else { return false };
-        let right = head["HTTP/1.1 ".len()..].starts_with(workload.status.as_bytes()) && length == workload.download;
+        let Some((head, length)) = self.wire.receive(buffer).expect("reading a response") else {
+            return false;
+        };
+        let right = head["HTTP/1.1 ".len()..].starts_with(workload.status.as_bytes())
+            && length == workload.download;
         assert!(right, "wrong response: {}", head.escape_ascii());
         true
     }

@@ -36,7 +36,12 @@ unsafe extern "C" {
 
 /// The standard library's backlog of 128 would drop connections when a gate opens.
 pub fn raise_backlog(listener: &impl AsRawFd) {
-    assert_eq!(listen(listener.as_raw_fd(), i32::MAX), 0, "listen: {}", Error::last_os_error());
+    assert_eq!(
+        listen(listener.as_raw_fd(), i32::MAX),
+        0,
+        "listen: {}",
+        Error::last_os_error()
+    );
 }
 
 pub struct Epoll(OwnedFd);
@@ -50,7 +55,10 @@ impl Epoll {
     }
 
     pub fn add(&self, socket: &impl AsRawFd, token: usize) {
-        let event = Event { flags: READABLE | WRITABLE | PEER_CLOSED | EDGE_TRIGGERED, token: token as u64 };
+        let event = Event {
+            flags: READABLE | WRITABLE | PEER_CLOSED | EDGE_TRIGGERED,
+            token: token as u64,
+        };
         let result = epoll_ctl(self.0.as_raw_fd(), ADD, socket.as_raw_fd(), &event);
         assert_eq!(result, 0, "epoll_ctl: {}", Error::last_os_error());
     }
@@ -59,7 +67,14 @@ impl Epoll {
     pub fn wait<'a>(&self, events: &'a mut [Event; 256]) -> &'a [Event] {
         loop {
             // SAFETY: the kernel writes at most as many events as the array holds.
-            let count = unsafe { epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), events.len() as i32, 60_000) };
+            let count = unsafe {
+                epoll_wait(
+                    self.0.as_raw_fd(),
+                    events.as_mut_ptr(),
+                    events.len() as i32,
+                    60_000,
+                )
+            };
             match usize::try_from(count) {
                 Ok(count) => return &events[..count],
                 Err(_) => assert_eq!(Error::last_os_error().kind(), ErrorKind::Interrupted),

@@ -12,7 +12,17 @@ fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["serve", port] => backend::serve(number(port)),
-        ["drive", method, path, upload, status, download, connections, rounds, proxies @ ..] => {
+        [
+            "drive",
+            method,
+            path,
+            upload,
+            status,
+            download,
+            connections,
+            rounds,
+            proxies @ ..,
+        ] => {
             let workload = client::Workload {
                 method,
                 path,
@@ -21,13 +31,20 @@ fn main() {
                 download: number(download),
                 connections: number(connections),
             };
-            let proxies = proxies.iter().map(|proxy| proxy.split_once(':').expect("PORT:PID"));
-            client::drive(&workload, number(rounds), proxies.map(|(port, pid)| (number(port), number(pid))));
+            let proxies = proxies
+                .iter()
+                .map(|proxy| proxy.split_once(':').expect("PORT:PID"));
+            client::drive(
+                &workload,
+                number(rounds),
+                proxies.map(|(port, pid)| (number(port), number(pid))),
+            );
         }
         _ => panic!("unknown arguments: {arguments:?}"),
     }
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> T {
-    text.parse().unwrap_or_else(|_| panic!("not a number: {text:?}"))
+    text.parse()
+        .unwrap_or_else(|_| panic!("not a number: {text:?}"))
 }

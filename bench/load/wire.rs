@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 /// A prime, so that a dropped or doubled buffer shifts the pattern.
 const PERIOD: usize = 251;
 pub const CHUNK: usize = 256 * 1024;
-static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| (0..CHUNK + PERIOD).map(|at| (at % PERIOD) as u8).collect());
+static PATTERN: LazyLock<Vec<u8>> =
+    LazyLock::new(|| (0..CHUNK + PERIOD).map(|at| (at % PERIOD) as u8).collect());
 
 fn pattern(offset: usize, length: usize) -> &'static [u8] {
     &PATTERN[offset % PERIOD..][..length.min(CHUNK)]
@@ -34,7 +35,13 @@ impl Wire {
     pub fn new(socket: TcpStream) -> Self {
         socket.set_nonblocking(true).unwrap();
         socket.set_nodelay(true).unwrap();
-        Self { socket, incoming: Incoming::default(), unsent_head: Vec::new(), sent: 0, to_send: 0 }
+        Self {
+            socket,
+            incoming: Incoming::default(),
+            unsent_head: Vec::new(),
+            sent: 0,
+            to_send: 0,
+        }
     }
 
     /// Begins to send `head`, and after it `length` bytes of the pattern.
@@ -47,7 +54,10 @@ impl Wire {
     pub fn flush(&mut self) -> io::Result<()> {
         while !self.unsent_head.is_empty() || self.sent < self.to_send {
             let body = pattern(self.sent, self.to_send - self.sent);
-            let written = match self.socket.write_vectored(&[IoSlice::new(&self.unsent_head), IoSlice::new(body)]) {
+            let written = match self
+                .socket
+                .write_vectored(&[IoSlice::new(&self.unsent_head), IoSlice::new(body)])
+            {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 result => result?,
             };
@@ -91,7 +101,11 @@ impl Incoming {
             }
         }
         let fits = self.length >= Some(self.received + bytes.len());
-        assert!(fits && bytes == pattern(self.received, bytes.len()), "wrong body after {}", self.head.escape_ascii());
+        assert!(
+            fits && bytes == pattern(self.received, bytes.len()),
+            "wrong body after {}",
+            self.head.escape_ascii()
+        );
         self.received += bytes.len();
     }
 }
@@ -99,7 +113,10 @@ impl Incoming {
 fn content_length(head: &[u8]) -> usize {
     let value = head.split(|&byte| byte == b'\n').find_map(|line| {
         let (name, value) = line.split_at_checked("content-length:".len())?;
-        name.eq_ignore_ascii_case(b"content-length:").then_some(value)
+        name.eq_ignore_ascii_case(b"content-length:")
+            .then_some(value)
     });
-    value.map_or(0, |value| crate::number(str::from_utf8(value.trim_ascii()).unwrap()))
+    value.map_or(0, |value| {
+        crate::number(str::from_utf8(value.trim_ascii()).unwrap())
+    })
 }

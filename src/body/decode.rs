@@ -14,15 +14,25 @@ const MAX_ZSTD_WINDOW_LOG: u32 = 25;
 
 /// Up to `most` decoded bytes of `raw`, which is the whole body if `complete`.
 pub fn decode(headers: &HeaderMap, raw: Bytes, complete: bool, most: u64) -> Sample {
-    let values = headers.get_all(header::CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
-    let codings = values.flat_map(|value| value.split(',')).map(|coding| coding.trim().to_ascii_lowercase());
-    let codings: Vec<String> = codings.filter(|coding| !coding.is_empty() && coding != "identity").collect();
+    let values = headers
+        .get_all(header::CONTENT_ENCODING)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    let codings = values
+        .flat_map(|value| value.split(','))
+        .map(|coding| coding.trim().to_ascii_lowercase());
+    let codings: Vec<String> = codings
+        .filter(|coding| !coding.is_empty() && coding != "identity")
+        .collect();
 
     let (mut bytes, mut complete) = (raw, complete && codings.len() <= MAX_CODINGS);
     for coding in codings.iter().rev().take(MAX_CODINGS) {
         let mut decoded = Vec::new();
-        let result =
-            decoder(coding, &bytes).and_then(|decoder| decoder.take(most.saturating_add(1)).read_to_end(&mut decoded));
+        let result = decoder(coding, &bytes).and_then(|decoder| {
+            decoder
+                .take(most.saturating_add(1))
+                .read_to_end(&mut decoded)
+        });
         // Text under a wrong label, or already decoded by `curl --compressed`, is read as it is.
         if result.is_err() && std::str::from_utf8(&bytes).is_ok() {
             break;
@@ -44,7 +54,9 @@ fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> io::Result<Box<dyn Read + 'a>> 
         }
         ("deflate", _) => Box::new(DeflateDecoder::new(bytes)),
         // 0x11 asks for a window of up to 1 GiB, which is no part of HTTP's brotli.
-        ("br", [first, ..]) if first & 0x7f != 0x11 => Box::new(brotli_decompressor::Decompressor::new(bytes, 4096)),
+        ("br", [first, ..]) if first & 0x7f != 0x11 => {
+            Box::new(brotli_decompressor::Decompressor::new(bytes, 4096))
+        }
         ("zstd", _) => {
             let mut decoder = zstd::Decoder::with_buffer(bytes)?;
             decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;

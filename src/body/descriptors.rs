@@ -18,7 +18,10 @@ struct Shares {
 /// limit as it was.
 pub fn raise_limit() -> Rlimit {
     let before = getrlimit(Resource::Nofile);
-    set_limit(Rlimit { current: before.maximum, ..before });
+    set_limit(Rlimit {
+        current: before.maximum,
+        ..before
+    });
     before
 }
 
@@ -29,10 +32,16 @@ pub fn set_limit(limit: Rlimit) {
 /// Divides the limit up, and returns the share from which client connections take one each.
 pub fn for_clients(workers: usize) -> Arc<Semaphore> {
     let divide = || {
-        let all = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |most| most as usize).min(1 << 24);
+        let all = getrlimit(Resource::Nofile)
+            .current
+            .map_or(usize::MAX, |most| most as usize)
+            .min(1 << 24);
         let (reserved, spare) = (20 + 4 * workers + (all / 16).max(8), (all / 32).max(4));
         let common = all.saturating_sub(reserved + spare).max(4);
-        Shares { common: Arc::new(Semaphore::new(common)), spare: Arc::new(Semaphore::new(spare)) }
+        Shares {
+            common: Arc::new(Semaphore::new(common)),
+            spare: Arc::new(Semaphore::new(spare)),
+        }
     };
     SHARES.get_or_init(divide).common.clone()
 }
@@ -41,8 +50,9 @@ pub fn for_clients(workers: usize) -> Arc<Semaphore> {
 /// one of the two would all be refused. A command that serves no clients needs none.
 pub fn for_files() -> io::Result<Option<OwnedSemaphorePermit>> {
     let take = |shares: &Shares| {
-        let permit =
-            [&shares.common, &shares.spare].into_iter().find_map(|share| share.clone().try_acquire_many_owned(2).ok());
+        let permit = [&shares.common, &shares.spare]
+            .into_iter()
+            .find_map(|share| share.clone().try_acquire_many_owned(2).ok());
         permit.ok_or_else(|| io::Error::other("abide is out of file descriptors (see `ulimit -n`)"))
     };
     SHARES.get().map(take).transpose()

@@ -30,12 +30,17 @@ pub struct Download<B> {
 
 impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Download<B> {
     pub fn new(body: B) -> Self {
-        Self { read: None, rest: Rest::Live(body) }
+        Self {
+            read: None,
+            rest: Rest::Live(body),
+        }
     }
 
     /// Reads until more than `most` bytes are in hand, or `until`, or there is no room. The rest stays on the wire.
     pub async fn read_ahead(&mut self, quota: &Arc<Quota>, most: u64, until: Instant) {
-        let read = self.read.get_or_insert_with(|| Box::new(Spooler::new(quota, None)));
+        let read = self
+            .read
+            .get_or_insert_with(|| Box::new(Spooler::new(quota, None)));
         while let Rest::Live(body) = &mut self.rest
             && read.len() <= most
             && let Ok(frame) = timeout_at(until, body.frame()).await
@@ -46,7 +51,9 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Download<B> {
                         return;
                     }
                 }
-                Some(Ok(Err(frame))) => self.rest = Rest::Trailers(Box::new(frame.into_trailers().unwrap_or_default())),
+                Some(Ok(Err(frame))) => {
+                    self.rest = Rest::Trailers(Box::new(frame.into_trailers().unwrap_or_default()))
+                }
                 Some(Err(error)) => self.rest = Rest::Broken(error),
                 None => self.rest = Rest::Nothing,
             }
@@ -56,14 +63,21 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Download<B> {
     }
 
     /// The decoded start of the body, or `None` for an event stream, which is never held up.
-    pub async fn inspect(&mut self, headers: &HeaderMap, quota: &Arc<Quota>, inspect: Inspect) -> Option<Sample> {
+    pub async fn inspect(
+        &mut self,
+        headers: &HeaderMap,
+        quota: &Arc<Quota>,
+        inspect: Inspect,
+    ) -> Option<Sample> {
         if is_event_stream(headers) {
             return None;
         }
-        self.read_ahead(quota, inspect.max, Instant::now() + inspect.wait).await;
+        self.read_ahead(quota, inspect.max, Instant::now() + inspect.wait)
+            .await;
         let read = self.read.as_ref()?;
         let raw = read.prefix(inspect.max.saturating_add(1)).await.ok()?;
-        let complete = matches!(self.rest, Rest::Nothing | Rest::Trailers(_)) && raw.len() as u64 == read.len();
+        let complete = matches!(self.rest, Rest::Nothing | Rest::Trailers(_))
+            && raw.len() as u64 == read.len();
         Some(decode(headers, raw, complete, inspect.max))
     }
 
@@ -84,12 +98,17 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Download<B> {
     }
 
     pub fn into_relay(self) -> Relay<B> {
-        Relay { read: self.read.map(|read| Cursor::new(Arc::new(read.finish()))), rest: self.rest }
+        Relay {
+            read: self.read.map(|read| Cursor::new(Arc::new(read.finish()))),
+            rest: self.rest,
+        }
     }
 }
 
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
-    let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().get(..17));
+    let media_type = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().get(..17));
     media_type.is_some_and(|name| name.eq_ignore_ascii_case(b"text/event-stream"))
 }
 
@@ -101,7 +120,10 @@ pub struct Relay<B> {
 
 impl<B> From<Bytes> for Relay<B> {
     fn from(bytes: Bytes) -> Self {
-        Self { read: Some(Cursor::new(Arc::new(Spool::from_bytes(bytes)))), rest: Rest::Nothing }
+        Self {
+            read: Some(Cursor::new(Arc::new(Spool::from_bytes(bytes)))),
+            rest: Rest::Nothing,
+        }
     }
 }
 
@@ -115,7 +137,10 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Body for Relay<B> {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
         if let Some(cursor) = this.read.as_mut().filter(|cursor| cursor.remaining() > 0) {
             return Poll::Ready(Some(Ok(Frame::data(ready!(cursor.poll_chunk(cx))?))));

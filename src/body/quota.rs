@@ -50,7 +50,11 @@ impl Quota {
 
     /// An empty claim, to be grown.
     pub fn claim(self: &Arc<Self>, resource: Resource) -> Claim {
-        Claim { quota: self.clone(), resource, amount: 0 }
+        Claim {
+            quota: self.clone(),
+            resource,
+            amount: 0,
+        }
     }
 }
 
@@ -69,17 +73,22 @@ impl Claim {
         let limits = self.quota.limits();
         let limit = match self.resource {
             Resource::Memory => limits.total_memory,
-            Resource::Disk => limits.total_disk.saturating_sub(self.quota.saved_bytes.load(Relaxed)),
+            Resource::Disk => limits
+                .total_disk
+                .saturating_sub(self.quota.saved_bytes.load(Relaxed)),
             Resource::Waiting => limits.waiting as u64,
         };
         let within = |used: u64| used.checked_add(more).filter(|total| *total <= limit);
-        let granted = self.quota.used[self.resource as usize].fetch_update(Relaxed, Relaxed, within).is_ok();
+        let granted = self.quota.used[self.resource as usize]
+            .fetch_update(Relaxed, Relaxed, within)
+            .is_ok();
         self.amount += if granted { more } else { 0 };
         granted
     }
 
     pub fn release(&mut self) {
-        self.quota.used[self.resource as usize].fetch_sub(std::mem::take(&mut self.amount), Relaxed);
+        self.quota.used[self.resource as usize]
+            .fetch_sub(std::mem::take(&mut self.amount), Relaxed);
     }
 
     pub fn amount(&self) -> u64 {

@@ -33,12 +33,18 @@ impl Body for Source {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         match self.get_mut() {
             Self::Untimed(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
             Self::Timed(body, left) => {
                 let frame = ready!(body.as_mut().poll_frame(cx));
-                let size = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
+                let size = frame
+                    .as_ref()
+                    .and_then(|frame| frame.as_ref().ok()?.data_ref())
+                    .map_or(0, Bytes::len);
                 *left = left.map(|left| left.saturating_sub(size as u64));
                 Poll::Ready(frame)
             }

@@ -56,12 +56,22 @@ impl Extent {
 
 impl Spool {
     pub fn from_bytes(memory: Bytes) -> Self {
-        Self { memory, ..Self::default() }
+        Self {
+            memory,
+            ..Self::default()
+        }
     }
 
     /// Part of a file that is already on disk.
     pub fn from_file(file: File, start: u64, len: u64) -> Self {
-        Self { file: Some(Extent { file: Arc::new(file), start, len }), ..Self::default() }
+        Self {
+            file: Some(Extent {
+                file: Arc::new(file),
+                start,
+                len,
+            }),
+            ..Self::default()
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -96,7 +106,9 @@ async fn prefix(file: Option<&Extent>, memory: &[u8], most: u64) -> io::Result<B
         Some(extent) => spawn_blocking(extent.read(0, most)).await??,
         None => Vec::new(),
     };
-    bytes.extend_from_slice(&memory[..(most - bytes.len() as u64).min(memory.len() as u64) as usize]);
+    bytes.extend_from_slice(
+        &memory[..(most - bytes.len() as u64).min(memory.len() as u64) as usize],
+    );
     Ok(bytes.into())
 }
 
@@ -119,7 +131,11 @@ impl Spooler {
     pub fn new(quota: &Arc<Quota>, expected: Option<u64>) -> Self {
         let body_memory = quota.limits().body_memory;
         let expected = expected.unwrap_or(0);
-        let memory_room = if expected <= body_memory { body_memory } else { 0 };
+        let memory_room = if expected <= body_memory {
+            body_memory
+        } else {
+            0
+        };
         let (memory, disk) = (quota.claim(Resource::Memory), quota.claim(Resource::Disk));
         Self {
             file: None,
@@ -134,7 +150,8 @@ impl Spooler {
     }
 
     pub fn len(&self) -> u64 {
-        self.file.as_ref().map_or(0, |extent| extent.len) + (self.buffer.len() + self.whole.len()) as u64
+        self.file.as_ref().map_or(0, |extent| extent.len)
+            + (self.buffer.len() + self.whole.len()) as u64
     }
 
     /// A chunk keeps the connection's whole read buffer alive, so it is copied unless it is most of that.
@@ -146,13 +163,21 @@ impl Spooler {
             return Ok(());
         }
         // A length is only a peer's word, so little is set aside on the strength of it.
-        self.buffer.reserve(if first { self.expected.min(64 << 10) as usize } else { 0 });
+        self.buffer.reserve(if first {
+            self.expected.min(64 << 10) as usize
+        } else {
+            0
+        });
         self.buffer.extend_from_slice(&chunk);
         if in_memory {
             return Ok(());
         }
         self.memory_room = 0;
-        if self.buffer.len() < WRITE_AT { Ok(()) } else { self.flush().await }
+        if self.buffer.len() < WRITE_AT {
+            Ok(())
+        } else {
+            self.flush().await
+        }
     }
 
     /// Writes out whatever is bound for the disk. Not cancel safe.
@@ -168,10 +193,19 @@ impl Spooler {
         }
         let (extent, chunk) = (self.file.clone(), std::mem::take(&mut self.buffer));
         let write = move || {
-            let create = || tempfile::tempfile().map(|file| Extent { file: Arc::new(file), start: 0, len: 0 });
+            let create = || {
+                tempfile::tempfile().map(|file| Extent {
+                    file: Arc::new(file),
+                    start: 0,
+                    len: 0,
+                })
+            };
             let written = extent.map_or_else(create, Ok).and_then(|extent| {
                 extent.file.write_all_at(&chunk, extent.len)?;
-                Ok(Extent { len: extent.len + chunk.len() as u64, ..extent })
+                Ok(Extent {
+                    len: extent.len + chunk.len() as u64,
+                    ..extent
+                })
             });
             written.map_err(|error| (error, chunk))
         };
@@ -188,12 +222,30 @@ impl Spooler {
     }
 
     pub async fn prefix(&self, most: u64) -> io::Result<Bytes> {
-        prefix(self.file.as_ref(), if self.whole.is_empty() { &self.buffer } else { &self.whole }, most).await
+        prefix(
+            self.file.as_ref(),
+            if self.whole.is_empty() {
+                &self.buffer
+            } else {
+                &self.whole
+            },
+            most,
+        )
+        .await
     }
 
     pub fn finish(self) -> Spool {
-        let memory = if self.whole.is_empty() { self.buffer.freeze() } else { self.whole };
-        Spool { file: self.file, memory, _claims: Some([self.memory, self.disk]), _descriptor: self.descriptor }
+        let memory = if self.whole.is_empty() {
+            self.buffer.freeze()
+        } else {
+            self.whole
+        };
+        Spool {
+            file: self.file,
+            memory,
+            _claims: Some([self.memory, self.disk]),
+            _descriptor: self.descriptor,
+        }
     }
 }
 
@@ -207,7 +259,11 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn new(spool: Arc<Spool>) -> Self {
-        Self { spool, offset: 0, reading: None }
+        Self {
+            spool,
+            offset: 0,
+            reading: None,
+        }
     }
 
     pub fn remaining(&self) -> u64 {
@@ -217,9 +273,16 @@ impl Cursor {
     /// The next chunk. Only for a cursor that has some `remaining`.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
         let offset = self.offset;
-        let chunk = match self.spool.file.as_ref().filter(|extent| offset < extent.len) {
+        let chunk = match self
+            .spool
+            .file
+            .as_ref()
+            .filter(|extent| offset < extent.len)
+        {
             Some(extent) => {
-                let reading = self.reading.get_or_insert_with(|| spawn_blocking(extent.read(offset, READ_SIZE)));
+                let reading = self
+                    .reading
+                    .get_or_insert_with(|| spawn_blocking(extent.read(offset, READ_SIZE)));
                 let read = ready!(Pin::new(reading).poll(cx));
                 self.reading = None;
                 Bytes::from(read??)

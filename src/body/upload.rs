@@ -58,16 +58,26 @@ impl Upload {
     }
 
     /// Reads the whole body, unless it is larger than `limits.body`. Even then it reads a `sample` of that many bytes.
-    pub async fn buffer(mut body: Incoming, quota: &Arc<Quota>, sample: u64) -> Result<Self, UploadError> {
+    pub async fn buffer(
+        mut body: Incoming,
+        quota: &Arc<Quota>,
+        sample: u64,
+    ) -> Result<Self, UploadError> {
         let (limits, expected) = (quota.limits(), body.size_hint().exact());
         let oversized = |spool, body| Self::live(spool, body, Some(limits.stall), None);
-        let most = if expected > Some(limits.body) { sample.min(limits.body) } else { limits.body };
+        let most = if expected > Some(limits.body) {
+            sample.min(limits.body)
+        } else {
+            limits.body
+        };
         if most == 0 && expected > Some(0) {
             return Ok(oversized(Spool::default(), body));
         }
         let (mut spooler, mut trailers) = (Spooler::new(quota, expected), None);
         while !body.is_end_stream()
-            && let Some(frame) = timeout(limits.stall, body.frame()).await.map_err(|_| UploadError::Stalled)?
+            && let Some(frame) = timeout(limits.stall, body.frame())
+                .await
+                .map_err(|_| UploadError::Stalled)?
         {
             match frame.map_err(|_| UploadError::Broken)?.into_data() {
                 Ok(chunk) => spooler.push(chunk).await?,
@@ -85,12 +95,30 @@ impl Upload {
 
     /// Forwards the body as it arrives. It can be sent again for as long as it fits in `limits.body_memory`.
     pub fn stream(body: Incoming, quota: &Arc<Quota>) -> Self {
-        Self::live(Spool::default(), body, None, Some(quota.claim(Resource::Memory)))
+        Self::live(
+            Spool::default(),
+            body,
+            None,
+            Some(quota.claim(Resource::Memory)),
+        )
     }
 
-    fn live(spool: Spool, body: Incoming, stall: Option<Duration>, recording: Option<Claim>) -> Self {
+    fn live(
+        spool: Spool,
+        body: Incoming,
+        stall: Option<Duration>,
+        recording: Option<Claim>,
+    ) -> Self {
         let source = Source::new(body, stall);
-        let live = Live { source, recorded: Vec::new(), recording, end: None, lost: false, attempt: 0, waker: None };
+        let live = Live {
+            source,
+            recorded: Vec::new(),
+            recording,
+            end: None,
+            lost: false,
+            attempt: 0,
+            waker: None,
+        };
         let mut upload = Self::from_spool(spool);
         upload.live = Some(Arc::new(Mutex::new(live)));
         upload.moved = Some(Arc::new(Mutex::new(Instant::now())));
@@ -106,7 +134,9 @@ impl Upload {
         self.live
             .as_ref()
             .map(|live| live.lock())
-            .is_some_and(|live| live.source.is_end_stream() || matches!(live.end, Some(End::Clean(_))))
+            .is_some_and(|live| {
+                live.source.is_end_stream() || matches!(live.end, Some(End::Clean(_)))
+            })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -168,7 +198,11 @@ impl Upload {
         Replay {
             cursor: self.spool.clone().map(Cursor::new),
             trailers: self.trailers.clone(),
-            live: self.live.as_ref().map(|live| Follower { live: live.clone(), attempt: live.lock().attempt, next: 0 }),
+            live: self.live.as_ref().map(|live| Follower {
+                live: live.clone(),
+                attempt: live.lock().attempt,
+                next: 0,
+            }),
             moved: self.moved.clone(),
         }
     }
@@ -204,7 +238,9 @@ enum End {
 impl Live {
     fn record(&mut self, chunk: &[u8]) {
         let cost = chunk.len() as u64 + CHUNK_OVERHEAD;
-        let fits = |claim: &mut Claim| claim.amount() + cost <= claim.quota().limits().body_memory && claim.grow(cost);
+        let fits = |claim: &mut Claim| {
+            claim.amount() + cost <= claim.quota().limits().body_memory && claim.grow(cost)
+        };
         if self.recording.as_mut().is_some_and(fits) {
             self.recorded.push(Bytes::copy_from_slice(chunk));
         } else {
@@ -233,7 +269,9 @@ impl Follower {
         if live.end.is_none() {
             live.waker = Some(cx.waker().clone());
             live.end = Some(
-                match ready!(Pin::new(&mut live.source).poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
+                match ready!(Pin::new(&mut live.source).poll_frame(cx))
+                    .map(|frame| frame.map(Frame::into_data))
+                {
                     Some(Ok(Ok(chunk))) => {
                         live.record(&chunk);
                         self.next += 1;
@@ -247,7 +285,9 @@ impl Follower {
             );
         }
         Poll::Ready(match &live.end {
-            Some(End::Clean(trailers)) => trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))),
+            Some(End::Clean(trailers)) => trailers
+                .clone()
+                .map(|trailers| Ok(Frame::trailers(trailers))),
             _ => Some(Err(UploadError::Broken.into())),
         })
     }
@@ -274,17 +314,26 @@ impl Body for Replay {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
         if let Some(follower) = &this.live {
             // An oversized body gets one send, even if the answer comes before its first byte.
             let mut live = follower.live.lock();
             live.lost |= live.recording.is_none();
         }
-        let frame = match (this.cursor.as_mut().filter(|cursor| cursor.remaining() > 0), &mut this.live) {
+        let frame = match (
+            this.cursor.as_mut().filter(|cursor| cursor.remaining() > 0),
+            &mut this.live,
+        ) {
             (Some(cursor), _) => Some(Ok(Frame::data(ready!(cursor.poll_chunk(cx))?))),
             (None, Some(follower)) => ready!(follower.poll(cx)),
-            (None, None) => this.trailers.take().map(|trailers| Ok(Frame::trailers(*trailers))),
+            (None, None) => this
+                .trailers
+                .take()
+                .map(|trailers| Ok(Frame::trailers(*trailers))),
         };
         if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
             this.live = None;

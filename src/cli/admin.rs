@@ -68,18 +68,33 @@ pub struct ResumeArgs {
 pub async fn status(args: StatusArgs, file: Option<PathBuf>) -> Result {
     // A running abide ignores a file that has gone bad, and so must its health check.
     let file = args.connection.file(file);
-    let admin = Admin::find(args.connection, file.filter(|file| !args.health || load_admin(Some(file)).is_ok()))?;
+    let admin = Admin::find(
+        args.connection,
+        file.filter(|file| !args.health || load_admin(Some(file)).is_ok()),
+    )?;
     if args.health {
-        return admin.call(Method::GET, "/healthz").await.and_then(|_| output::print("ok"));
+        return admin
+            .call(Method::GET, "/healthz")
+            .await
+            .and_then(|_| output::print("ok"));
     }
     let status: Status = admin.ask(Method::GET, "/status").await?;
     if args.json {
         output::json(&status)?;
     } else {
-        let mut rows = vec![["UPSTREAM", "STATE", "WAITING", "LISTEN", "REASON"].map(String::from).to_vec()];
+        let mut rows = vec![
+            ["UPSTREAM", "STATE", "WAITING", "LISTEN", "REASON"]
+                .map(String::from)
+                .to_vec(),
+        ];
         for upstream in &status.upstreams {
-            let (gate, listen) =
-                (&upstream.gate, upstream.listen.map(|address| address.to_string()).unwrap_or_default());
+            let (gate, listen) = (
+                &upstream.gate,
+                upstream
+                    .listen
+                    .map(|address| address.to_string())
+                    .unwrap_or_default(),
+            );
             rows.push(vec![
                 upstream.name.clone(),
                 gate.state.to_string(),
@@ -88,7 +103,11 @@ pub async fn status(args: StatusArgs, file: Option<PathBuf>) -> Result {
                 gate.reason.clone(),
             ]);
             for endpoint in &gate.endpoints {
-                let reason = if endpoint.reason == gate.reason { String::new() } else { endpoint.reason.clone() };
+                let reason = if endpoint.reason == gate.reason {
+                    String::new()
+                } else {
+                    endpoint.reason.clone()
+                };
                 rows.push(vec![
                     format!("  {}", endpoint.url),
                     endpoint.state.to_string(),
@@ -103,7 +122,11 @@ pub async fn status(args: StatusArgs, file: Option<PathBuf>) -> Result {
     if status.shutting_down {
         output::note("abide is shutting down");
     }
-    let ready = !status.shutting_down && status.upstreams.iter().all(|upstream| upstream.gate.state == State::Ready);
+    let ready = !status.shutting_down
+        && status
+            .upstreams
+            .iter()
+            .all(|upstream| upstream.gate.state == State::Ready);
     if ready { Ok(()) } else { Err(Error::Exit(1)) }
 }
 
@@ -116,12 +139,25 @@ pub async fn resume(args: ResumeArgs, file: Option<PathBuf>) -> Result {
     change(args, file, "resume").await
 }
 
-async fn change(ResumeArgs { name, connection }: ResumeArgs, file: Option<PathBuf>, action: &str) -> Result {
-    const SPECIAL: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    let target = format!("/upstreams/{}/{action}", utf8_percent_encode(&name, SPECIAL));
+async fn change(
+    ResumeArgs { name, connection }: ResumeArgs,
+    file: Option<PathBuf>,
+    action: &str,
+) -> Result {
+    const SPECIAL: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    let target = format!(
+        "/upstreams/{}/{action}",
+        utf8_percent_encode(&name, SPECIAL)
+    );
     let file = connection.file(file);
-    let gate: GateStatus = Admin::find(connection, file)?.ask(Method::POST, &target).await?;
-    output::print(printable(&format!("{name} is {}: {}", gate.state, gate.reason)))
+    let gate: GateStatus = Admin::find(connection, file)?
+        .ask(Method::POST, &target)
+        .await?;
+    output::print(printable(&format!(
+        "{name} is {}: {}",
+        gate.state, gate.reason
+    )))
 }
 
 struct Admin {
@@ -131,18 +167,25 @@ struct Admin {
 
 impl Admin {
     fn find(Connection { admin, token }: Connection, file: Option<PathBuf>) -> Result<Self> {
-        let configured =
-            load_admin(file.as_deref()).inspect_err(|_| output::note("note: --admin ADDR does without the file"))?;
-        let text =
-            admin.or_else(|| Some(configured.as_ref()?.listen.address.to_string())).filter(|text| text != "none");
-        let text =
-            text.ok_or_else(|| Error::Usage("this configuration has no admin listener; give --admin ADDR".into()))?;
+        let configured = load_admin(file.as_deref())
+            .inspect_err(|_| output::note("note: --admin ADDR does without the file"))?;
+        let text = admin
+            .or_else(|| Some(configured.as_ref()?.listen.address.to_string()))
+            .filter(|text| text != "none");
+        let text = text.ok_or_else(|| {
+            Error::Usage("this configuration has no admin listener; give --admin ADDR".into())
+        })?;
         let address = match parse_address(&text) {
-            Ok(address) if address.ip().is_unspecified() => format!("{}:{}", Ipv4Addr::LOCALHOST, address.port()),
+            Ok(address) if address.ip().is_unspecified() => {
+                format!("{}:{}", Ipv4Addr::LOCALHOST, address.port())
+            }
             Ok(address) => address.to_string(),
             Err(_) => text.trim_start_matches("http://").to_owned(),
         };
-        Ok(Self { address, token: token.or(configured.and_then(|admin| admin.token)) })
+        Ok(Self {
+            address,
+            token: token.or(configured.and_then(|admin| admin.token)),
+        })
     }
 
     async fn call(&self, method: Method, target: &str) -> Result<Bytes> {
@@ -154,15 +197,20 @@ impl Admin {
                 ))
             })?;
         let problem = serde_json::from_slice::<serde_json::Value>(&answer.body).unwrap_or_default();
-        match (answer.status, problem["message"].as_str().and_then(|message| message.strip_prefix("abide: "))) {
+        match (
+            answer.status,
+            problem["message"]
+                .as_str()
+                .and_then(|message| message.strip_prefix("abide: ")),
+        ) {
             (StatusCode::OK, _) => Ok(answer.body),
-            (StatusCode::UNAUTHORIZED, Some(message)) => {
-                Err(Error::Failed(format!("{message}; set ABIDE_ADMIN_TOKEN, or give --config")))
-            }
+            (StatusCode::UNAUTHORIZED, Some(message)) => Err(Error::Failed(format!(
+                "{message}; set ABIDE_ADMIN_TOKEN, or give --config"
+            ))),
             (_, Some(message)) => Err(Error::Failed(message.to_owned())),
-            (status, None) => {
-                Err(Error::Failed(format!("{address} answered {status}; it is not abide's admin listener")))
-            }
+            (status, None) => Err(Error::Failed(format!(
+                "{address} answered {status}; it is not abide's admin listener"
+            ))),
         }
     }
 

@@ -35,7 +35,18 @@ pub async fn send(
         head
     };
     let need = endpoint.need(false, is_grpc(&head.headers));
-    endpoint.send(addressed, upload, Manner { need, idempotent: false, pooled: false, timeouts }).await
+    endpoint
+        .send(
+            addressed,
+            upload,
+            Manner {
+                need,
+                idempotent: false,
+                pooled: false,
+                timeouts,
+            },
+        )
+        .await
 }
 
 /// A request without a body, to a plain HTTP address.
@@ -49,12 +60,35 @@ pub async fn call(
     let invalid = |what: &str| Failure::new(FailureKind::Setup, format!("the {what} is invalid"));
     let url = BaseUrl::parse(&format!("http://{address}")).map_err(|_| invalid("address"))?;
     let request = Request::builder().method(method).uri(target);
-    let request =
-        token.into_iter().fold(request, |request, token| request.header("authorization", format!("Bearer {token}")));
+    let request = token.into_iter().fold(request, |request, token| {
+        request.header("authorization", format!("Bearer {token}"))
+    });
     let (head, ()) = request.body(()).map_err(|_| invalid("token"))?.into_parts();
-    let timeouts = Timeouts { connect: limit, response: limit, idle: None };
-    let answer = send(&Endpoint::new(url, Arc::default(), None), &head, &Upload::default(), timeouts).await?;
-    let body = timeout(BODY_WAIT, Limited::new(answer.body.into_relay(), MAX_BODY).collect()).await;
-    let body = body.ok().and_then(Result::ok).map(|collected| collected.to_bytes()).unwrap_or_default();
-    Ok(Fetched { status: answer.head.status, headers: answer.head.headers, body })
+    let timeouts = Timeouts {
+        connect: limit,
+        response: limit,
+        idle: None,
+    };
+    let answer = send(
+        &Endpoint::new(url, Arc::default(), None),
+        &head,
+        &Upload::default(),
+        timeouts,
+    )
+    .await?;
+    let body = timeout(
+        BODY_WAIT,
+        Limited::new(answer.body.into_relay(), MAX_BODY).collect(),
+    )
+    .await;
+    let body = body
+        .ok()
+        .and_then(Result::ok)
+        .map(|collected| collected.to_bytes())
+        .unwrap_or_default();
+    Ok(Fetched {
+        status: answer.head.status,
+        headers: answer.head.headers,
+        body,
+    })
 }

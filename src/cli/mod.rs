@@ -65,7 +65,9 @@ enum Command {
     #[command(after_help = "Example:\n  abide check -c abide.yaml")]
     Check(Options),
     /// Say what abide would do with a response, and which rule decides
-    #[command(after_help = "Example:\n  curl -si https://api.example.com/jobs | abide explain --preset databricks -")]
+    #[command(
+        after_help = "Example:\n  curl -si https://api.example.com/jobs | abide explain --preset databricks -"
+    )]
     Explain(explain::Args),
     /// Show gates, endpoints and waiting requests; exit 0 only if all are ready
     #[command(after_help = "Example:\n  abide status --admin 127.0.0.1:9901")]
@@ -89,7 +91,9 @@ enum Command {
     #[command(after_help = "Example:\n  abide schema > abide.schema.json")]
     Schema,
     /// Print shell completions
-    #[command(after_help = "Example:\n  abide completions bash > ~/.local/share/bash-completion/completions/abide")]
+    #[command(
+        after_help = "Example:\n  abide completions bash > ~/.local/share/bash-completion/completions/abide"
+    )]
     Completions { shell: clap_complete::Shell },
     /// Show the whole story in about ten seconds, on a built-in flaky upstream
     #[command(after_help = "Example:\n  abide demo --keep")]
@@ -128,22 +132,33 @@ impl From<std::io::Error> for Error {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    if arguments.get(1).is_some_and(|argument| argument == run::WITNESS) {
+    if arguments
+        .get(1)
+        .is_some_and(|argument| argument == run::WITNESS)
+    {
         return run::witness();
     }
     // Flags alone mean `serve`, so that the image can be started with nothing but `--upstream URL`.
     let cli = Cli::try_parse_from(&arguments).unwrap_or_else(|error| {
         let command = Cli::command();
-        let named = arguments.iter().skip(1).any(|argument| command.find_subcommand(argument).is_some());
-        let flags = arguments.get(1).is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
+        let named = arguments
+            .iter()
+            .skip(1)
+            .any(|argument| command.find_subcommand(argument).is_some());
+        let flags = arguments
+            .get(1)
+            .is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
         if named || !flags || !error.use_stderr() {
             error.exit();
         }
         arguments.insert(1, "serve".into());
         Cli::parse_from(arguments)
     });
-    let result =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::from).and_then(|runtime| {
+    let result = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::from)
+        .and_then(|runtime| {
             let result = runtime.block_on(dispatch(cli));
             // A DNS lookup that hangs must not hold up the exit.
             runtime.shutdown_background();

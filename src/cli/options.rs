@@ -37,8 +37,15 @@ pub struct Options {
 
 /// The file that is meant when none is named, if there is one.
 pub fn default_file() -> Option<PathBuf> {
-    let named = std::env::var_os("ABIDE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-    named.or_else(|| ["abide.yaml", "abide.yml"].map(PathBuf::from).into_iter().find(|path| path.exists()))
+    let named = std::env::var_os("ABIDE_CONFIG")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    named.or_else(|| {
+        ["abide.yaml", "abide.yml"]
+            .map(PathBuf::from)
+            .into_iter()
+            .find(|path| path.exists())
+    })
 }
 
 impl Options {
@@ -57,8 +64,31 @@ impl Options {
                 "no configuration: there is no ./abide.yaml; give `--config FILE` or `--upstream URL`".into(),
             ));
         }
-        let Self { upstream, intercept, listen, admin, preset: presets, retry_on, probe: probes, deadline } = self;
-        let flags = Flags { upstream, intercept, listen, admin, presets, retry_on, probes, deadline, fallback_url };
-        Ok(Watcher::load(Source { file, flags, purpose })?)
+        let Self {
+            upstream,
+            intercept,
+            listen,
+            admin,
+            preset: presets,
+            retry_on,
+            probe: probes,
+            deadline,
+        } = self;
+        let flags = Flags {
+            upstream,
+            intercept,
+            listen,
+            admin,
+            presets,
+            retry_on,
+            probes,
+            deadline,
+            fallback_url,
+        };
+        Ok(Watcher::load(Source {
+            file,
+            flags,
+            purpose,
+        })?)
     }
 }

@@ -8,7 +8,13 @@ use crate::telemetry::printable;
 
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn written(result: io::Result<()>) -> Result {
-    result.map_err(|error| if error.kind() == ErrorKind::BrokenPipe { Error::Exit(0) } else { error.into() })
+    result.map_err(|error| {
+        if error.kind() == ErrorKind::BrokenPipe {
+            Error::Exit(0)
+        } else {
+            error.into()
+        }
+    })
 }
 
 pub fn print(text: impl Display) -> Result {
@@ -35,13 +41,24 @@ pub fn is_terminal() -> bool {
 
 /// Aligned columns. The cells may hold anyone's text.
 pub fn table(rows: &[Vec<String>]) -> Result {
-    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| printable(cell)).collect())
+        .collect();
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     rows.iter().try_for_each(|row| {
-        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let line: String = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
         print(line.trim_end())
     })
 }

@@ -16,7 +16,10 @@ pub struct Stop([Signal; 2]);
 
 impl Stop {
     pub fn listen() -> Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]))
     }
 
     pub async fn requested(&mut self) {
@@ -32,7 +35,10 @@ pub async fn serve(options: Options, file: Option<PathBuf>) -> Result {
     let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
     let (config, mut watcher) = options.load(file, Purpose::Serve, None)?;
     log::configure(config.log);
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
     descriptors::raise_limit();
     let server = Server::start(config, None)?;
     loop {

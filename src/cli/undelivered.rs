@@ -38,7 +38,9 @@ enum Action {
     #[command(after_help = "Example:\n  abide undelivered show ID > recovered.tfstate")]
     Show { id: String },
     /// Send a write once, and remove it if the upstream accepts it
-    #[command(after_help = "Example:\n  abide undelivered resend ID --header \"Authorization: Bearer $TOKEN\"")]
+    #[command(
+        after_help = "Example:\n  abide undelivered resend ID --header \"Authorization: Bearer $TOKEN\""
+    )]
     Resend {
         id: String,
         /// A header to send with it; credentials are never saved
@@ -54,13 +56,19 @@ enum Action {
 }
 
 pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>) -> Result {
-    let load = |file| Options::default().load(file, Purpose::Private, None).map(|(config, _)| config);
+    let load = |file| {
+        Options::default()
+            .load(file, Purpose::Private, None)
+            .map(|(config, _)| config)
+    };
     let file = file.or_else(default_file);
     let store = Store::new(&data_dir.map_or_else(|| load_data_dir(file.as_deref()), Ok)?);
     match action {
         Action::List { json } => list(&store, json),
         Action::Show { id } => show(&store, &id),
-        Action::Resend { id, headers, force } => resend(&store, &load(file)?, &id, &headers, force).await,
+        Action::Resend { id, headers, force } => {
+            resend(&store, &load(file)?, &id, &headers, force).await
+        }
         Action::Discard { id } => {
             hold(&store, &id)?.remove()?;
             output::print(format_args!("discarded {id}"))
@@ -71,7 +79,9 @@ pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>)
 fn list(store: &Store, json: bool) -> Result {
     let writes = saved_writes(store, store.list()?, true);
     for SavedWrite { id, problem, .. } in &writes {
-        problem.iter().for_each(|problem| output::note(printable(&format!("warning: {id}: {problem}"))));
+        problem
+            .iter()
+            .for_each(|problem| output::note(printable(&format!("warning: {id}: {problem}"))));
     }
     if json {
         return output::json(&writes);
@@ -80,35 +90,62 @@ fn list(store: &Store, json: bool) -> Result {
         return output::print("no saved writes");
     }
     let row = |write: SavedWrite| {
-        let known =
-            [write.saved_at, write.upstream, write.method, write.path].map(|field| field.unwrap_or_else(|| "?".into()));
-        [write.id, write.state.into()].into_iter().chain(known).chain([write.bytes.to_string()]).collect()
+        let known = [write.saved_at, write.upstream, write.method, write.path]
+            .map(|field| field.unwrap_or_else(|| "?".into()));
+        [write.id, write.state.into()]
+            .into_iter()
+            .chain(known)
+            .chain([write.bytes.to_string()])
+            .collect()
     };
-    let heading = ["ID", "STATE", "SAVED", "UPSTREAM", "METHOD", "PATH", "BYTES"].map(String::from).to_vec();
-    output::table(&[heading].into_iter().chain(writes.into_iter().map(row)).collect::<Vec<_>>())
+    let heading = [
+        "ID", "STATE", "SAVED", "UPSTREAM", "METHOD", "PATH", "BYTES",
+    ]
+    .map(String::from)
+    .to_vec();
+    output::table(
+        &[heading]
+            .into_iter()
+            .chain(writes.into_iter().map(row))
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn show(store: &Store, id: &str) -> Result {
-    let (_, body) =
-        saved::read(store.open(id).map_err(|error| unavailable(id, error))?).map_err(|damage| damaged(id, &damage))?;
+    let (_, body) = saved::read(store.open(id).map_err(|error| unavailable(id, error))?)
+        .map_err(|damage| damaged(id, &damage))?;
     let mut stdout = io::stdout().lock();
     if !stdout.is_terminal() {
         return output::written(body.write_to(&mut stdout).and_then(|()| stdout.flush()));
     }
     let mut bytes = Vec::new();
     body.write_to(&mut bytes)?;
-    String::from_utf8_lossy(&bytes).lines().try_for_each(|line| output::print(printable(line)))
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .try_for_each(|line| output::print(printable(line)))
 }
 
-async fn resend(store: &Store, config: &Config, id: &str, headers: &[String], force: bool) -> Result {
+async fn resend(
+    store: &Store,
+    config: &Config,
+    id: &str,
+    headers: &[String],
+    force: bool,
+) -> Result {
     let held = hold(store, id)?;
     let (head, body) = held.read().map_err(|damage| damaged(id, &damage))?;
-    let mut request = head.request().map_err(|_| damaged(id, &Damage::Torn("its request is invalid")))?;
+    let mut request = head
+        .request()
+        .map_err(|_| damaged(id, &Damage::Torn("its request is invalid")))?;
     for header in headers {
         let parsed = header.split_once(':').and_then(|(name, value)| {
-            Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
+            Some((
+                HeaderName::try_from(name.trim()).ok()?,
+                HeaderValue::try_from(value.trim()).ok()?,
+            ))
         });
-        let (name, value) = parsed.ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
+        let (name, value) =
+            parsed.ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
         request.headers.insert(name, value);
     }
     if !force && store.is_replaced(id, &head)? {
@@ -119,7 +156,9 @@ async fn resend(store: &Store, config: &Config, id: &str, headers: &[String], fo
     }
     let (upstream, urls) = destination(config, &head, force)?;
     let upload = Upload::from_spool(body);
-    let sample = upload.sample(&request.headers, upstream.request_sample_size()).await?;
+    let sample = upload
+        .sample(&request.headers, upstream.request_sample_size())
+        .await?;
     let view = RequestView::new(&request, Content::Read(&sample));
     let timeouts = upstream.plan(&view).timeouts;
     // `run` may have saved the write, and would have reached the upstream with these.
@@ -127,21 +166,29 @@ async fn resend(store: &Store, config: &Config, id: &str, headers: &[String], fo
 
     let mut last = String::new();
     for url in urls {
-        let answer =
-            client::send(&Endpoint::new(url.clone(), upstream.transport.clone(), None), &request, &upload, timeouts)
-                .await;
+        let answer = client::send(
+            &Endpoint::new(url.clone(), upstream.transport.clone(), None),
+            &request,
+            &upload,
+            timeouts,
+        )
+        .await;
         last = match answer {
             Ok(mut answer) => {
                 let answered = format!("{url} answered {}", answer.head.status);
                 if let Some(why) = refusal(config, upstream, &view, &mut answer).await {
-                    return Err(Error::Failed(format!("the write is still saved: {answered}{why}")));
+                    return Err(Error::Failed(format!(
+                        "the write is still saved: {answered}{why}"
+                    )));
                 }
                 held.supersede_earlier(&head)?;
                 held.remove()?;
                 return output::print(format_args!("delivered {id}: {answered}"));
             }
             Err(failure) if failure.may_have_run() => {
-                return Err(Error::Failed(format!("the write is still saved, and may have run: {url}: {failure}")));
+                return Err(Error::Failed(format!(
+                    "the write is still saved, and may have run: {url}: {failure}"
+                )));
             }
             Err(failure) => format!("{url}: {failure}"),
         };
@@ -157,10 +204,17 @@ async fn refusal(
     answer: &mut Answer,
 ) -> Option<String> {
     let quota = Quota::new(config.limits);
-    let sample = answer.body.inspect(&answer.head.headers, &quota, upstream.inspect).await;
+    let sample = answer
+        .body
+        .inspect(&answer.head.headers, &quota, upstream.inspect)
+        .await;
     let success = answer.is_success(&quota, upstream.inspect).await;
-    let finding =
-        rule::classify(&upstream.rules, request, true, &ResponseView::new(&answer.head, sample.as_ref().into()));
+    let finding = rule::classify(
+        &upstream.rules,
+        request,
+        true,
+        &ResponseView::new(&answer.head, sample.as_ref().into()),
+    );
     let hint = match (finding, answer.head.status.as_u16()) {
         (Finding::Transient { rule, .. }, _) => format!(" (an error, by rule `{}`)", rule.name),
         _ if success => return None,
@@ -168,20 +222,51 @@ async fn refusal(
         (_, 401 | 403) => " (give the credentials with --header)".into(),
         _ => String::new(),
     };
-    let said = sample.map(|sample| String::from_utf8_lossy(&sample.bytes).trim().chars().take(300).collect::<String>());
+    let said = sample.map(|sample| {
+        String::from_utf8_lossy(&sample.bytes)
+            .trim()
+            .chars()
+            .take(300)
+            .collect::<String>()
+    });
     Some(format!("{hint}: {}", said.unwrap_or_default()))
 }
 
 /// The same name in another project's file must not be taken for the same server.
-fn destination<'c>(config: &'c Config, head: &Head, force: bool) -> Result<(&'c Upstream, Vec<BaseUrl>)> {
+fn destination<'c>(
+    config: &'c Config,
+    head: &Head,
+    force: bool,
+) -> Result<(&'c Upstream, Vec<BaseUrl>)> {
     let missing = || {
-        Error::Failed(format!("the write is for upstream `{}`, which this configuration does not have", head.upstream))
+        Error::Failed(format!(
+            "the write is for upstream `{}`, which this configuration does not have",
+            head.upstream
+        ))
     };
-    let upstream = config.upstreams.iter().find(|upstream| *upstream.name == head.upstream).ok_or_else(missing)?;
-    let intercepted = |url: &BaseUrl| upstream.intercept.iter().any(|pattern| pattern.matches(&url.host(), url.port()));
-    let hosts = head.endpoints.iter().filter_map(|key| BaseUrl::parse(key).ok()).filter(intercepted);
+    let upstream = config
+        .upstreams
+        .iter()
+        .find(|upstream| *upstream.name == head.upstream)
+        .ok_or_else(missing)?;
+    let intercepted = |url: &BaseUrl| {
+        upstream
+            .intercept
+            .iter()
+            .any(|pattern| pattern.matches(&url.host(), url.port()))
+    };
+    let hosts = head
+        .endpoints
+        .iter()
+        .filter_map(|key| BaseUrl::parse(key).ok())
+        .filter(intercepted);
     let urls: Vec<BaseUrl> = upstream.urls.iter().cloned().chain(hosts).collect();
-    if urls.is_empty() || !(force || urls.iter().any(|url| head.endpoints.contains(&endpoint_key(url)))) {
+    if urls.is_empty()
+        || !(force
+            || urls
+                .iter()
+                .any(|url| head.endpoints.contains(&endpoint_key(url))))
+    {
         let (name, was) = (&head.upstream, head.endpoints.join(", "));
         return Err(Error::Failed(format!(
             "the write was for {was}, and upstream `{name}` now points elsewhere; --force sends it there"
@@ -196,7 +281,9 @@ fn hold(store: &Store, id: &str) -> Result<Held> {
 
 fn unavailable(id: &str, error: io::Error) -> Error {
     Error::Failed(match error.kind() {
-        ErrorKind::NotFound => format!("there is no saved write {id}; see `abide undelivered list`"),
+        ErrorKind::NotFound => {
+            format!("there is no saved write {id}; see `abide undelivered list`")
+        }
         ErrorKind::WouldBlock => format!("a running abide is still delivering {id}"),
         _ => format!("cannot open {id}: {error}"),
     })

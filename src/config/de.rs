@@ -28,7 +28,10 @@ impl de::Error for Fault {
     /// A second line in the message is the remedy.
     fn custom<T: std::fmt::Display>(message: T) -> Self {
         let message = message.to_string();
-        message.split_once('\n').map_or_else(|| Self::new(&*message), |(message, help)| Self::new(message).help(help))
+        message.split_once('\n').map_or_else(
+            || Self::new(&*message),
+            |(message, help)| Self::new(message).help(help),
+        )
     }
 
     fn invalid_type(_: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
@@ -44,9 +47,11 @@ impl de::Error for Fault {
     }
 
     fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
-        let fault =
-            Self::new(format!("unknown key `{}`", field.escape_debug())).suggest(field, expected.iter().copied());
-        let near = expected.iter().any(|known| strsim::damerau_levenshtein(field, known) <= 1);
+        let fault = Self::new(format!("unknown key `{}`", field.escape_debug()))
+            .suggest(field, expected.iter().copied());
+        let near = expected
+            .iter()
+            .any(|known| strsim::damerau_levenshtein(field, known) <= 1);
         match super::schema::home_of(field).filter(|_| !near) {
             Some(home) => fault.help(format!("`{field}` belongs {home}; check the indentation")),
             None => fault,
@@ -65,26 +70,39 @@ impl Node {
 
     fn scalar(&self, expected: &str) -> Result<&str, Fault> {
         let fault = match &self.value {
-            Value::Null(text) if text.is_empty() => Fault::new(format!("expected {expected}, found nothing"))
-                .help(format!("`#` starts a comment; {QUOTE_IT}")),
+            Value::Null(text) if text.is_empty() => {
+                Fault::new(format!("expected {expected}, found nothing"))
+                    .help(format!("`#` starts a comment; {QUOTE_IT}"))
+            }
             Value::Text(text) | Value::Null(text) => return Ok(text),
-            Value::Map(_) => Fault::new(format!("expected {expected}, found a map"))
-                .help(format!("YAML reads `a: b` and `{{a}}` as a map; {QUOTE_IT}")),
-            Value::List(_) => Fault::new(format!("expected {expected}, found a list")).help(QUOTE_IT),
+            Value::Map(_) => Fault::new(format!("expected {expected}, found a map")).help(format!(
+                "YAML reads `a: b` and `{{a}}` as a map; {QUOTE_IT}"
+            )),
+            Value::List(_) => {
+                Fault::new(format!("expected {expected}, found a list")).help(QUOTE_IT)
+            }
         };
         Err(fault.at(self.origin))
     }
 
     fn number<T: std::str::FromStr>(&self, expected: &str) -> Result<T, Fault> {
         let digits = self.scalar(expected)?.trim().replace('_', "");
-        self.place(digits.parse().map_err(|_| Fault::new(format!("expected {expected}"))))
+        self.place(
+            digits
+                .parse()
+                .map_err(|_| Fault::new(format!("expected {expected}"))),
+        )
     }
 
     fn entries(&self, help: impl FnOnce() -> String) -> Result<&[(Node, Node)], Fault> {
         let help = match &self.value {
             Value::Map(entries) => return Ok(entries),
             Value::Null(_) => return Ok(&[]),
-            Value::Text(text) if text.split_once(':').is_some_and(|(_, rest)| !rest.starts_with("//")) => {
+            Value::Text(text)
+                if text
+                    .split_once(':')
+                    .is_some_and(|(_, rest)| !rest.starts_with("//")) =>
+            {
                 "write `key: value`, with a space after the colon".into()
             }
             Value::Text(_) | Value::List(_) => help(),
@@ -103,9 +121,16 @@ fn refuse_empty(section: &str, entries: &[(Node, Node)]) -> Result<(), Fault> {
             && (matches!(value.value, Value::Null(_))
                 || matches!(&value.value, Value::List(items) if items.is_empty() && key != "not"))
     };
-    let Some((key, _)) = entries.iter().find(widens) else { return Ok(()) };
-    let fault = Fault::new(format!("`{}` is empty, so it would match everything", key.text().unwrap_or_default()));
-    key.place(Err(fault.help("`#` starts a comment, so use single quotes around such text; or remove the key")))
+    let Some((key, _)) = entries.iter().find(widens) else {
+        return Ok(());
+    };
+    let fault = Fault::new(format!(
+        "`{}` is empty, so it would match everything",
+        key.text().unwrap_or_default()
+    ));
+    key.place(Err(fault.help(
+        "`#` starts a comment, so use single quotes around such text; or remove the key",
+    )))
 }
 
 impl<'de> IntoDeserializer<'de, Fault> for &'de Node {
@@ -136,11 +161,13 @@ impl<'de> de::Deserializer<'de> for &'de Node {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.place(match self.scalar("true or false")?.trim().to_lowercase().as_str() {
-            "true" | "yes" | "on" => visitor.visit_bool(true),
-            "false" | "no" | "off" => visitor.visit_bool(false),
-            _ => Err(Fault::new("expected true or false")),
-        })
+        self.place(
+            match self.scalar("true or false")?.trim().to_lowercase().as_str() {
+                "true" | "yes" | "on" => visitor.visit_bool(true),
+                "false" | "no" | "off" => visitor.visit_bool(false),
+                _ => Err(Fault::new("expected true or false")),
+            },
+        )
     }
 
     fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -155,10 +182,21 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         self.place(visitor.visit_some(self))
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
         PROVENANCE.set((self.origin, self.expanded));
-        let off = name == OR_NONE && self.text().is_some_and(|text| text.trim().eq_ignore_ascii_case("none"));
-        self.place(if off { visitor.visit_none() } else { visitor.visit_newtype_struct(self) })
+        let off = name == OR_NONE
+            && self
+                .text()
+                .is_some_and(|text| text.trim().eq_ignore_ascii_case("none"));
+        self.place(if off {
+            visitor.visit_none()
+        } else {
+            visitor.visit_newtype_struct(self)
+        })
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -170,9 +208,13 @@ impl<'de> de::Deserializer<'de> for &'de Node {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let entries =
-            self.entries(|| "this is a map by name: write each name, a colon, and then its value, with no `-`".into())?;
-        self.place(visitor.visit_map(MapDeserializer::new(entries.iter().map(|(key, value)| (key, value)))))
+        let entries = self.entries(|| {
+            "this is a map by name: write each name, a colon, and then its value, with no `-`"
+                .into()
+        })?;
+        self.place(visitor.visit_map(MapDeserializer::new(
+            entries.iter().map(|(key, value)| (key, value)),
+        )))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -182,16 +224,31 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         visitor: V,
     ) -> Result<V::Value, Fault> {
         let entries = self.entries(|| match (section, self.text()) {
-            ("Upstream", Some(_)) => "an upstream has a name with its keys under it, as in `api: {url: ...}`".into(),
-            ("Admin" | "Budget" | "ForwardProxy", _) => format!("write `none`, or a map with {}", fields.join(" or ")),
-            _ => format!("write `key: value` pairs; the keys here are {}", fields.join(", ")),
+            ("Upstream", Some(_)) => {
+                "an upstream has a name with its keys under it, as in `api: {url: ...}`".into()
+            }
+            ("Admin" | "Budget" | "ForwardProxy", _) => {
+                format!("write `none`, or a map with {}", fields.join(" or "))
+            }
+            _ => format!(
+                "write `key: value` pairs; the keys here are {}",
+                fields.join(", ")
+            ),
         })?;
         // Checked here because an entry with an empty value never reaches the visitor.
-        if let Some((key, _)) = entries.iter().find(|(key, _)| !fields.contains(&key.text().unwrap_or_default())) {
-            return key.place(Err(de::Error::unknown_field(key.text().unwrap_or_default(), fields)));
+        if let Some((key, _)) = entries
+            .iter()
+            .find(|(key, _)| !fields.contains(&key.text().unwrap_or_default()))
+        {
+            return key.place(Err(de::Error::unknown_field(
+                key.text().unwrap_or_default(),
+                fields,
+            )));
         }
         refuse_empty(section, entries)?;
-        let given = entries.iter().filter(|(_, value)| !matches!(value.value, Value::Null(_)));
+        let given = entries
+            .iter()
+            .filter(|(_, value)| !matches!(value.value, Value::Null(_)));
         self.place(visitor.visit_map(MapDeserializer::new(given.map(|(key, value)| (key, value)))))
     }
 
@@ -201,7 +258,14 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        self.place(visitor.visit_enum(self.scalar("a word")?.trim().to_lowercase().into_deserializer()))
+        self.place(
+            visitor.visit_enum(
+                self.scalar("a word")?
+                    .trim()
+                    .to_lowercase()
+                    .into_deserializer(),
+            ),
+        )
     }
 
     forward_to_deserialize_any! {

@@ -18,24 +18,39 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, origin: None }
+        Self {
+            message: message.into(),
+            help: None,
+            origin: None,
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     /// The innermost place wins.
     pub fn at(self, origin: Origin) -> Self {
-        Self { origin: self.origin.or(Some(origin)), ..self }
+        Self {
+            origin: self.origin.or(Some(origin)),
+            ..self
+        }
     }
 
     /// Offers the closest of `known` to `typed`, or else all of them.
     pub fn suggest<'a>(self, typed: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().collect();
         let typed = typed.to_lowercase().replace('-', "_");
-        let scored = known.iter().map(|name| (strsim::jaro_winkler(&typed, &name.replace('-', "_")), name));
-        match scored.filter(|(score, _)| *score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        let scored = known
+            .iter()
+            .map(|name| (strsim::jaro_winkler(&typed, &name.replace('-', "_")), name));
+        match scored
+            .filter(|(score, _)| *score > 0.82)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+        {
             Some((_, name)) => self.help(format!("did you mean `{name}`?")),
             None => self.help(format!("expected one of: {}", known.join(", "))),
         }
@@ -61,46 +76,111 @@ struct Place {
 
 impl Diagnostic {
     pub fn unplaced(message: String) -> Self {
-        Self { warning: false, message, help: None, place: None }
+        Self {
+            warning: false,
+            message,
+            help: None,
+            place: None,
+        }
     }
 
     pub(super) fn new(fault: Fault, document: Option<&Document>) -> Self {
         match (fault.origin, document) {
-            (Some(Origin::Node(id)), Some(document)) => {
-                Self::at(fault, &document.name, &document.text, document.locate(id).unwrap_or((1, 1)))
-            }
-            (Some(Origin::Flag(flag)), _) => {
-                Self { help: fault.help, ..Self::unplaced(format!("{flag}: {}", fault.message)) }
-            }
-            _ => Self { help: fault.help, ..Self::unplaced(fault.message) },
+            (Some(Origin::Node(id)), Some(document)) => Self::at(
+                fault,
+                &document.name,
+                &document.text,
+                document.locate(id).unwrap_or((1, 1)),
+            ),
+            (Some(Origin::Flag(flag)), _) => Self {
+                help: fault.help,
+                ..Self::unplaced(format!("{flag}: {}", fault.message))
+            },
+            _ => Self {
+                help: fault.help,
+                ..Self::unplaced(fault.message)
+            },
         }
     }
 
-    pub(super) fn at(fault: Fault, file: &str, source: &str, (line, column): (usize, usize)) -> Self {
+    pub(super) fn at(
+        fault: Fault,
+        file: &str,
+        source: &str,
+        (line, column): (usize, usize),
+    ) -> Self {
         // A parser that runs off the end reports the line after the last.
         let last = source.lines().count().max(1);
-        let text = mask_secrets(source.lines().nth(line.clamp(1, last) - 1).unwrap_or_default());
-        let column = if line > last { text.chars().count() + 1 } else { column.max(1) };
-        let place = Place { file: file.to_owned(), line: line.clamp(1, last), column, text };
-        Self { warning: false, message: fault.message, help: fault.help, place: Some(Box::new(place)) }
+        let text = mask_secrets(
+            source
+                .lines()
+                .nth(line.clamp(1, last) - 1)
+                .unwrap_or_default(),
+        );
+        let column = if line > last {
+            text.chars().count() + 1
+        } else {
+            column.max(1)
+        };
+        let place = Place {
+            file: file.to_owned(),
+            line: line.clamp(1, last),
+            column,
+            text,
+        };
+        Self {
+            warning: false,
+            message: fault.message,
+            help: fault.help,
+            place: Some(Box::new(place)),
+        }
     }
 
     pub(super) fn into_warning(self) -> Self {
-        Self { warning: true, ..self }
+        Self {
+            warning: true,
+            ..self
+        }
     }
 
     /// In the style of rustc: the message, the place, the source line and a remedy.
     pub fn render(&self, colour: bool) -> String {
-        let level = if self.warning { Level::WARNING } else { Level::ERROR };
+        let level = if self.warning {
+            Level::WARNING
+        } else {
+            Level::ERROR
+        };
         let snippet = self.place.as_ref().map(|place| {
-            let start = place.text.char_indices().nth(place.column - 1).map_or(place.text.len(), |(index, _)| index);
-            let word = place.text[start..].split([' ', ',', ']', '}']).next().unwrap_or_default().trim_end_matches(':');
+            let start = place
+                .text
+                .char_indices()
+                .nth(place.column - 1)
+                .map_or(place.text.len(), |(index, _)| index);
+            let word = place.text[start..]
+                .split([' ', ',', ']', '}'])
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches(':');
             let span = AnnotationKind::Primary.span(start..start + word.len());
-            Snippet::source(&place.text).line_start(place.line).path(&place.file).annotation(span)
+            Snippet::source(&place.text)
+                .line_start(place.line)
+                .path(&place.file)
+                .annotation(span)
         });
-        let help = self.help.iter().map(|help| Level::HELP.message(help.as_str()));
-        let report = level.primary_title(&self.message).elements(snippet).elements(help);
-        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[report])
+        let help = self
+            .help
+            .iter()
+            .map(|help| Level::HELP.message(help.as_str()));
+        let report = level
+            .primary_title(&self.message)
+            .elements(snippet)
+            .elements(help);
+        if colour {
+            Renderer::styled()
+        } else {
+            Renderer::plain()
+        }
+        .render(&[report])
     }
 }
 
@@ -117,9 +197,15 @@ impl fmt::Display for Diagnostic {
 /// Hides credentials that were typed into the line itself, keeping every column where it was.
 fn mask_secrets(line: &str) -> String {
     const SECRET: &str = r#"(?i-u)(://|^\s*(?:url:|-)\s*)([!-.0-?A-~]+:[!-.0-~]+)@|(://)([!-.0-~]+)@|(bearer |basic |(?:token|key|secret|password|sig|cookie)["']?(?:=|: +)["']?)([0-9a-z][0-9a-z._~+/=%-]{5,})"#;
-    let Ok(secret) = Regex::new(SECRET) else { return line.to_owned() };
+    let Ok(secret) = Regex::new(SECRET) else {
+        return line.to_owned();
+    };
     let masked = secret.replace_all(line, |groups: &Captures<'_>| {
-        let hidden = groups.iter().flatten().last().map_or("", |group| group.as_str());
+        let hidden = groups
+            .iter()
+            .flatten()
+            .last()
+            .map_or("", |group| group.as_str());
         groups[0].replacen(hidden, &"*".repeat(hidden.len()), 1)
     });
     masked.into_owned()

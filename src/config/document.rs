@@ -44,7 +44,11 @@ pub enum Value {
 
 impl Node {
     pub fn new(origin: Origin, value: Value) -> Self {
-        Self { origin, value, expanded: false }
+        Self {
+            origin,
+            value,
+            expanded: false,
+        }
     }
 
     pub fn empty() -> Self {
@@ -62,7 +66,9 @@ impl Node {
         self.origin = origin;
         match &mut self.value {
             Value::List(items) => items.iter_mut().for_each(|item| item.set_origin(origin)),
-            Value::Map(entries) => entries.iter_mut().for_each(|(_, value)| value.set_origin(origin)),
+            Value::Map(entries) => entries
+                .iter_mut()
+                .for_each(|(_, value)| value.set_origin(origin)),
             Value::Text(_) | Value::Null(_) => {}
         }
     }
@@ -84,14 +90,21 @@ pub struct Document {
 impl Document {
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let text = decode(name, bytes)?;
-        if let Some(index) = text.lines().position(|line| line.trim_start_matches([' ', '-']).starts_with('\u{a0}')) {
-            let fault =
-                Fault::new("this line is indented with non-breaking spaces").help("retype them as ordinary spaces");
+        if let Some(index) = text
+            .lines()
+            .position(|line| line.trim_start_matches([' ', '-']).starts_with('\u{a0}'))
+        {
+            let fault = Fault::new("this line is indented with non-breaking spaces")
+                .help("retype them as ordinary spaces");
             return Err(Diagnostic::at(fault, name, &text, (index + 1, 1)));
         }
         let mut depth = 0usize;
         for byte in text.bytes() {
-            depth = if b"[{".contains(&byte) { depth + 1 } else { depth.saturating_sub(b"]}".contains(&byte).into()) };
+            depth = if b"[{".contains(&byte) {
+                depth + 1
+            } else {
+                depth.saturating_sub(b"]}".contains(&byte).into())
+            };
             if depth > MAX_BRACKETS {
                 return Err(Diagnostic::unplaced(format!("{name} is nested too deeply")));
             }
@@ -100,16 +113,28 @@ impl Document {
         // The first reading finds the numbers and booleans; the second asks for those as they were spelled.
         let mut reader = Reader::default();
         reader.read(&text).map_err(explain)?;
-        let mut roots = Reader { typed: reader.typed, ..Reader::default() }.read(&text).map_err(explain)?.into_iter();
+        let mut roots = Reader {
+            typed: reader.typed,
+            ..Reader::default()
+        }
+        .read(&text)
+        .map_err(explain)?
+        .into_iter();
         let Some(root) = roots.next() else {
-            let fault = Fault::new("the file is empty").help("it needs `upstreams:`, a name under that, and a `url:`");
+            let fault = Fault::new("the file is empty")
+                .help("it needs `upstreams:`, a name under that, and a `url:`");
             return Err(Diagnostic::at(fault, name, &text, (1, 1)));
         };
-        let document = Self { name: name.to_owned(), text, root };
+        let document = Self {
+            name: name.to_owned(),
+            text,
+            root,
+        };
         match roots.next() {
             None => Ok(document),
             Some(second) => {
-                let fault = Fault::new("the file holds more than one document").help("remove the `---` between them");
+                let fault = Fault::new("the file holds more than one document")
+                    .help("remove the `---` between them");
                 Err(Diagnostic::new(fault.at(second.origin), Some(&document)))
             }
         }
@@ -117,7 +142,13 @@ impl Document {
 
     /// The line and column of a node.
     pub fn locate(&self, id: u32) -> Option<(usize, usize)> {
-        let location = Reader { stop_at: Some(id), ..Reader::default() }.read(&self.text).err()?.location()?;
+        let location = Reader {
+            stop_at: Some(id),
+            ..Reader::default()
+        }
+        .read(&self.text)
+        .err()?
+        .location()?;
         Some((location.line(), location.column()))
     }
 }
@@ -129,21 +160,33 @@ pub fn from_utf16(bytes: &[u8]) -> Option<Result<String, std::string::FromUtf16E
         [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => u16::from_be_bytes,
         _ => return None,
     };
-    Some(String::from_utf16(&bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect::<Vec<_>>()))
+    Some(String::from_utf16(
+        &bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|pair| unit(*pair))
+            .collect::<Vec<_>>(),
+    ))
 }
 
 /// UTF-8 or UTF-16, with any line ending.
 fn decode(name: &str, bytes: &[u8]) -> Result<String, Diagnostic> {
     let text = match from_utf16(bytes) {
         Some(text) => text.map_err(|_| 0),
-        None => std::str::from_utf8(bytes).map(str::to_owned).map_err(|error| error.valid_up_to()),
+        None => std::str::from_utf8(bytes)
+            .map(str::to_owned)
+            .map_err(|error| error.valid_up_to()),
     };
     let text = text.map_err(|valid| {
         let fault = Fault::new("the file is not valid UTF-8 or UTF-16").help("save it as UTF-8");
         let source = String::from_utf8_lossy(bytes);
         Diagnostic::at(fault, name, &source, position(&source[..valid]))
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// The line and column at which `before` ends.
@@ -155,25 +198,36 @@ fn position(before: &str) -> (usize, usize) {
 /// Turns the parser's message into one that names the trap.
 fn syntax_error(name: &str, text: &str, error: &serde_yaml::Error) -> Diagnostic {
     let full = error.to_string();
-    let at = error.location().map_or((1, 1), |location| (location.line(), location.column()));
+    let at = error
+        .location()
+        .map_or((1, 1), |location| (location.line(), location.column()));
     let line = text.lines().nth(at.0.saturating_sub(1)).unwrap_or_default();
     let indent = &line[..line.len() - line.trim_start().len()];
     let message = full.split(" at line ").next().unwrap_or(&full);
     let message = message.rsplit_once(OWN).map_or(message, |(_, own)| own);
     let fault = if message.contains("duplicate key") {
         Fault::new(message).help("remove one of the two, or merge them")
-    } else if message.contains("repetition limit") || message.contains("recursion limit") || message.contains("aliases")
+    } else if message.contains("repetition limit")
+        || message.contains("recursion limit")
+        || message.contains("aliases")
     {
-        Fault::new("the file is nested too deeply, or its aliases expand too far").help("use fewer levels of aliases")
+        Fault::new("the file is nested too deeply, or its aliases expand too far")
+            .help("use fewer levels of aliases")
     } else if indent.contains('\t')
         || line.chars().nth(at.1.saturating_sub(1)) == Some('\t')
         || message.contains("tab ")
     {
         Fault::new("YAML does not allow a tab here").help("indent with spaces")
-    } else if full.contains("escape") || full.contains("hexadecimal") || full.contains("hexdecimal") {
+    } else if full.contains("escape") || full.contains("hexadecimal") || full.contains("hexdecimal")
+    {
         Fault::new("in double quotes, a backslash starts a YAML escape")
             .help("use single quotes, which keep backslashes")
-    } else if text.lines().take(at.0).skip(at.0.saturating_sub(2)).any(|line| line.contains(":\u{a0}")) {
+    } else if text
+        .lines()
+        .take(at.0)
+        .skip(at.0.saturating_sub(2))
+        .any(|line| line.contains(":\u{a0}"))
+    {
         Fault::new("on this line or the one above, a non-breaking space follows the colon")
             .help("retype it as an ordinary space")
     } else if line.starts_with("```") {
@@ -181,9 +235,11 @@ fn syntax_error(name: &str, text: &str, error: &serde_yaml::Error) -> Diagnostic
     } else if full.contains("alias") || full.contains("unknown anchor") {
         Fault::new("`*` starts an alias, and there is no such anchor").help(QUOTE_IT)
     } else if full.contains("flow") && line.contains('$') {
-        Fault::new("inside braces or brackets, `{`, `[` and `,` end a value").help("use single quotes around the value")
+        Fault::new("inside braces or brackets, `{`, `[` and `,` end a value")
+            .help("use single quotes around the value")
     } else {
-        Fault::new(format!("invalid YAML: {message}")).help(format!("check the indentation; {QUOTE_IT}"))
+        Fault::new(format!("invalid YAML: {message}"))
+            .help(format!("check the indentation; {QUOTE_IT}"))
     };
     Diagnostic::at(fault, name, text, at)
 }
@@ -216,7 +272,11 @@ impl Reader {
     }
 
     fn next<'a>(&'a mut self, earlier_keys: Option<&'a HashSet<String>>) -> Seed<'a> {
-        Seed { reader: self, id: 0, earlier_keys }
+        Seed {
+            reader: self,
+            id: 0,
+            earlier_keys,
+        }
     }
 }
 
@@ -235,7 +295,9 @@ impl Seed<'_> {
         } else if self.reader.nodes > MAX_NODES || self.reader.text_bytes > MAX_TEXT {
             Err(refuse("too many aliases"))
         } else if self.earlier_keys.is_some() && !scalar {
-            Err(refuse("a value that starts with `{` or `[` is read as a map or a list"))
+            Err(refuse(
+                "a value that starts with `{` or `[` is read as a map or a list",
+            ))
         } else {
             Ok(())
         }
@@ -244,7 +306,11 @@ impl Seed<'_> {
     fn typed<E: de::Error>(self, null: bool) -> Result<Value, E> {
         self.enter(true)?;
         self.reader.typed.insert(self.id, null);
-        Ok(if null { Value::Null(String::new()) } else { Value::Text(String::new()) })
+        Ok(if null {
+            Value::Null(String::new())
+        } else {
+            Value::Text(String::new())
+        })
     }
 }
 
@@ -254,7 +320,10 @@ impl<'de> DeserializeSeed<'de> for Seed<'_> {
     fn deserialize<D: de::Deserializer<'de>>(mut self, deserializer: D) -> Result<Node, D::Error> {
         self.id = self.reader.nodes;
         self.reader.nodes += 1;
-        let (origin, typed) = (Origin::Node(self.id), self.reader.typed.get(&self.id).copied());
+        let (origin, typed) = (
+            Origin::Node(self.id),
+            self.reader.typed.get(&self.id).copied(),
+        );
         let value = match typed {
             // An empty document has no scalar to spell.
             Some(true) if self.id == 0 => deserializer.deserialize_any(self),
@@ -294,10 +363,17 @@ impl<'de> Visitor<'de> for Seed<'_> {
         self.reader.text_bytes += text.len();
         self.enter(true)?;
         if self.earlier_keys.is_some_and(|keys| keys.contains(text)) {
-            return Err(refuse(format_args!("duplicate key `{}`", text.escape_debug())));
+            return Err(refuse(format_args!(
+                "duplicate key `{}`",
+                text.escape_debug()
+            )));
         }
         let null = self.reader.typed.get(&self.id) == Some(&true);
-        Ok(if null { Value::Null(text.to_owned()) } else { Value::Text(text.to_owned()) })
+        Ok(if null {
+            Value::Null(text.to_owned())
+        } else {
+            Value::Text(text.to_owned())
+        })
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Value, A::Error> {
@@ -319,7 +395,9 @@ impl<'de> Visitor<'de> for Seed<'_> {
         while let Some(key) = map.next_key_seed(self.reader.next(Some(&keys)))? {
             let value = map.next_value_seed(self.reader.next(None))?;
             match (key.text().unwrap_or_default(), value.value) {
-                ("<<", Value::List(sources)) => merges.extend(sources.into_iter().map(|source| source.value)),
+                ("<<", Value::List(sources)) => {
+                    merges.extend(sources.into_iter().map(|source| source.value))
+                }
                 ("<<", source) => merges.push(source),
                 (name, inner) => {
                     keys.insert(name.to_owned());
@@ -328,9 +406,14 @@ impl<'de> Visitor<'de> for Seed<'_> {
             }
         }
         for source in merges {
-            let Value::Map(merged) = source else { return Err(refuse("`<<` merges only maps")) };
-            entries
-                .extend(merged.into_iter().filter(|(key, _)| keys.insert(key.text().unwrap_or_default().to_owned())));
+            let Value::Map(merged) = source else {
+                return Err(refuse("`<<` merges only maps"));
+            };
+            entries.extend(
+                merged
+                    .into_iter()
+                    .filter(|(key, _)| keys.insert(key.text().unwrap_or_default().to_owned())),
+            );
         }
         Ok(Value::Map(entries))
     }

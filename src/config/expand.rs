@@ -12,7 +12,11 @@ use super::inputs::Inputs;
 const MAX_EXPANDED: usize = 8 << 20;
 
 pub fn tree(root: &mut Node, inputs: &mut Inputs) -> Result<(), Fault> {
-    Expander { inputs, room: MAX_EXPANDED }.node(root)
+    Expander {
+        inputs,
+        room: MAX_EXPANDED,
+    }
+    .node(root)
 }
 
 struct Expander<'a> {
@@ -24,7 +28,9 @@ impl Expander<'_> {
     fn node(&mut self, node: &mut Node) -> Result<(), Fault> {
         match &mut node.value {
             Value::List(items) => items.iter_mut().try_for_each(|item| self.node(item)),
-            Value::Map(entries) => entries.iter_mut().try_for_each(|(_, value)| self.node(value)),
+            Value::Map(entries) => entries
+                .iter_mut()
+                .try_for_each(|(_, value)| self.node(value)),
             Value::Text(text) if text.contains("${") => {
                 (*text, node.expanded) = self.text(text).map_err(|fault| fault.at(node.origin))?;
                 Ok(())
@@ -43,10 +49,16 @@ impl Expander<'_> {
                 rest = after;
                 continue;
             }
-            let unclosed = || Fault::new("`${` is never closed").help("add `}`, or write `$${` for a literal `${`");
+            let unclosed = || {
+                Fault::new("`${` is never closed")
+                    .help("add `}`, or write `$${` for a literal `${`")
+            };
             let (reference, tail) = after.split_once('}').ok_or_else(unclosed)?;
             let value = self.lookup(reference)?;
-            self.room = self.room.checked_sub(value.len()).ok_or(Fault::new("expansions add up to more than 8 MiB"))?;
+            self.room = self
+                .room
+                .checked_sub(value.len())
+                .ok_or(Fault::new("expansions add up to more than 8 MiB"))?;
             result.push_str(&value);
             (rest, expanded) = (tail, true);
         }
@@ -58,26 +70,37 @@ impl Expander<'_> {
             return Err(Fault::new("one `${...}` cannot hold another"));
         }
         if let Some(path) = reference.strip_prefix("file:") {
-            let bytes = self.inputs.read(path).map_err(|error| Fault::new(format!("cannot read {path}: {error}")))?;
-            let text = String::from_utf8(bytes).map_err(|_| Fault::new(format!("{path} is not UTF-8 text")))?;
-            let line = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text);
+            let bytes = self
+                .inputs
+                .read(path)
+                .map_err(|error| Fault::new(format!("cannot read {path}: {error}")))?;
+            let text = String::from_utf8(bytes)
+                .map_err(|_| Fault::new(format!("{path} is not UTF-8 text")))?;
+            let line = text
+                .strip_suffix("\r\n")
+                .or(text.strip_suffix('\n'))
+                .unwrap_or(&text);
             return Ok(line.trim_start_matches('\u{feff}').to_owned());
         }
-        let (name, default) =
-            reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+        let (name, default) = reference
+            .split_once(":-")
+            .map_or((reference, None), |(name, default)| (name, Some(default)));
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Err(Fault::new("this is not a variable's name")
-                .help("write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; `$${` is a literal `${`"));
+            return Err(Fault::new("this is not a variable's name").help(
+                "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; `$${` is a literal `${`",
+            ));
         }
         match (env::var(name), default) {
             (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
             (Ok(value), _) => Ok(value),
             (Err(VarError::NotPresent), Some(default)) => Ok(default.to_owned()),
-            (Err(VarError::NotPresent), None) => Err(Fault::new(format!("the environment variable {name} is not set"))
-                .help(format!("set it, or give a default: `${{{name}:-default}}`"))),
-            (Err(VarError::NotUnicode(_)), _) => {
-                Err(Fault::new(format!("the environment variable {name} is not UTF-8")))
-            }
+            (Err(VarError::NotPresent), None) => Err(Fault::new(format!(
+                "the environment variable {name} is not set"
+            ))
+            .help(format!("set it, or give a default: `${{{name}:-default}}`"))),
+            (Err(VarError::NotUnicode(_)), _) => Err(Fault::new(format!(
+                "the environment variable {name} is not UTF-8"
+            ))),
         }
     }
 }

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{
-    Address, Count, Either, Entries, Located, OrNone, Period, Quorum, Size, Span, Status, Text, Verb, Workers,
+    Address, Count, Either, Entries, Located, OrNone, Period, Quorum, Size, Span, Status, Text,
+    Verb, Workers,
 };
 
 /// A section: every key is optional, and an unknown one is an error.

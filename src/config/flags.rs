@@ -24,26 +24,49 @@ impl Flags {
             Some(address) => set_listen(entry(root, "--admin", "admin")?, "--admin", address)?,
             None => {}
         }
-        let lists = [&self.upstream, &self.intercept, &self.presets, &self.retry_on, &self.probes];
+        let lists = [
+            &self.upstream,
+            &self.intercept,
+            &self.presets,
+            &self.retry_on,
+            &self.probes,
+        ];
         if lists.iter().all(|list| list.is_empty())
-            && [&self.listen, &self.deadline, &self.fallback_url].iter().all(|flag| flag.is_none())
+            && [&self.listen, &self.deadline, &self.fallback_url]
+                .iter()
+                .all(|flag| flag.is_none())
         {
             return Ok(());
         }
 
-        let flag = if self.intercept.is_empty() { "--upstream" } else { "--intercept" };
+        let flag = if self.intercept.is_empty() {
+            "--upstream"
+        } else {
+            "--intercept"
+        };
         let upstreams = entries(entry(root, flag, "upstreams")?)?;
         if upstreams.is_empty() {
-            upstreams.push((text(flag, "default"), Node::new(Origin::Flag(flag), Value::Map(Vec::new()))));
+            upstreams.push((
+                text(flag, "default"),
+                Node::new(Origin::Flag(flag), Value::Map(Vec::new())),
+            ));
         }
-        let for_one = [&self.upstream, &self.intercept, &self.probes].iter().any(|list| !list.is_empty());
+        let for_one = [&self.upstream, &self.intercept, &self.probes]
+            .iter()
+            .any(|list| !list.is_empty());
         if upstreams.len() > 1 && (for_one || self.listen.is_some()) {
-            return Err(Fault::new("--upstream, --intercept, --listen and --probe need a file with one upstream")
-                .help("this file has several; set the key in the file instead"));
+            return Err(Fault::new(
+                "--upstream, --intercept, --listen and --probe need a file with one upstream",
+            )
+            .help("this file has several; set the key in the file instead"));
         }
-        upstreams.iter_mut().try_for_each(|(_, upstream)| self.apply_to_upstream(upstream))?;
+        upstreams
+            .iter_mut()
+            .try_for_each(|(_, upstream)| self.apply_to_upstream(upstream))?;
         if let (Some(url), [(_, upstream)]) = (&self.fallback_url, &mut upstreams[..])
-            && !entries(upstream)?.iter().any(|(key, _)| matches!(key.text(), Some("url" | "intercept")))
+            && !entries(upstream)?
+                .iter()
+                .any(|(key, _)| matches!(key.text(), Some("url" | "intercept")))
         {
             *entry(upstream, "--env", "url")? = text("--env", url);
         }
@@ -59,27 +82,38 @@ impl Flags {
     }
 
     fn apply_to_upstream(&self, upstream: &mut Node) -> Result<(), Fault> {
-        for (flag, key, values) in
-            [("--upstream", "url", &self.upstream), ("--intercept", "intercept", &self.intercept)]
-        {
+        for (flag, key, values) in [
+            ("--upstream", "url", &self.upstream),
+            ("--intercept", "intercept", &self.intercept),
+        ] {
             if !values.is_empty() {
-                entry(upstream, flag, key)?.value = Value::List(values.iter().map(|value| text(flag, value)).collect());
+                entry(upstream, flag, key)?.value =
+                    Value::List(values.iter().map(|value| text(flag, value)).collect());
             }
         }
         if let Some(deadline) = &self.deadline {
             *entry(upstream, "--deadline", "deadline")? = text("--deadline", deadline);
         }
         for name in self.presets.iter().flat_map(|names| names.split(',')) {
-            push(entry(upstream, "--preset", "presets")?, text("--preset", name));
+            push(
+                entry(upstream, "--preset", "presets")?,
+                text("--preset", name),
+            );
         }
         for regex in &self.retry_on {
             let retry = entry(upstream, "--retry-on", "retry")?;
-            push(entry(retry, "--retry-on", "transient_errors")?, text("--retry-on", regex));
+            push(
+                entry(retry, "--retry-on", "transient_errors")?,
+                text("--retry-on", regex),
+            );
         }
         for path in &self.probes {
             let probe = Value::Map(vec![(text("--probe", "path"), text("--probe", path))]);
             let readiness = entry(upstream, "--probe", "readiness")?;
-            push(entry(readiness, "--probe", "probes")?, Node::new(Origin::Flag("--probe"), probe));
+            push(
+                entry(readiness, "--probe", "probes")?,
+                Node::new(Origin::Flag("--probe"), probe),
+            );
         }
         Ok(())
     }
@@ -111,10 +145,16 @@ fn entries(node: &mut Node) -> Result<&mut Vec<(Node, Node)>, Fault> {
 /// The value under `key`, made empty if it was absent.
 fn entry<'a>(node: &'a mut Node, flag: &'static str, key: &str) -> Result<&'a mut Node, Fault> {
     let entries = entries(node)?;
-    let index = entries.iter().position(|(name, _)| name.text() == Some(key)).unwrap_or_else(|| {
-        entries.push((text(flag, key), Node::new(Origin::Flag(flag), Value::Null(String::new()))));
-        entries.len() - 1
-    });
+    let index = entries
+        .iter()
+        .position(|(name, _)| name.text() == Some(key))
+        .unwrap_or_else(|| {
+            entries.push((
+                text(flag, key),
+                Node::new(Origin::Flag(flag), Value::Null(String::new())),
+            ));
+            entries.len() - 1
+        });
     Ok(&mut entries[index].1)
 }
 

@@ -15,18 +15,24 @@ pub struct Digests(BTreeMap<PathBuf, Option<u64>>);
 impl Digests {
     /// The same files as they are now.
     pub fn refreshed(&self) -> Self {
-        let current = |path: &PathBuf| (path.clone(), read_bounded(path).ok().as_deref().map(digest));
+        let current =
+            |path: &PathBuf| (path.clone(), read_bounded(path).ok().as_deref().map(digest));
         Self(self.0.keys().map(current).collect())
     }
 
     /// Whether any file but `except` is not as it was in `earlier`.
     pub fn differ_from(&self, earlier: &Self, except: Option<&Path>) -> bool {
-        self.0.iter().any(|(path, digest)| Some(&**path) != except && earlier.0.get(path) != Some(digest))
+        self.0
+            .iter()
+            .any(|(path, digest)| Some(&**path) != except && earlier.0.get(path) != Some(digest))
     }
 
     /// Covers the files of `other` too.
     pub fn include(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(path, digest)| _ = self.0.entry(path).or_insert(digest));
+        other
+            .0
+            .into_iter()
+            .for_each(|(path, digest)| _ = self.0.entry(path).or_insert(digest));
     }
 }
 
@@ -43,7 +49,11 @@ pub struct Inputs {
 impl Inputs {
     /// For reading the files again.
     pub fn successor(&self) -> Self {
-        Self { folder: self.folder.clone(), earlier: self.contents.clone(), ..Self::default() }
+        Self {
+            folder: self.folder.clone(),
+            earlier: self.contents.clone(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn read_config(&mut self, path: &Path) -> io::Result<Vec<u8>> {
@@ -56,7 +66,9 @@ impl Inputs {
 
     /// The configuration file as it was the time before.
     pub(super) fn keep_config(&mut self, path: &Path) -> &[u8] {
-        self.contents.entry(path.to_owned()).or_insert(self.earlier.remove(path).unwrap_or_default())
+        self.contents
+            .entry(path.to_owned())
+            .or_insert(self.earlier.remove(path).unwrap_or_default())
     }
 
     /// Paths are relative to the configuration file.
@@ -69,10 +81,16 @@ impl Inputs {
         let bytes = read_bounded(&path);
         // A pipe can be read only once.
         if bytes.is_err() || path.is_file() {
-            self.digests.0.insert(path.clone(), bytes.as_deref().ok().map(digest));
+            self.digests
+                .0
+                .insert(path.clone(), bytes.as_deref().ok().map(digest));
         }
         let mut bytes = bytes?;
-        if let Some(earlier) = self.earlier.get(&path).filter(|earlier| bytes.is_empty() && !earlier.is_empty()) {
+        if let Some(earlier) = self
+            .earlier
+            .get(&path)
+            .filter(|earlier| bytes.is_empty() && !earlier.is_empty())
+        {
             bytes.clone_from(earlier);
             self.emptied.push(path.clone());
         }
@@ -83,9 +101,13 @@ impl Inputs {
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_FILE + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE {
-        return Err(io::Error::other("the file is too large: the limit is 1 MiB"));
+        return Err(io::Error::other(
+            "the file is too large: the limit is 1 MiB",
+        ));
     }
     Ok(bytes)
 }

@@ -18,8 +18,12 @@ const MAX_EARLIER: usize = 200;
 
 pub fn slips(node: &Node) -> Vec<Fault> {
     let bare_variable = |word: &str| {
-        word.strip_prefix('$')
-            .is_some_and(|name| name.len() > 2 && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'))
+        word.strip_prefix('$').is_some_and(|name| {
+            name.len() > 2
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+        })
     };
     let fault = match &node.value {
         Value::List(items) => return items.iter().flat_map(slips).collect(),
@@ -29,7 +33,8 @@ pub fn slips(node: &Node) -> Vec<Fault> {
             Fault::new("these curly quotes are part of the text").help("use straight single quotes")
         }
         Value::Text(text) if text.split(' ').any(bare_variable) => {
-            Fault::new("`$NAME` is taken literally").help("for the environment variable, write `${NAME}`")
+            Fault::new("`$NAME` is taken literally")
+                .help("for the environment variable, write `${NAME}`")
         }
         Value::Text(_) | Value::Null(_) => return Vec::new(),
     };
@@ -38,9 +43,14 @@ pub fn slips(node: &Node) -> Vec<Fault> {
 
 pub fn dead_rules(rules: &[Located<Rule>], routes: &[Route]) -> Vec<Fault> {
     let check = |(index, rule): (usize, &Located<Rule>)| {
-        let shadow = rules[..index.min(MAX_EARLIER)].iter().find(|earlier| shadows(earlier, rule));
+        let shadow = rules[..index.min(MAX_EARLIER)]
+            .iter()
+            .find(|earlier| shadows(earlier, rule));
         let why = shadow.map(|earlier| {
-            format!("`{}` comes first and matches all that it does\nmove it up, or narrow the other", earlier.name)
+            format!(
+                "`{}` comes first and matches all that it does\nmove it up, or narrow the other",
+                earlier.name
+            )
         });
         let why = why.or_else(|| contradiction(rule, routes).map(str::to_owned))?;
         Some(rule.fault(format!("rule `{}` can never fire: {why}", rule.name)))
@@ -49,12 +59,19 @@ pub fn dead_rules(rules: &[Located<Rule>], routes: &[Route]) -> Vec<Fault> {
 }
 
 /// Rules whose own wait is longer than any request may take.
-pub fn overlong_delays(rules: &[Located<Rule>], routes: &[Route], deadline: Duration) -> Vec<Fault> {
-    let longest = routes.iter().filter_map(|route| route.deadline).fold(deadline, Duration::max);
+pub fn overlong_delays(
+    rules: &[Located<Rule>],
+    routes: &[Route],
+    deadline: Duration,
+) -> Vec<Fault> {
+    let longest = routes
+        .iter()
+        .filter_map(|route| route.deadline)
+        .fold(deadline, Duration::max);
     let check = |rule: &Located<Rule>| {
         let deadline = rule.deadline.unwrap_or(longest).min(longest);
-        let overlong =
-            rule.action == Action::Retry && matches!(rule.delays[..], [Delay::Fixed(delay), ..] if delay >= deadline);
+        let overlong = rule.action == Action::Retry
+            && matches!(rule.delays[..], [Delay::Fixed(delay), ..] if delay >= deadline);
         overlong.then(|| {
             rule.fault(format!("rule `{}` can never fire in time: its `delay` is past the deadline\nshorten the delay, or raise `deadline`", rule.name))
         })
@@ -67,20 +84,31 @@ fn contradiction(rule: &Rule, routes: &[Route]) -> Option<&'static str> {
     let never_idempotent = |method: &Method| !method.is_idempotent();
     let not_a_path = |pattern: &Pattern| {
         let source = pattern.source();
-        let relative = source.strip_prefix('^').is_some_and(|rest| rest.starts_with(char::is_alphanumeric));
-        !source.contains('|') && (relative || (source.contains(r"\?") && !source.contains(['[', '('])))
+        let relative = source
+            .strip_prefix('^')
+            .is_some_and(|rest| rest.starts_with(char::is_alphanumeric));
+        !source.contains('|')
+            && (relative || (source.contains(r"\?") && !source.contains(['[', '('])))
     };
-    if response.not.iter().any(|not| covers_response(not, response))
+    if response
+        .not
+        .iter()
+        .any(|not| covers_response(not, response))
         || request.not.iter().any(|not| covers_request(not, request))
     {
         Some("its `not` rules out all that it matches\nnarrow the `not`")
     } else if !request.path.is_empty() && request.path.iter().all(not_a_path) {
-        Some("a path starts with `/` and has no query\nadd the slash, or match the query with `query`")
+        Some(
+            "a path starts with `/` and has no query\nadd the slash, or match the query with `query`",
+        )
     } else if rule.action == Action::Retry
         && !rule.safe_to_resend
         && !request.methods.is_empty()
         && request.methods.iter().all(never_idempotent)
-        && !request.headers.iter().any(|(name, _)| name == "idempotency-key")
+        && !request
+            .headers
+            .iter()
+            .any(|(name, _)| name == "idempotency-key")
         && !routes.iter().any(|route| route.idempotent == Some(true))
     {
         Some(
@@ -101,7 +129,11 @@ fn shadows(earlier: &Rule, later: &Rule) -> bool {
 
 fn covers_request(wide: &RequestMatcher, narrow: &RequestMatcher) -> bool {
     let methods = wide.methods.is_empty()
-        || (!narrow.methods.is_empty() && narrow.methods.iter().all(|method| wide.methods.contains(method)));
+        || (!narrow.methods.is_empty()
+            && narrow
+                .methods
+                .iter()
+                .all(|method| wide.methods.contains(method)));
     methods
         && wide.not.is_empty()
         && covers_patterns(&wide.path, &narrow.path)
@@ -119,15 +151,26 @@ fn covers_response(wide: &ResponseMatcher, narrow: &ResponseMatcher) -> bool {
 }
 
 fn covers_keyed<K: PartialEq>(wide: &[(K, Vec<Pattern>)], narrow: &[(K, Vec<Pattern>)]) -> bool {
-    wide.iter().all(|(key, patterns)| narrow.iter().any(|(other, own)| key == other && covers_patterns(patterns, own)))
+    wide.iter().all(|(key, patterns)| {
+        narrow
+            .iter()
+            .any(|(other, own)| key == other && covers_patterns(patterns, own))
+    })
 }
 
 /// Equal regexes, or a plain word that another contains.
 fn covers_patterns(wide: &[Pattern], narrow: &[Pattern]) -> bool {
-    let plain = |source: &str| source.chars().all(|c| c.is_alphanumeric() || " _-:/".contains(c));
+    let plain = |source: &str| {
+        source
+            .chars()
+            .all(|c| c.is_alphanumeric() || " _-:/".contains(c))
+    };
     let covers = |wide: &str, narrow: &str| {
         wide == narrow || wide == ".*" || (plain(narrow) && plain(wide) && narrow.contains(wide))
     };
-    let covered = |own: &Pattern| wide.iter().any(|other| covers(other.source(), own.source()));
+    let covered = |own: &Pattern| {
+        wide.iter()
+            .any(|other| covers(other.source(), own.source()))
+    };
     wide.is_empty() || (!narrow.is_empty() && narrow.iter().all(covered))
 }

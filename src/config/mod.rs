@@ -64,7 +64,8 @@ impl Source {
 
     /// Loads the file as it last was, with the secrets and certificates that it names as they are now.
     pub fn load_earlier(&self, inputs: &mut Inputs) -> Result<Config, Diagnostic> {
-        let parse = |file: &PathBuf| Document::parse(&file.display().to_string(), inputs.keep_config(file));
+        let parse =
+            |file: &PathBuf| Document::parse(&file.display().to_string(), inputs.keep_config(file));
         self.compile(self.file.as_ref().map(parse).transpose()?, inputs)
     }
 
@@ -73,28 +74,44 @@ impl Source {
         self.compile(Some(Document::parse(name, text)?), &mut Inputs::default())
     }
 
-    fn compile(&self, document: Option<Document>, inputs: &mut Inputs) -> Result<Config, Diagnostic> {
-        let mut root = document.as_ref().map_or_else(Node::empty, |document| document.root.clone());
+    fn compile(
+        &self,
+        document: Option<Document>,
+        inputs: &mut Inputs,
+    ) -> Result<Config, Diagnostic> {
+        let mut root = document
+            .as_ref()
+            .map_or_else(Node::empty, |document| document.root.clone());
         let explain = |fault: Fault| Diagnostic::new(fault, document.as_ref());
         // These exist to hold anchors.
         root.retain_keys(|key| !key.starts_with("x-"));
         expand::tree(&mut root, inputs).map_err(explain)?;
         self.flags.apply(&mut root).map_err(explain)?;
         let file = de::from_node(&root).map_err(explain)?;
-        let (mut config, warnings) = compile::config(file, self.purpose, inputs).map_err(explain)?;
-        let warnings = warnings.into_iter().chain(lint::slips(&root)).take(MAX_WARNINGS);
-        config.warnings = warnings.map(|warning| explain(warning).into_warning()).collect();
+        let (mut config, warnings) =
+            compile::config(file, self.purpose, inputs).map_err(explain)?;
+        let warnings = warnings
+            .into_iter()
+            .chain(lint::slips(&root))
+            .take(MAX_WARNINGS);
+        config.warnings = warnings
+            .map(|warning| explain(warning).into_warning())
+            .collect();
         Ok(config)
     }
 }
 
 /// Where `abide serve` would put its admin listener.
 pub fn load_admin(file: Option<&Path>) -> Result<Option<Admin>, Diagnostic> {
-    load_key(file, "admin", |file, _| Listeners::new(Purpose::Serve).admin(file.admin))
+    load_key(file, "admin", |file, _| {
+        Listeners::new(Purpose::Serve).admin(file.admin)
+    })
 }
 
 pub fn load_data_dir(file: Option<&Path>) -> Result<PathBuf, Diagnostic> {
-    load_key(file, "data_dir", |file, inputs| Ok(compile::data_dir(file.data_dir, inputs)))
+    load_key(file, "data_dir", |file, inputs| {
+        Ok(compile::data_dir(file.data_dir, inputs))
+    })
 }
 
 /// One top-level key. The commands that need it are wanted most when the rest is broken, or has secrets that
@@ -106,16 +123,20 @@ fn load_key<T>(
 ) -> Result<T, Diagnostic> {
     let mut inputs = Inputs::default();
     let document = read(path, &mut inputs)?;
-    let mut root = document.as_ref().map_or_else(Node::empty, |document| document.root.clone());
+    let mut root = document
+        .as_ref()
+        .map_or_else(Node::empty, |document| document.root.clone());
     root.retain_keys(|other| other == key);
-    let compiled = expand::tree(&mut root, &mut inputs).and_then(|()| compile(de::from_node(&root)?, &inputs));
+    let compiled =
+        expand::tree(&mut root, &mut inputs).and_then(|()| compile(de::from_node(&root)?, &inputs));
     compiled.map_err(|fault| Diagnostic::new(fault, document.as_ref()))
 }
 
 fn read(path: Option<&Path>, inputs: &mut Inputs) -> Result<Option<Document>, Diagnostic> {
     let Some(path) = path else { return Ok(None) };
     let name = path.display().to_string();
-    let bytes =
-        inputs.read_config(path).map_err(|error| Diagnostic::unplaced(format!("cannot read {name}: {error}")))?;
+    let bytes = inputs
+        .read_config(path)
+        .map_err(|error| Diagnostic::unplaced(format!("cannot read {name}: {error}")))?;
     Document::parse(&name, &bytes).map(Some)
 }

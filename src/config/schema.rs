@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use super::file::File;
 
 fn strict() -> Schema {
-    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
+    SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<File>()
 }
 
 /// Accepts what the loader accepts, so that an editor flags no valid file.
@@ -23,8 +25,15 @@ pub fn generate() -> Schema {
 fn loosen(schema: &mut Schema) {
     schema.remove("default");
     schema.remove("format");
-    let Some(types) = schema.get("type").cloned() else { return };
-    let is = |name: &str| types == name || types.as_array().is_some_and(|list| list.contains(&name.into()));
+    let Some(types) = schema.get("type").cloned() else {
+        return;
+    };
+    let is = |name: &str| {
+        types == name
+            || types
+                .as_array()
+                .is_some_and(|list| list.contains(&name.into()))
+    };
     if is("array") && schema.get("$comment").is_none() {
         // The comment keeps the recursion from wrapping the new list again.
         let items = schema.remove("items").unwrap_or(Value::Bool(true));
@@ -33,7 +42,10 @@ fn loosen(schema: &mut Schema) {
         schema.insert("anyOf".into(), json!([list, items]));
     } else if is("string") && schema.get("enum").is_none() && schema.get("const").is_none() {
         schema.insert("type".into(), json!(["string", "number", "boolean"]));
-    } else if let Some(name) = ["integer", "number", "boolean"].into_iter().find(|name| is(name)) {
+    } else if let Some(name) = ["integer", "number", "boolean"]
+        .into_iter()
+        .find(|name| is(name))
+    {
         // Quoted, or a `${...}`.
         schema.insert("type".into(), json!([name, "string"]));
     }
@@ -42,7 +54,11 @@ fn loosen(schema: &mut Schema) {
 /// Where a key that turned up in the wrong place belongs, if only one section has it.
 pub(super) fn home_of(key: &str) -> Option<String> {
     let schema = strict();
-    let sections = schema.get("definitions")?.as_object()?.iter().map(|(name, section)| (name.as_str(), section));
+    let sections = schema
+        .get("definitions")?
+        .as_object()?
+        .iter()
+        .map(|(name, section)| (name.as_str(), section));
     let homes: Vec<&str> = sections
         .chain([("File", schema.as_value())])
         .filter(|(_, section)| section["properties"].get(key).is_some())
@@ -55,7 +71,10 @@ pub(super) fn home_of(key: &str) -> Option<String> {
         ["Route"] => "in a route under `routes`".into(),
         ["Probe"] => "in a probe under `readiness.probes`".into(),
         ["Retry", "Route"] | ["Route", "Retry"] => "under `retry`".into(),
-        [section @ ("Retry" | "Readiness" | "Backoff" | "Limits" | "Timeouts" | "Tls" | "Log" | "Shutdown")] => {
+        [
+            section @ ("Retry" | "Readiness" | "Backoff" | "Limits" | "Timeouts" | "Tls" | "Log"
+            | "Shutdown"),
+        ] => {
             format!("under `{}`", section.to_lowercase())
         }
         _ => return None,

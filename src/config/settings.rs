@@ -21,7 +21,8 @@ use crate::policy::readiness::Thresholds;
 use crate::policy::rule::{self, Rule};
 
 /// The one TLS provider, on both sides.
-pub static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+pub static CRYPTO: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
 pub const MAX_TARGET: usize = 60 << 10;
 /// The most header lines in one message, in either direction.
@@ -212,8 +213,11 @@ pub struct Plan<'a> {
 
 impl Upstream {
     pub fn plan(&self, request: &RequestView<'_>) -> Plan<'_> {
-        let routes: Vec<&Route> =
-            self.routes.iter().filter(|route| route.request.matches(request) == Some(true)).collect();
+        let routes: Vec<&Route> = self
+            .routes
+            .iter()
+            .filter(|route| route.request.matches(request) == Some(true))
+            .collect();
         macro_rules! first {
             ($key:ident) => {
                 routes.iter().find_map(|route| route.$key)
@@ -236,7 +240,10 @@ impl Upstream {
             gate: first!(gate).unwrap_or(true),
             // Only a whole body can be saved.
             stream: !outlive_client
-                && first!(stream).map_or_else(|| is_grpc(request.headers), |stream| stream && !self.may_save(request)),
+                && first!(stream).map_or_else(
+                    || is_grpc(request.headers),
+                    |stream| stream && !self.may_save(request),
+                ),
             outlive_client,
             confirm: routes.iter().copied().find(|route| route.confirm.is_some()),
         }
@@ -244,7 +251,8 @@ impl Upstream {
 
     /// Whether an `outlive_client` route matches, or could once the body is read.
     pub fn may_save(&self, request: &RequestView<'_>) -> bool {
-        let verdict = |route: &Route| match (route.outlive_client?, route.request.matches(request)) {
+        let verdict = |route: &Route| match (route.outlive_client?, route.request.matches(request))
+        {
             (outlive, Some(true)) | (outlive @ true, None) => Some(outlive),
             _ => None,
         };
@@ -253,7 +261,9 @@ impl Upstream {
 
     /// Whether any rule or route that could match this request looks at its body.
     pub fn reads_request_body(&self, request: &RequestView<'_>) -> bool {
-        self.body_readers.iter().any(|matcher| matcher.matches(request) != Some(false))
+        self.body_readers
+            .iter()
+            .any(|matcher| matcher.matches(request) != Some(false))
     }
 
     /// As much as may be in memory anyway, so that a route can see all of any ordinary request.
@@ -271,14 +281,26 @@ impl Upstream {
 
 /// gRPC proper. gRPC-Web is ordinary HTTP.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    let rest = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
     rest.is_some_and(|rest| !rest.starts_with(b"-"))
 }
 
 /// Judged by name, and generously: vendors invent their own.
 pub fn is_credential(name: &HeaderName) -> bool {
-    const WORDS: [&str; 10] =
-        ["authoriz", "cookie", "token", "secret", "passw", "credential", "signature", "session", "jwt", "assertion"];
+    const WORDS: [&str; 10] = [
+        "authoriz",
+        "cookie",
+        "token",
+        "secret",
+        "passw",
+        "credential",
+        "signature",
+        "session",
+        "jwt",
+        "assertion",
+    ];
     let name = name.as_str();
     WORDS.iter().any(|word| name.contains(word))
         || (name.contains("auth") && !name.contains("author"))

@@ -42,12 +42,16 @@ impl BaseUrl {
         const INVALID: &str = "invalid URL\nwrite `https://host[:port][/base]`, with no spaces";
         let uri: Uri = text.parse().map_err(|_| INVALID)?;
         let full = uri.authority().ok_or(INVALID)?.as_str();
-        let (userinfo, authority) = full.rsplit_once('@').map_or((None, full), |(user, rest)| (Some(user), rest));
+        let (userinfo, authority) = full
+            .rsplit_once('@')
+            .map_or((None, full), |(user, rest)| (Some(user), rest));
         let authority: Authority = authority.parse().map_err(|_| INVALID)?;
         if authority.host().is_empty() {
             return Err(INVALID);
         }
-        if authority.as_str() != authority.host() && authority.port_u16().is_none_or(|port| port == 0) {
+        if authority.as_str() != authority.host()
+            && authority.port_u16().is_none_or(|port| port == 0)
+        {
             return Err("the URL's port is invalid\nwrite a number from 1 to 65535");
         }
         let basic_auth = userinfo.and_then(|userinfo| {
@@ -55,18 +59,33 @@ impl BaseUrl {
             pair.extend((!userinfo.contains(':')).then_some(b':'));
             HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).ok()
         });
-        let target = uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path()));
-        Ok((Self { basic_auth, ..Self::origin(scheme, authority) }, target))
+        let target = uri.query().map_or_else(
+            || uri.path().to_owned(),
+            |query| format!("{}?{query}", uri.path()),
+        );
+        Ok((
+            Self {
+                basic_auth,
+                ..Self::origin(scheme, authority)
+            },
+            target,
+        ))
     }
 
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (origin, target) = Self::split(text)?;
         if target.contains('?') || text.contains('#') {
-            return Err("a base URL cannot have a query or a fragment\nremove everything from the `?` or `#`");
+            return Err(
+                "a base URL cannot have a query or a fragment\nremove everything from the `?` or `#`",
+            );
         }
         // A `/` in a password ends the host early, and the start of the secret would be looked up and logged.
         let bare_host = !origin.host().contains(['.', ':']) && !host::is_loopback(&origin.host());
-        if bare_host && target.split_once('@').is_some_and(|(before, _)| !before.ends_with('/')) {
+        if bare_host
+            && target
+                .split_once('@')
+                .is_some_and(|(before, _)| !before.ends_with('/'))
+        {
             return Err(
                 "the URL has an `@` after a `/`\nin a user name or password, write `/` as `%2F`; in a path, `@` as `%40`",
             );
@@ -74,11 +93,20 @@ impl BaseUrl {
         if target.len() > 2048 {
             return Err("the base path is too long\nthe most is 2048 bytes");
         }
-        Ok(Self { path: target.trim_end_matches('/').to_owned(), ..origin })
+        Ok(Self {
+            path: target.trim_end_matches('/').to_owned(),
+            ..origin
+        })
     }
 
     pub fn origin(scheme: Scheme, authority: Authority) -> Self {
-        Self { scheme, authority, path: String::new(), basic_auth: None, secret_path: false }
+        Self {
+            scheme,
+            authority,
+            path: String::new(),
+            basic_auth: None,
+            secret_path: false,
+        }
     }
 
     pub fn is_tls(&self) -> bool {
@@ -90,7 +118,9 @@ impl BaseUrl {
     }
 
     pub fn port(&self) -> u16 {
-        self.authority.port_u16().unwrap_or(if self.is_tls() { 443 } else { 80 })
+        self.authority
+            .port_u16()
+            .unwrap_or(if self.is_tls() { 443 } else { 80 })
     }
 
     pub fn same_origin(&self, other: &Self) -> bool {
@@ -101,19 +131,25 @@ impl BaseUrl {
     pub fn relative<'a>(&self, reference: &'a str) -> Option<&'a str> {
         let target = match reference.split_once("//") {
             Some((scheme, rest)) if !scheme.contains(['/', '?', '#']) => {
-                let (authority, target) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+                let (authority, target) =
+                    rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
                 let scheme = scheme.strip_suffix(':').unwrap_or(self.scheme.as_str());
                 let (origin, _) = Self::split(&format!("{scheme}://{authority}")).ok()?;
                 self.same_origin(&origin).then_some(target)?
             }
             _ => reference.starts_with('/').then_some(reference)?,
         };
-        target.strip_prefix(&self.path).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
+        target
+            .strip_prefix(&self.path)
+            .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
     }
 
     /// Whether a connection to this URL would arrive at `listener`, as far as can be told without DNS.
     pub fn reaches(&self, listener: SocketAddr) -> bool {
-        let localhost = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+        let localhost = [
+            IpAddr::from(Ipv4Addr::LOCALHOST),
+            Ipv6Addr::LOCALHOST.into(),
+        ];
         let same_host = match self.host().parse::<IpAddr>().map(|ip| ip.to_canonical()) {
             Ok(ip) if !ip.is_unspecified() => {
                 ip == listener.ip() || (ip.is_loopback() && listener.ip().is_unspecified())
@@ -128,6 +164,12 @@ impl BaseUrl {
 /// Safe to show: no credentials, and no path that came from an expansion.
 impl fmt::Display for BaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.authority, if self.secret_path { "" } else { &self.path })
+        write!(
+            f,
+            "{}://{}{}",
+            self.scheme,
+            self.authority,
+            if self.secret_path { "" } else { &self.path }
+        )
     }
 }

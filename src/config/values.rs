@@ -78,8 +78,12 @@ fn parse_span(text: &str) -> Result<Duration, &'static str> {
         None if text.parse::<f64>().is_ok_and(|n| n >= 0.0) => {
             Err("a duration needs a unit\nadd ms, s, m or h, as in `30s`")
         }
-        None if text == "none" => Err("this duration must be finite\ngive a long one, such as `1h`"),
-        None => Err("expected a duration\nwrite a number and ms, s, m or h, as in `200ms` or `1m30s`"),
+        None if text == "none" => {
+            Err("this duration must be finite\ngive a long one, such as `1h`")
+        }
+        None => {
+            Err("expected a duration\nwrite a number and ms, s, m or h, as in `200ms` or `1m30s`")
+        }
     }
 }
 
@@ -140,7 +144,9 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
         Some((host, port)) if host.is_empty() || host.eq_ignore_ascii_case("localhost") => port,
         _ => text,
     };
-    let loopback = port.parse().map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let loopback = port
+        .parse()
+        .map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     loopback.or_else(|_| text.parse()).map_err(|_| {
         "expected an address and a port up to 65535\nwrite `8080`, `127.0.0.1:8080`, `[::1]:8080`, or `0.0.0.0:8080` for every interface"
     })
@@ -200,7 +206,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
 /// A value, or the word `none`.
 #[derive(Debug, Clone)]
 pub struct OrNone<T>(pub Option<T>);
-schema!(OrNone<T>, |generator| json_schema!({"anyOf": [generator.subschema_for::<T>(), {"const": "none"}]}));
+schema!(
+    OrNone<T>,
+    |generator| json_schema!({"anyOf": [generator.subschema_for::<T>(), {"const": "none"}]})
+);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrNone<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -222,9 +231,16 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Inner<T> {
         Ok(None)
     }
 
-    fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+    fn visit_newtype_struct<D: Deserializer<'de>>(
+        self,
+        deserializer: D,
+    ) -> Result<Self::Value, D::Error> {
         let (origin, expanded) = PROVENANCE.get();
-        Ok(Some(Located { value: T::deserialize(deserializer)?, origin, expanded }))
+        Ok(Some(Located {
+            value: T::deserialize(deserializer)?,
+            origin,
+            expanded,
+        }))
     }
 }
 

@@ -18,7 +18,9 @@ impl Budget {
     pub async fn take(&self, rate: Rate) {
         let _first = self.line.lock().await;
         loop {
-            let Err(wait) = self.bucket.lock().take(rate, Instant::now().into_std()) else { return };
+            let Err(wait) = self.bucket.lock().take(rate, Instant::now().into_std()) else {
+                return;
+            };
             _ = timeout(wait, self.refunded.notified()).await;
         }
     }

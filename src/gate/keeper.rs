@@ -50,7 +50,9 @@ struct Ramp {
 impl Ramp {
     fn allows(&self, now: Instant, waiting: usize) -> bool {
         let share = (now - self.started).div_duration_f64(RAMP);
-        share >= 1.0 || self.released as f64 <= 100.0 * share + (self.released + waiting) as f64 * share * share
+        share >= 1.0
+            || self.released as f64
+                <= 100.0 * share + (self.released + waiting) as f64 * share * share
     }
 }
 
@@ -88,18 +90,38 @@ impl Keeper {
         }
     }
 
-    pub fn reconfigure(&mut self, config: Arc<Upstream>, urls: &[BaseUrl], metrics: &Metrics) -> Vec<Prober> {
+    pub fn reconfigure(
+        &mut self,
+        config: Arc<Upstream>,
+        urls: &[BaseUrl],
+        metrics: &Metrics,
+    ) -> Vec<Prober> {
         let probed = !config.readiness.probes.is_empty();
         // An endpoint's health says nothing once probes have come or gone.
         let comparable = probed != self.config.readiness.probes.is_empty();
         let mut previous = std::mem::take(&mut self.members);
         for (index, url) in urls.iter().enumerate() {
-            let same = |old: &Member| old.endpoint.url.same_origin(url) && old.endpoint.url.path == url.path;
-            let old = previous.iter().position(same).map(|position| previous.swap_remove(position));
-            let endpoint =
-                Arc::new(Endpoint::new(url.clone(), config.transport.clone(), old.as_ref().map(|old| &*old.endpoint)));
-            let twin = self.members.iter().any(|member| member.label == url.to_string());
-            let label = if twin { format!("{url} #{}", index + 1) } else { url.to_string() };
+            let same = |old: &Member| {
+                old.endpoint.url.same_origin(url) && old.endpoint.url.path == url.path
+            };
+            let old = previous
+                .iter()
+                .position(same)
+                .map(|position| previous.swap_remove(position));
+            let endpoint = Arc::new(Endpoint::new(
+                url.clone(),
+                config.transport.clone(),
+                old.as_ref().map(|old| &*old.endpoint),
+            ));
+            let twin = self
+                .members
+                .iter()
+                .any(|member| member.label == url.to_string());
+            let label = if twin {
+                format!("{url} #{}", index + 1)
+            } else {
+                url.to_string()
+            };
             self.serial += 1;
             self.members.push(match old.filter(|_| comparable) {
                 Some(mut member) => {
@@ -113,7 +135,10 @@ impl Keeper {
             self.end_holds();
         }
         self.config = config;
-        self.members.iter().map(|member| Prober::new(member, &self.config, metrics)).collect()
+        self.members
+            .iter()
+            .map(|member| Prober::new(member, &self.config, metrics))
+            .collect()
     }
 
     pub fn member(&mut self, id: u64) -> Option<&mut Member> {
@@ -136,7 +161,10 @@ impl Keeper {
     }
 
     fn end_holds(&mut self) {
-        self.members.iter_mut().filter(|member| member.turns.is_some()).for_each(Member::open);
+        self.members
+            .iter_mut()
+            .filter(|member| member.turns.is_some())
+            .for_each(Member::open);
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -144,13 +172,23 @@ impl Keeper {
     }
 
     pub fn doubt_unprobed(&mut self) {
-        for member in self.members.iter_mut().filter(|_| self.config.readiness.probes.is_empty()) {
-            member.learn(Evidence::Unreachable("connecting".into()), false, &self.config);
+        for member in self
+            .members
+            .iter_mut()
+            .filter(|_| self.config.readiness.probes.is_empty())
+        {
+            member.learn(
+                Evidence::Unreachable("connecting".into()),
+                false,
+                &self.config,
+            );
         }
     }
 
     pub fn try_grant(&mut self, avoid: Option<u64>) -> Option<Grant> {
-        let free = self.state == State::Ready && self.line.is_empty() && self.in_flight < self.config.max_concurrent;
+        let free = self.state == State::Ready
+            && self.line.is_empty()
+            && self.in_flight < self.config.max_concurrent;
         free.then(|| self.grant(avoid))
     }
 
@@ -163,22 +201,41 @@ impl Keeper {
     pub fn any_member(&mut self, avoid: Option<u64>) -> Grant {
         let count = self.members.len();
         let candidates = (1..=count).map(|step| (self.rotation + step) % count);
-        let flaws = |index: &usize| (!self.members[*index].is_ready(), Some(self.members[*index].id) == avoid);
+        let flaws = |index: &usize| {
+            (
+                !self.members[*index].is_ready(),
+                Some(self.members[*index].id) == avoid,
+            )
+        };
         self.rotation = candidates.min_by_key(flaws).unwrap_or(0);
         let member = &self.members[self.rotation];
-        Grant { endpoint: member.endpoint.clone(), member: member.id, turn: false }
+        Grant {
+            endpoint: member.endpoint.clone(),
+            member: member.id,
+            turn: false,
+        }
     }
 
     pub fn take_back(&mut self, grant: &Grant, evidence: Evidence) {
         self.in_flight -= 1;
-        if let Some(member) = self.members.iter_mut().find(|member| member.id == grant.member) {
+        if let Some(member) = self
+            .members
+            .iter_mut()
+            .find(|member| member.id == grant.member)
+        {
             member.learn(evidence, grant.turn, &self.config);
         }
     }
 
-    pub fn enqueue(&mut self, rank: Rank, avoid: Option<u64>, sender: oneshot::Sender<Grant>) -> (Rank, u64) {
+    pub fn enqueue(
+        &mut self,
+        rank: Rank,
+        avoid: Option<u64>,
+        sender: oneshot::Sender<Grant>,
+    ) -> (Rank, u64) {
         self.serial += 1;
-        self.line.insert((rank, self.serial), Waiter { avoid, sender });
+        self.line
+            .insert((rank, self.serial), Waiter { avoid, sender });
         (rank, self.serial)
     }
 
@@ -189,7 +246,10 @@ impl Keeper {
     /// Acts on whatever has changed. Returns whether the alarm did.
     pub fn settle(&mut self) -> bool {
         let calm = |member: &Member| member.is_ready() && member.announced == Some(State::Ready);
-        if self.state == State::Ready && self.paused.is_none() && self.line.is_empty() && self.members.iter().all(calm)
+        if self.state == State::Ready
+            && self.paused.is_none()
+            && self.line.is_empty()
+            && self.members.iter().all(calm)
         {
             self.ramp = None;
             return self.alarm.take().is_some();
@@ -205,7 +265,10 @@ impl Keeper {
         let states = self.members.iter().map(|member| member.health.state);
         let state = readiness::overall(states, self.config.readiness.quorum, self.paused.is_some());
         if state == State::Ready && self.state != State::Ready {
-            self.ramp = Some(Ramp { started: now, released: 0 });
+            self.ramp = Some(Ramp {
+                started: now,
+                released: 0,
+            });
         }
         self.state = state;
         self.announce();
@@ -215,21 +278,31 @@ impl Keeper {
             State::Blocked => self.line.clear(),
             State::Paused => {}
         }
-        self.ramp.take_if(|ramp| state != State::Ready || self.line.is_empty() || now >= ramp.started + RAMP);
+        self.ramp.take_if(|ramp| {
+            state != State::Ready || self.line.is_empty() || now >= ramp.started + RAMP
+        });
 
-        let turns =
-            self.members.iter().filter_map(|member| member.turns).map(|turns| turns.next).filter(|next| *next > now);
-        let tick = self
-            .ramp
-            .as_ref()
-            .map(|_| self.alarm.filter(|alarm| *alarm > now && *alarm <= now + RAMP_TICK).unwrap_or(now + RAMP_TICK));
+        let turns = self
+            .members
+            .iter()
+            .filter_map(|member| member.turns)
+            .map(|turns| turns.next)
+            .filter(|next| *next > now);
+        let tick = self.ramp.as_ref().map(|_| {
+            self.alarm
+                .filter(|alarm| *alarm > now && *alarm <= now + RAMP_TICK)
+                .unwrap_or(now + RAMP_TICK)
+        });
         let alarm = turns.chain(tick).min();
         std::mem::replace(&mut self.alarm, alarm) != alarm
     }
 
     fn release(&mut self, now: Instant) {
         while self.in_flight < self.config.max_concurrent
-            && self.ramp.as_ref().is_none_or(|ramp| ramp.allows(now, self.line.len()))
+            && self
+                .ramp
+                .as_ref()
+                .is_none_or(|ramp| ramp.allows(now, self.line.len()))
             && let Some((_, waiter)) = self.line.pop_first()
         {
             self.ramp.iter_mut().for_each(|ramp| ramp.released += 1);
@@ -240,12 +313,18 @@ impl Keeper {
 
     fn offer_turns(&mut self, now: Instant) {
         while self.in_flight < self.config.max_concurrent
-            && let Some(member) =
-                self.members.iter_mut().find(|member| member.turns.is_some_and(|turns| turns.next <= now))
+            && let Some(member) = self
+                .members
+                .iter_mut()
+                .find(|member| member.turns.is_some_and(|turns| turns.next <= now))
             && let Some((_, waiter)) = self.line.pop_first()
         {
             member.lend_turn(now);
-            let grant = Grant { endpoint: member.endpoint.clone(), member: member.id, turn: true };
+            let grant = Grant {
+                endpoint: member.endpoint.clone(),
+                member: member.id,
+                turn: true,
+            };
             self.in_flight += 1;
             self.hand(waiter, grant);
         }
@@ -259,8 +338,8 @@ impl Keeper {
 
     /// Logs each change once. An endpoint's change that moves the whole gate is told as the gate's.
     fn announce(&mut self) {
-        let news =
-            self.announced != Some(self.state) && (self.paused.is_some() || self.members.iter().any(Member::is_known));
+        let news = self.announced != Some(self.state)
+            && (self.paused.is_some() || self.members.iter().any(Member::is_known));
         let (upstream, several) = (&*self.config.name, self.members.len() > 1);
         let mut cause = None;
         for member in self.members.iter_mut().filter(|member| member.is_known()) {
@@ -277,9 +356,14 @@ impl Keeper {
             }
         }
         if news {
-            let (state, endpoint) = (self.state, cause.as_ref().map(|(endpoint, _)| endpoint.as_str()));
+            let (state, endpoint) = (
+                self.state,
+                cause.as_ref().map(|(endpoint, _)| endpoint.as_str()),
+            );
             let reason = match &cause {
-                Some((_, cause)) if several && state == State::Waiting => format!("{}: {cause}", self.reason()),
+                Some((_, cause)) if several && state == State::Waiting => {
+                    format!("{}: {cause}", self.reason())
+                }
                 _ => self.reason(),
             };
             self.announced = Some(state);
@@ -295,9 +379,16 @@ impl Keeper {
     }
 
     fn reason(&self) -> String {
-        let ready = self.members.iter().filter(|member| member.is_ready()).count();
+        let ready = self
+            .members
+            .iter()
+            .filter(|member| member.is_ready())
+            .count();
         let tally = format!("{ready} of {} endpoints ready", self.members.len());
-        let blocked = self.members.iter().find(|member| member.health.state == State::Blocked);
+        let blocked = self
+            .members
+            .iter()
+            .find(|member| member.health.state == State::Blocked);
         match (&self.paused, &self.members[..], blocked) {
             (Some(reason), ..) => reason.clone(),
             (None, [only], _) => only.reason(&self.config),
@@ -312,15 +403,29 @@ impl Keeper {
     }
 
     pub fn status(&self) -> GateStatus {
-        let endpoints = self.members.iter().map(|member| member.status(&self.config)).collect();
-        GateStatus { state: self.state, reason: self.reason(), endpoints }
+        let endpoints = self
+            .members
+            .iter()
+            .map(|member| member.status(&self.config))
+            .collect();
+        GateStatus {
+            state: self.state,
+            reason: self.reason(),
+            endpoints,
+        }
     }
 
     pub fn has_endpoint(&self, url: &BaseUrl) -> bool {
-        self.members.iter().any(|member| member.endpoint.url == *url)
+        self.members
+            .iter()
+            .any(|member| member.endpoint.url == *url)
     }
 
     pub fn ready_endpoints(&self) -> Vec<Arc<Endpoint>> {
-        self.members.iter().filter(|member| member.is_ready()).map(|member| member.endpoint.clone()).collect()
+        self.members
+            .iter()
+            .filter(|member| member.is_ready())
+            .map(|member| member.endpoint.clone())
+            .collect()
     }
 }

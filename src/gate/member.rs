@@ -67,7 +67,11 @@ impl Member {
             id,
             endpoint,
             label,
-            health: if probed { Health::WAITING } else { Health::READY },
+            health: if probed {
+                Health::WAITING
+            } else {
+                Health::READY
+            },
             turns: None,
             epoch: 0,
             closed: Arc::default(),
@@ -98,7 +102,8 @@ impl Member {
         self.owes_handshake &= !self.is_ready();
         self.last_round = Some(Instant::now());
         self.last_failure = failure.or(self.last_failure.take());
-        self.history.drain(..self.history.len().saturating_sub(HISTORY - 1));
+        self.history
+            .drain(..self.history.len().saturating_sub(HISTORY - 1));
         self.history.push_back(round == Round::Passed);
     }
 
@@ -107,7 +112,10 @@ impl Member {
     }
 
     pub fn lend_turn(&mut self, now: Instant) {
-        self.turns = self.turns.map(|turns| Turns { next: now + TURN_LEASE, ..turns });
+        self.turns = self.turns.map(|turns| Turns {
+            next: now + TURN_LEASE,
+            ..turns
+        });
     }
 
     /// Only the request whose `turn` it was can open a held endpoint: any other was sent before it closed.
@@ -115,14 +123,26 @@ impl Member {
         self.owes_handshake |= matches!(evidence, Evidence::BadHandshake(_));
         let turns = self.turns.filter(|_| turn);
         let after = |failed: u32, server_delay: Option<Duration>| {
-            let wait =
-                config.backoff.delay(failed, fastrand::f64()).max(server_delay.unwrap_or_default().min(MAX_HOLD));
-            Some(Turns { next: Instant::now() + wait, failed })
+            let wait = config
+                .backoff
+                .delay(failed, fastrand::f64())
+                .max(server_delay.unwrap_or_default().min(MAX_HOLD));
+            Some(Turns {
+                next: Instant::now() + wait,
+                failed,
+            })
         };
         match (evidence, turns) {
             (Evidence::Answered, Some(_)) => self.open(),
-            (Evidence::None, Some(turns)) => self.turns = Some(Turns { next: Instant::now(), ..turns }),
-            (Evidence::Unanswered, Some(turns)) => self.turns = after(turns.failed.saturating_add(1), None),
+            (Evidence::None, Some(turns)) => {
+                self.turns = Some(Turns {
+                    next: Instant::now(),
+                    ..turns
+                })
+            }
+            (Evidence::Unanswered, Some(turns)) => {
+                self.turns = after(turns.failed.saturating_add(1), None)
+            }
             (Evidence::Answered | Evidence::None | Evidence::Unanswered, None) => {}
             (Evidence::Unreachable(failure) | Evidence::BadHandshake(failure), _) => {
                 self.turns = None;
@@ -132,13 +152,16 @@ impl Member {
                 if config.readiness.probes.is_empty() {
                     self.turns = match (turns, self.turns) {
                         (Some(turns), _) => after(turns.failed.saturating_add(1), server_delay),
-                        (None, Some(held)) => {
-                            after(1, server_delay).map(|own| Turns { next: held.next.max(own.next), ..held })
-                        }
+                        (None, Some(held)) => after(1, server_delay).map(|own| Turns {
+                            next: held.next.max(own.next),
+                            ..held
+                        }),
                         (None, None) => after(1, server_delay),
                     };
                 }
-                let asked = server_delay.map(|delay| format!(" and asked for {}", human(delay))).unwrap_or_default();
+                let asked = server_delay
+                    .map(|delay| format!(" and asked for {}", human(delay)))
+                    .unwrap_or_default();
                 self.close(format!("a response matched the hold rule `{rule}`{asked}"));
             }
         }
@@ -154,10 +177,16 @@ impl Member {
     pub fn reason(&self, config: &Upstream) -> String {
         let (passes, needed) = (self.health.passes, config.readiness.thresholds.passes);
         match (&self.last_failure, self.health.state) {
-            (_, State::Ready) if config.readiness.probes.is_empty() => "no probes, and no sign of trouble".into(),
-            (Some(failure), State::Ready) if self.health.failures > 0 => format!("the last round failed: {failure}"),
+            (_, State::Ready) if config.readiness.probes.is_empty() => {
+                "no probes, and no sign of trouble".into()
+            }
+            (Some(failure), State::Ready) if self.health.failures > 0 => {
+                format!("the last round failed: {failure}")
+            }
             (_, State::Ready) => "probes pass".into(),
-            (Some(failure), _) if passes > 0 => format!("{passes} of {needed} passes; last failure: {failure}"),
+            (Some(failure), _) if passes > 0 => {
+                format!("{passes} of {needed} passes; last failure: {failure}")
+            }
             (Some(failure), _) => failure.clone(),
             (None, _) => format!("{passes} of {needed} passes"),
         }
@@ -169,7 +198,11 @@ impl Member {
             url: self.label.clone(),
             state: self.health.state,
             passes: self.health.passes.min(config.readiness.thresholds.passes),
-            passes_needed: if probed { config.readiness.thresholds.passes } else { 0 },
+            passes_needed: if probed {
+                config.readiness.thresholds.passes
+            } else {
+                0
+            },
             reason: self.reason(config),
             recent_probes: self.history.iter().copied().filter(|_| probed).collect(),
         }

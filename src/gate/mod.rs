@@ -71,15 +71,24 @@ pub struct Blocked;
 impl Gate {
     /// Starts the probers on the current runtime.
     pub fn new(config: &Arc<Upstream>, urls: &[BaseUrl], metrics: &Metrics) -> Arc<Self> {
-        let core = Arc::new(Core { keeper: Mutex::new(Keeper::new(config.clone())), timer: Notify::new() });
-        let gate = Arc::new(Self { core, tasks: Mutex::default(), budget: Budget::default() });
+        let core = Arc::new(Core {
+            keeper: Mutex::new(Keeper::new(config.clone())),
+            timer: Notify::new(),
+        });
+        let gate = Arc::new(Self {
+            core,
+            tasks: Mutex::default(),
+            budget: Budget::default(),
+        });
         gate.reconfigure(config, urls, metrics);
         gate
     }
 
     /// Endpoints that stay keep their health and their connections, and waiting requests keep their places.
     pub fn reconfigure(&self, config: &Arc<Upstream>, urls: &[BaseUrl], metrics: &Metrics) {
-        let probers = self.core.update(|keeper| keeper.reconfigure(config.clone(), urls, metrics));
+        let probers = self
+            .core
+            .update(|keeper| keeper.reconfigure(config.clone(), urls, metrics));
         let mut tasks = JoinSet::new();
         tasks.spawn(self.core.clone().run_timer());
         for prober in probers {
@@ -97,8 +106,14 @@ impl Gate {
     /// Waits in line. Dropping the future gives the place up at once.
     pub async fn pass(&self, rank: Rank, avoid: Option<u64>) -> Result<Pass<'_>, Blocked> {
         let (sender, receiver) = oneshot::channel();
-        let key = self.core.update(|keeper| keeper.enqueue(rank, avoid, sender));
-        let mut place = Place { gate: self, key, receiver };
+        let key = self
+            .core
+            .update(|keeper| keeper.enqueue(rank, avoid, sender));
+        let mut place = Place {
+            gate: self,
+            key,
+            receiver,
+        };
         let grant = (&mut place.receiver).await.map_err(|_| Blocked)?;
         Ok(Pass::new(Some(self), grant))
     }
@@ -177,7 +192,11 @@ pub struct Pass<'g> {
 
 impl<'g> Pass<'g> {
     fn new(gate: Option<&'g Gate>, grant: Grant) -> Self {
-        Self { gate, grant, evidence: Evidence::None }
+        Self {
+            gate,
+            grant,
+            evidence: Evidence::None,
+        }
     }
 
     pub fn endpoint(&self) -> &Arc<Endpoint> {
@@ -198,7 +217,8 @@ impl Drop for Pass<'_> {
     fn drop(&mut self) {
         if let Some(gate) = self.gate {
             let evidence = std::mem::replace(&mut self.evidence, Evidence::None);
-            gate.core.update(|keeper| keeper.take_back(&self.grant, evidence));
+            gate.core
+                .update(|keeper| keeper.take_back(&self.grant, evidence));
         }
     }
 }

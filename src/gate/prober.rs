@@ -35,7 +35,8 @@ pub struct Prober {
 
 impl Prober {
     pub fn new(member: &Member, config: &Arc<Upstream>, metrics: &Metrics) -> Self {
-        let counters = (!config.readiness.probes.is_empty()).then(|| metrics.probes(&config.name, &member.label));
+        let counters = (!config.readiness.probes.is_empty())
+            .then(|| metrics.probes(&config.name, &member.label));
         Self {
             member: member.id,
             endpoint: member.endpoint.clone(),
@@ -58,18 +59,32 @@ impl Prober {
     async fn probe(&self, core: &Core, counters: &ProbeCounters) {
         let readiness = &self.config.readiness;
         // A reload starts a new prober, and must not hurry a run of passes.
-        let earning =
-            |member: &mut Member| member.last_round.filter(|_| !member.is_ready() && member.health.passes > 0);
+        let earning = |member: &mut Member| {
+            member
+                .last_round
+                .filter(|_| !member.is_ready() && member.health.passes > 0)
+        };
         let last_pass = core.keeper.lock().member(self.member).and_then(earning);
         if let Some(last_pass) = last_pass {
             sleep(readiness.interval.saturating_sub(last_pass.elapsed())).await;
         }
         loop {
-            let standing = core.keeper.lock().member(self.member).map(|member| (member.epoch, member.owes_handshake));
-            let Some((epoch, owes_handshake)) = standing else { return };
+            let standing = core
+                .keeper
+                .lock()
+                .member(self.member)
+                .map(|member| (member.epoch, member.owes_handshake));
+            let Some((epoch, owes_handshake)) = standing else {
+                return;
+            };
             let mut misses = join_all(readiness.probes.iter().map(|probe| self.check(probe))).await;
             if owes_handshake {
-                misses.push(self.endpoint.knock(readiness.timeout, true).await.map_err(Miss::from));
+                misses.push(
+                    self.endpoint
+                        .knock(readiness.timeout, true)
+                        .await
+                        .map_err(Miss::from),
+                );
             }
             let miss = Miss::worst(misses);
             let round = match &miss {
@@ -79,8 +94,9 @@ impl Prober {
             };
             counters.count(round == Round::Passed);
             let settled = core.update(|keeper| {
-                let member =
-                    keeper.member(self.member).filter(|member| member.epoch == epoch || round != Round::Passed)?;
+                let member = keeper
+                    .member(self.member)
+                    .filter(|member| member.epoch == epoch || round != Round::Passed)?;
                 member.record_round(round, miss.map(|miss| miss.text), &self.config);
                 (member.is_ready() && round == Round::Passed).then_some(member.epoch)
             });
@@ -89,13 +105,21 @@ impl Prober {
                 continue;
             };
             let closes = async {
-                while core.keeper.lock().member(self.member).is_some_and(|member| member.epoch == epoch) {
+                while core
+                    .keeper
+                    .lock()
+                    .member(self.member)
+                    .is_some_and(|member| member.epoch == epoch)
+                {
                     self.closed.notified().await;
                 }
             };
             // A probe that passes while traffic fails must not reopen the gate as fast as it closes.
             let rested = sleep(readiness.interval);
-            if timeout(readiness.ready_interval.unwrap_or(Duration::MAX), closes).await.is_ok() {
+            if timeout(readiness.ready_interval.unwrap_or(Duration::MAX), closes)
+                .await
+                .is_ok()
+            {
                 rested.await;
             }
         }
@@ -109,11 +133,20 @@ impl Prober {
                 // Another server is trusted as the upstream is, but is shown none of the upstream's credentials.
                 let other = probe.origin.clone().map(|origin| {
                     let mut transport = Transport::default();
-                    (transport.tls.ca, transport.tls.insecure) =
-                        (self.config.transport.tls.ca.clone(), self.config.transport.tls.insecure);
+                    (transport.tls.ca, transport.tls.insecure) = (
+                        self.config.transport.tls.ca.clone(),
+                        self.config.transport.tls.insecure,
+                    );
                     Endpoint::new(origin, Arc::new(transport), None)
                 });
-                probe::http(probe, other.as_ref().unwrap_or(&self.endpoint), &HeaderMap::new(), inspect, limit).await
+                probe::http(
+                    probe,
+                    other.as_ref().unwrap_or(&self.endpoint),
+                    &HeaderMap::new(),
+                    inspect,
+                    limit,
+                )
+                .await
             }
         }
     }
@@ -125,7 +158,12 @@ impl Prober {
         // The first tick is at once, and a request has only just failed.
         ticks.tick().await;
         let (mut knocks, mut skipped) = (FuturesUnordered::new(), IDLE_TICKS);
-        while core.keeper.lock().member(self.member).is_some_and(|member| member.is_disconnected()) {
+        while core
+            .keeper
+            .lock()
+            .member(self.member)
+            .is_some_and(|member| member.is_disconnected())
+        {
             tokio::select! {
                 _ = ticks.tick() => {
                     skipped += 1;

@@ -26,7 +26,10 @@ pub struct EndpointStatus {
 impl GateStatus {
     /// The reason, down to an endpoint's own if the gate's is only a count.
     pub fn cause(&self) -> String {
-        let unready = self.endpoints.iter().find(|endpoint| endpoint.state != State::Ready);
+        let unready = self
+            .endpoints
+            .iter()
+            .find(|endpoint| endpoint.state != State::Ready);
         match unready.filter(|_| self.endpoints.len() > 1 && self.state == State::Waiting) {
             Some(endpoint) => format!("{}; {}: {}", self.reason, endpoint.url, endpoint.reason),
             None => self.reason.clone(),

@@ -20,7 +20,9 @@ pub struct Backoff {
 impl Backoff {
     /// The wait after `failures` failures in a row, for a `chance` between 0 and 1. Never above `max`.
     pub fn delay(&self, failures: u32, chance: f64) -> Duration {
-        let growth = self.multiplier.powi(failures.saturating_sub(1).try_into().unwrap_or(i32::MAX));
+        let growth = self
+            .multiplier
+            .powi(failures.saturating_sub(1).try_into().unwrap_or(i32::MAX));
         let ceiling = Duration::try_from_secs_f64(self.initial.as_secs_f64() * growth)
             .map_or(self.max, |delay| delay.min(self.max));
         let share = match self.jitter {

@@ -18,12 +18,17 @@ pub struct Bucket {
 impl Bucket {
     /// Takes a token, or says how long until there is one.
     pub fn take(&mut self, rate: Rate, now: Instant) -> Result<(), Duration> {
-        let elapsed = self.updated.replace(now).map_or(Duration::ZERO, |then| now.saturating_duration_since(then));
+        let elapsed = self
+            .updated
+            .replace(now)
+            .map_or(Duration::ZERO, |then| now.saturating_duration_since(then));
         let burst = f64::from(rate.burst);
         self.spent = (self.spent.min(burst) - elapsed.as_secs_f64() * rate.per_second).max(0.0);
         let missing = self.spent + 1.0 - burst;
         if missing > 0.0 {
-            return Err(Duration::try_from_secs_f64(missing / rate.per_second).unwrap_or(Duration::MAX));
+            return Err(
+                Duration::try_from_secs_f64(missing / rate.per_second).unwrap_or(Duration::MAX)
+            );
         }
         self.spent += 1.0;
         Ok(())

@@ -36,7 +36,10 @@ pub struct Progress {
 
 impl Progress {
     fn first_match(&self, rule: &Rule) -> Option<Duration> {
-        self.first_matches.iter().find(|(name, _)| *name == rule.name).map(|(_, at)| *at)
+        self.first_matches
+            .iter()
+            .find(|(name, _)| *name == rule.name)
+            .map(|(_, at)| *at)
     }
 
     /// Starts the rule's own clock, if it has one.
@@ -99,27 +102,44 @@ pub fn decide<'r>(
     outcome: &Outcome<'_>,
     world: impl FnOnce() -> World,
 ) -> Decision<'r> {
-    let at_once = |verdict, rule| Decision { verdict, rule, hold: None, server_delay: None };
+    let at_once = |verdict, rule| Decision {
+        verdict,
+        rule,
+        hold: None,
+        server_delay: None,
+    };
     let (refused, rule, resendable) = match outcome {
-        Outcome::Response(response) => match rule::classify(terms.rules, request, terms.idempotent, response) {
-            Finding::NeedsBody => return at_once(Verdict::Inspect, None),
-            Finding::Unmatched => return at_once(Verdict::Pass, None),
-            Finding::Permanent(rule) => return at_once(Verdict::Pass, Some(rule)),
-            Finding::Transient { rule, refused }
-                if refused.into_iter().chain([rule]).flat_map(|rule| &rule.delays).any(Delay::is_in_body)
-                    && matches!(response.body, Content::Unread) =>
-            {
-                return at_once(Verdict::Inspect, None);
+        Outcome::Response(response) => {
+            match rule::classify(terms.rules, request, terms.idempotent, response) {
+                Finding::NeedsBody => return at_once(Verdict::Inspect, None),
+                Finding::Unmatched => return at_once(Verdict::Pass, None),
+                Finding::Permanent(rule) => return at_once(Verdict::Pass, Some(rule)),
+                Finding::Transient { rule, refused }
+                    if refused
+                        .into_iter()
+                        .chain([rule])
+                        .flat_map(|rule| &rule.delays)
+                        .any(Delay::is_in_body)
+                        && matches!(response.body, Content::Unread) =>
+                {
+                    return at_once(Verdict::Inspect, None);
+                }
+                Finding::Transient { rule, refused } => (refused, Some(rule), true),
+                Finding::Unsafe(rule) => (None, Some(rule), false),
             }
-            Finding::Transient { rule, refused } => (refused, Some(rule), true),
-            Finding::Unsafe(rule) => (None, Some(rule), false),
-        },
+        }
         Outcome::Hopeless => return at_once(Verdict::GiveUp(Reason::Blocked), None),
         Outcome::Unreachable if progress.elapsed >= terms.deadline => {
             return at_once(Verdict::GiveUp(Reason::NotReady), None);
         }
         Outcome::Unreachable if progress.replayable => {
-            return at_once(Verdict::Retry { wait: Duration::ZERO, deadline: terms.deadline }, None);
+            return at_once(
+                Verdict::Retry {
+                    wait: Duration::ZERO,
+                    deadline: terms.deadline,
+                },
+                None,
+            );
         }
         Outcome::Unreachable | Outcome::NotSent => (None, None, true),
         Outcome::MaybeSent => (None, None, terms.idempotent),
@@ -135,17 +155,29 @@ pub fn decide<'r>(
         }
         _ => None,
     };
-    let rule_deadline = rule
-        .and_then(|rule| Some(progress.first_match(rule).unwrap_or(progress.elapsed).saturating_add(rule.deadline?)));
+    let rule_deadline = rule.and_then(|rule| {
+        Some(
+            progress
+                .first_match(rule)
+                .unwrap_or(progress.elapsed)
+                .saturating_add(rule.deadline?),
+        )
+    });
     let deadline = rule_deadline.map_or(terms.deadline, |own| own.min(terms.deadline));
     let left = deadline.saturating_sub(progress.elapsed);
-    let wait = terms.backoff.delay(progress.attempts, world.chance).max(server_delay.unwrap_or_default());
+    let wait = terms
+        .backoff
+        .delay(progress.attempts, world.chance)
+        .max(server_delay.unwrap_or_default());
 
     let verdict = if !resendable {
         Verdict::GiveUp(Reason::NotIdempotent)
     } else if !progress.replayable {
         Verdict::GiveUp(Reason::BodyTooLarge)
-    } else if terms.max_attempts.is_some_and(|max| progress.attempts >= max) {
+    } else if terms
+        .max_attempts
+        .is_some_and(|max| progress.attempts >= max)
+    {
         Verdict::GiveUp(Reason::Attempts)
     } else if wait < left {
         Verdict::Retry { wait, deadline }
@@ -154,5 +186,10 @@ pub fn decide<'r>(
     } else {
         Verdict::GiveUp(Reason::Deadline)
     };
-    Decision { verdict, rule, hold, server_delay }
+    Decision {
+        verdict,
+        rule,
+        hold,
+        server_delay,
+    }
 }

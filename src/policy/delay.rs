@@ -42,17 +42,37 @@ const STANDARD: [(&str, Format); 5] = [
 ];
 
 /// The first delay that can be read: from the standard headers, then from the rule's own `delays`.
-pub fn server_delay(delays: &[Delay], response: &ResponseView<'_>, clock: SystemTime) -> Option<Duration> {
+pub fn server_delay(
+    delays: &[Delay],
+    response: &ResponseView<'_>,
+    clock: SystemTime,
+) -> Option<Duration> {
     // Counting from the server's own clock makes skew between the two machines harmless.
-    let date = response.headers.get(header::DATE).and_then(|date| parse_date(date.to_str().ok()?));
-    let read = |text: &[u8], format| parse(std::str::from_utf8(text).ok()?, format, date.unwrap_or(clock));
-    let standard = STANDARD.iter().find_map(|(name, format)| read(response.headers.get(*name)?.as_bytes(), *format));
+    let date = response
+        .headers
+        .get(header::DATE)
+        .and_then(|date| parse_date(date.to_str().ok()?));
+    let read = |text: &[u8], format| {
+        parse(
+            std::str::from_utf8(text).ok()?,
+            format,
+            date.unwrap_or(clock),
+        )
+    };
+    let standard = STANDARD
+        .iter()
+        .find_map(|(name, format)| read(response.headers.get(*name)?.as_bytes(), *format));
     standard.or_else(|| {
         delays.iter().find_map(|delay| match delay {
             Delay::Header(name, format) => read(response.headers.get(name)?.as_bytes(), *format),
             Delay::Body(pattern, format) => {
                 let groups = pattern.regex().captures(&response.body.sample()?.bytes)?;
-                let group = groups.iter().skip(1).flatten().next().unwrap_or(groups.get_match());
+                let group = groups
+                    .iter()
+                    .skip(1)
+                    .flatten()
+                    .next()
+                    .unwrap_or(groups.get_match());
                 read(group.as_bytes(), *format)
             }
             Delay::Fixed(delay) => Some(*delay),
@@ -64,18 +84,27 @@ pub fn server_delay(delays: &[Delay], response: &ResponseView<'_>, clock: System
 pub fn parse(text: &str, format: Format, now: SystemTime) -> Option<Duration> {
     // A delay cut from prose by `(\S+)` comes with the sentence's punctuation, or the JSON around it.
     let text = text.trim().trim_start_matches('"');
-    let text = text.split('"').next().unwrap_or(text).trim_end_matches(['.', ',', ';', ')']);
+    let text = text
+        .split('"')
+        .next()
+        .unwrap_or(text)
+        .trim_end_matches(['.', ',', ';', ')']);
     match format {
         Format::Seconds => amount(text, 1.0),
         Format::Milliseconds => amount(text, 1e-3),
         Format::Duration => parse_duration(text),
-        Format::Epoch => Some(amount(text, 1.0)?.saturating_sub(now.duration_since(UNIX_EPOCH).ok()?)),
+        Format::Epoch => {
+            Some(amount(text, 1.0)?.saturating_sub(now.duration_since(UNIX_EPOCH).ok()?))
+        }
         Format::Date => Some(parse_date(text)?.duration_since(now).unwrap_or_default()),
     }
 }
 
 fn amount(text: &str, unit_seconds: f64) -> Option<Duration> {
-    let number = text.parse::<f64>().ok().filter(|_| text.bytes().all(|b| b.is_ascii_digit() || b == b'.'))?;
+    let number = text
+        .parse::<f64>()
+        .ok()
+        .filter(|_| text.bytes().all(|b| b.is_ascii_digit() || b == b'.'))?;
     Some(Duration::try_from_secs_f64(number * unit_seconds).unwrap_or(Duration::MAX))
 }
 
@@ -86,7 +115,10 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     while !rest.is_empty() {
         let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
         let tail = tail.trim_start();
-        let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_alphabetic()).unwrap_or(tail.len()));
+        let (unit, tail) = tail.split_at(
+            tail.find(|c: char| !c.is_alphabetic())
+                .unwrap_or(tail.len()),
+        );
         let unit_seconds = match unit {
             "ns" => 1e-9,
             "us" | "µs" => 1e-6,
@@ -104,5 +136,9 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 }
 
 fn parse_date(text: &str) -> Option<SystemTime> {
-    httpdate::parse_http_date(text).ok().or_else(|| OffsetDateTime::parse(text, &Rfc3339).ok().map(SystemTime::from))
+    httpdate::parse_http_date(text).ok().or_else(|| {
+        OffsetDateTime::parse(text, &Rfc3339)
+            .ok()
+            .map(SystemTime::from)
+    })
 }

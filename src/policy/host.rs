@@ -14,8 +14,11 @@ pub struct HostPattern {
 impl HostPattern {
     pub fn matches(&self, host: &str, port: u16) -> bool {
         let host = normalize(host);
-        let (pattern, labels): (Vec<&str>, Vec<&str>) = (self.host.split('.').collect(), host.split('.').collect());
-        self.port.is_none_or(|own| own == port) && host.len() <= 253 && labels_match(&pattern, &labels)
+        let (pattern, labels): (Vec<&str>, Vec<&str>) =
+            (self.host.split('.').collect(), host.split('.').collect());
+        self.port.is_none_or(|own| own == port)
+            && host.len() <= 253
+            && labels_match(&pattern, &labels)
     }
 
     /// The longest name that every matching host is, or lies under.
@@ -26,14 +29,18 @@ impl HostPattern {
 
 /// Lower case, without the brackets of an IPv6 address or the final dot of a name.
 pub fn normalize(host: &str) -> String {
-    host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
+    host.trim_matches(['[', ']'])
+        .trim_end_matches('.')
+        .to_ascii_lowercase()
 }
 
 pub fn is_loopback(host: &str) -> bool {
     let host = normalize(host);
     host == "localhost"
         || host.ends_with(".localhost")
-        || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 fn labels_match(pattern: &[&str], labels: &[&str]) -> bool {
@@ -42,8 +49,16 @@ fn labels_match(pattern: &[&str], labels: &[&str]) -> bool {
     reached[0] = true;
     for part in pattern {
         let before = std::mem::replace(&mut reached, vec![false; labels.len() + 1]);
-        for (n, label) in labels.iter().enumerate().filter(|(_, label)| !label.is_empty()) {
-            reached[n + 1] = if *part == "*" { before[n] || reached[n] } else { before[n] && part == label };
+        for (n, label) in labels
+            .iter()
+            .enumerate()
+            .filter(|(_, label)| !label.is_empty())
+        {
+            reached[n + 1] = if *part == "*" {
+                before[n] || reached[n]
+            } else {
+                before[n] && part == label
+            };
         }
     }
     reached[labels.len()]
@@ -54,19 +69,34 @@ impl FromStr for HostPattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if let Ok(ip) = normalize(text).parse::<IpAddr>() {
-            return Ok(Self { host: ip.to_string(), port: None });
+            return Ok(Self {
+                host: ip.to_string(),
+                port: None,
+            });
         }
         if text.contains('/') {
             return Err("expected a host name, without a scheme or a path");
         }
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) => (host, Some(port.parse().map_err(|_| "the port is not a number up to 65535")?)),
+            Some((host, port)) => (
+                host,
+                Some(
+                    port.parse()
+                        .map_err(|_| "the port is not a number up to 65535")?,
+                ),
+            ),
             None => (text, None),
         };
         let host = normalize(host);
-        let plain =
-            |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        if host.parse::<IpAddr>().is_err() && !host.split('.').all(|label| label == "*" || plain(label)) {
+        let plain = |label: &str| {
+            !label.is_empty()
+                && label
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        if host.parse::<IpAddr>().is_err()
+            && !host.split('.').all(|label| label == "*" || plain(label))
+        {
             return Err("expected a host name, in which `*` stands for whole labels");
         }
         if host.ends_with('*') {

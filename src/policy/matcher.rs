@@ -24,16 +24,26 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(bytes: Bytes, complete: bool) -> Self {
-        Self { bytes, complete, json: OnceLock::new() }
+        Self {
+            bytes,
+            complete,
+            json: OnceLock::new(),
+        }
     }
 
     /// The nodes that `path` selects, if the body is complete and is JSON.
     pub fn nodes(&self, path: &JsonPath) -> Vec<&Value> {
         let document = self.json.get_or_init(|| {
-            let text = self.bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.bytes);
+            let text = self
+                .bytes
+                .strip_prefix(b"\xef\xbb\xbf")
+                .unwrap_or(&self.bytes);
             serde_json::from_slice(text).ok().filter(|_| self.complete)
         });
-        document.as_ref().map(|document| path.query(document).all()).unwrap_or_default()
+        document
+            .as_ref()
+            .map(|document| path.query(document).all())
+            .unwrap_or_default()
     }
 
     /// The text of each: a string's contents, or any other value as JSON.
@@ -91,7 +101,13 @@ pub struct RequestView<'a> {
 impl<'a> RequestView<'a> {
     pub fn new(head: &'a http::request::Parts, body: Content<'a>) -> Self {
         let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
-        Self { method: &head.method, path, query, headers: &head.headers, body }
+        Self {
+            method: &head.method,
+            path,
+            query,
+            headers: &head.headers,
+            body,
+        }
     }
 }
 
@@ -104,7 +120,11 @@ pub struct ResponseView<'a> {
 
 impl<'a> ResponseView<'a> {
     pub fn new(head: &'a http::response::Parts, body: Content<'a>) -> Self {
-        Self { status: head.status, headers: &head.headers, body }
+        Self {
+            status: head.status,
+            headers: &head.headers,
+            body,
+        }
     }
 }
 
@@ -128,7 +148,10 @@ impl RequestMatcher {
         if !head {
             return Some(false);
         }
-        let excluded = self.not.iter().map(|not| not.matches(request).map(|holds| !holds));
+        let excluded = self
+            .not
+            .iter()
+            .map(|not| not.matches(request).map(|holds| !holds));
         all(excluded.chain([request.body.search(&self.body)]))
     }
 
@@ -139,7 +162,11 @@ impl RequestMatcher {
     /// The patterns that can capture a named group.
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         let headers = self.headers.iter().flat_map(|(_, patterns)| patterns);
-        self.path.iter().chain(&self.query).chain(headers).chain(&self.body)
+        self.path
+            .iter()
+            .chain(&self.query)
+            .chain(headers)
+            .chain(&self.body)
     }
 }
 
@@ -155,7 +182,10 @@ pub struct ResponseMatcher {
 
 impl ResponseMatcher {
     pub fn with_statuses(statuses: impl IntoIterator<Item = RangeInclusive<u16>>) -> Self {
-        Self { statuses: statuses.into_iter().collect(), ..Self::default() }
+        Self {
+            statuses: statuses.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     pub fn allows_status(&self, status: u16) -> bool {
@@ -163,26 +193,46 @@ impl ResponseMatcher {
     }
 
     pub fn matches(&self, response: &ResponseView<'_>) -> Option<bool> {
-        if !self.allows_status(response.status.as_u16()) || !headers_match(&self.headers, response.headers) {
+        if !self.allows_status(response.status.as_u16())
+            || !headers_match(&self.headers, response.headers)
+        {
             return Some(false);
         }
         let json = self.json.iter().map(|(path, patterns)| {
             let sample = response.body.sample().filter(|sample| sample.complete)?;
-            Some(sample.select(path).any(|text| pattern::any(patterns, text.as_bytes())))
+            Some(
+                sample
+                    .select(path)
+                    .any(|text| pattern::any(patterns, text.as_bytes())),
+            )
         });
-        let excluded = self.not.iter().map(|not| not.matches(response).map(|holds| !holds));
-        all([response.body.search(&self.body)].into_iter().chain(json).chain(excluded))
+        let excluded = self
+            .not
+            .iter()
+            .map(|not| not.matches(response).map(|holds| !holds));
+        all([response.body.search(&self.body)]
+            .into_iter()
+            .chain(json)
+            .chain(excluded))
     }
 
     /// Names the first part that does not hold. It quotes nothing but the status: a response may hold secrets.
     pub fn shortfall(&self, response: &ResponseView<'_>) -> Shortfall<'_> {
         let sample = response.body.sample();
         let fails = |(path, patterns): &&(JsonPath, Vec<Pattern>)| {
-            !sample.is_some_and(|sample| sample.select(path).any(|text| pattern::any(patterns, text.as_bytes())))
+            !sample.is_some_and(|sample| {
+                sample
+                    .select(path)
+                    .any(|text| pattern::any(patterns, text.as_bytes()))
+            })
         };
         if !self.allows_status(response.status.as_u16()) {
             Shortfall::Status
-        } else if let Some((name, _)) = self.headers.iter().find(|entry| !header_matches(entry, response.headers)) {
+        } else if let Some((name, _)) = self
+            .headers
+            .iter()
+            .find(|entry| !header_matches(entry, response.headers))
+        {
             Shortfall::Header(name)
         } else if response.body.search(&self.body) != Some(true) {
             Shortfall::Body
@@ -214,7 +264,10 @@ fn headers_match(wanted: &[(HeaderName, Vec<Pattern>)], headers: &HeaderMap) -> 
 }
 
 fn header_matches((name, patterns): &(HeaderName, Vec<Pattern>), headers: &HeaderMap) -> bool {
-    headers.get_all(name).iter().any(|value| pattern::any(patterns, value.as_bytes()))
+    headers
+        .get_all(name)
+        .iter()
+        .any(|value| pattern::any(patterns, value.as_bytes()))
 }
 
 /// Three-valued "and": one false part outweighs any number of unknown ones.

@@ -52,35 +52,67 @@ pub struct Health {
 }
 
 impl Health {
-    pub const READY: Self = Self { state: State::Ready, passes: 0, failures: 0, blocking: 0 };
-    pub const WAITING: Self = Self { state: State::Waiting, ..Self::READY };
+    pub const READY: Self = Self {
+        state: State::Ready,
+        passes: 0,
+        failures: 0,
+        blocking: 0,
+    };
+    pub const WAITING: Self = Self {
+        state: State::Waiting,
+        ..Self::READY
+    };
 
     pub fn after(self, round: Round, thresholds: Thresholds) -> Self {
-        let streak = |count: u32, continues: bool| if continues { count.saturating_add(1) } else { 0 };
+        let streak = |count: u32, continues: bool| {
+            if continues {
+                count.saturating_add(1)
+            } else {
+                0
+            }
+        };
         let passes = streak(self.passes, round == Round::Passed);
         let failures = streak(self.failures, round != Round::Passed);
         let blocking = streak(self.blocking, round == Round::Blocking);
         let state = if blocking >= thresholds.failures {
             State::Blocked
-        } else if passes >= thresholds.passes || (self.state == State::Ready && failures < thresholds.failures) {
+        } else if passes >= thresholds.passes
+            || (self.state == State::Ready && failures < thresholds.failures)
+        {
             State::Ready
         } else {
             State::Waiting
         };
-        Self { state, passes, failures, blocking }
+        Self {
+            state,
+            passes,
+            failures,
+            blocking,
+        }
     }
 
     /// Traffic showed that the endpoint is not ready: it must earn its passes again.
     pub fn distrusted(self) -> Self {
-        let state = if self.state == State::Blocked { State::Blocked } else { State::Waiting };
-        Self { state, passes: 0, ..self }
+        let state = if self.state == State::Blocked {
+            State::Blocked
+        } else {
+            State::Waiting
+        };
+        Self {
+            state,
+            passes: 0,
+            ..self
+        }
     }
 }
 
 /// The state of an upstream whose endpoints are in `states`.
 pub fn overall(states: impl Iterator<Item = State>, quorum: usize, paused: bool) -> State {
     let (ready, possible) = states.fold((0, 0), |(ready, possible), state| {
-        (ready + usize::from(state == State::Ready), possible + usize::from(state != State::Blocked))
+        (
+            ready + usize::from(state == State::Ready),
+            possible + usize::from(state != State::Blocked),
+        )
     });
     if paused {
         State::Paused

@@ -52,12 +52,16 @@ impl Reason {
             Self::NotIdempotent => {
                 "to allow a resend, set `safe_to_resend: true` on a rule or `idempotent: true` on a route"
             }
-            Self::BodyTooLarge => "the body was not kept; see `limits.body`, or `limits.body_memory` for a stream",
+            Self::BodyTooLarge => {
+                "the body was not kept; see `limits.body`, or `limits.body_memory` for a stream"
+            }
             Self::NotReady => "see `abide status`, or raise `deadline` to wait for longer",
             Self::Blocked => "waiting cannot help; fix the cause and abide recovers by itself",
             Self::Overloaded => "raise the limit that was reached, or send less",
             Self::Shutdown => "raise `shutdown.grace` to drain for longer",
-            Self::Unconfirmed => "the write was sent once and may have taken effect; check before repeating it",
+            Self::Unconfirmed => {
+                "the write was sent once and may have taken effect; check before repeating it"
+            }
         }
     }
 }

@@ -27,16 +27,39 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn new(name: &str, response: ResponseMatcher, action: Action, safe_to_resend: bool) -> Self {
+    pub fn new(
+        name: &str,
+        response: ResponseMatcher,
+        action: Action,
+        safe_to_resend: bool,
+    ) -> Self {
         let request = RequestMatcher::default();
-        Self { name: name.into(), request, response, action, safe_to_resend, deadline: None, delays: Vec::new() }
+        Self {
+            name: name.into(),
+            request,
+            response,
+            action,
+            safe_to_resend,
+            deadline: None,
+            delays: Vec::new(),
+        }
     }
 
     /// The rules that come last in every list.
     pub fn standard() -> [Self; 2] {
         [
-            Self::new("throttled", ResponseMatcher::with_statuses([429..=429]), Action::Retry, true),
-            Self::new("unavailable", ResponseMatcher::with_statuses([408..=408, 502..=504]), Action::Retry, false),
+            Self::new(
+                "throttled",
+                ResponseMatcher::with_statuses([429..=429]),
+                Action::Retry,
+                true,
+            ),
+            Self::new(
+                "unavailable",
+                ResponseMatcher::with_statuses([408..=408, 502..=504]),
+                Action::Retry,
+                false,
+            ),
         ]
     }
 }
@@ -67,7 +90,9 @@ pub fn classify<'r>(
     let mut refused = None;
     for rule in rules {
         // The status is the cheapest test, and it rules out nearly everything for a healthy response.
-        if !rule.response.allows_status(response.status.as_u16()) || rule.request.matches(request) != Some(true) {
+        if !rule.response.allows_status(response.status.as_u16())
+            || rule.request.matches(request) != Some(true)
+        {
             continue;
         }
         match rule.response.matches(response) {
@@ -76,7 +101,9 @@ pub fn classify<'r>(
             Some(true) if rule.action == Action::Pass => {
                 return refused.map_or(Finding::Permanent(rule), Finding::Unsafe);
             }
-            Some(true) if idempotent || rule.safe_to_resend => return Finding::Transient { rule, refused },
+            Some(true) if idempotent || rule.safe_to_resend => {
+                return Finding::Transient { rule, refused };
+            }
             Some(true) => refused = refused.or(Some(rule)),
         }
     }
@@ -87,10 +114,15 @@ pub fn classify<'r>(
 pub fn is_idempotent(request: &RequestView<'_>) -> bool {
     let has = |name: &header::HeaderName| request.headers.contains_key(name);
     // A conditional write that did land fails its own condition the second time, and reports a false conflict.
-    let conditional = || has(&header::IF_MATCH) || has(&header::IF_NONE_MATCH) || has(&header::IF_UNMODIFIED_SINCE);
+    let conditional = || {
+        has(&header::IF_MATCH) || has(&header::IF_NONE_MATCH) || has(&header::IF_UNMODIFIED_SINCE)
+    };
     match *request.method {
         Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE => true,
         Method::PUT | Method::DELETE if !conditional() => true,
-        _ => request.headers.get("idempotency-key").is_some_and(|key| !key.is_empty()),
+        _ => request
+            .headers
+            .get("idempotency-key")
+            .is_some_and(|key| !key.is_empty()),
     }
 }

@@ -5,7 +5,11 @@ use std::fmt::{self, Write};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use serde_json_path::JsonPath;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Variable {
@@ -59,7 +63,9 @@ impl Template {
         while let Some(found) = text.find("{{") {
             // In `{{{name}}` the first brace is text.
             let start = found + text[found..].bytes().take_while(|&b| b == b'{').count() - 2;
-            let (name, rest) = text[start + 2..].split_once("}}").ok_or("`{{` is never closed")?;
+            let (name, rest) = text[start + 2..]
+                .split_once("}}")
+                .ok_or("`{{` is never closed")?;
             let variable = match name.trim() {
                 "path" => Variable::Path,
                 "location" => Variable::Location,
@@ -71,7 +77,10 @@ impl Template {
                     None => Variable::Group(name.to_owned()),
                 },
             };
-            parts.extend([Part::Text(text[..start].to_owned()), Part::Variable(variable)]);
+            parts.extend([
+                Part::Text(text[..start].to_owned()),
+                Part::Variable(variable),
+            ]);
             text = rest;
         }
         parts.push(Part::Text(text.to_owned()));
@@ -85,15 +94,20 @@ impl Template {
         })
     }
 
-    pub fn fill(&self, place: Place, lookup: &dyn Fn(&Variable) -> Result<Value, String>) -> Result<Vec<u8>, String> {
+    pub fn fill(
+        &self,
+        place: Place,
+        lookup: &dyn Fn(&Variable) -> Result<Value, String>,
+    ) -> Result<Vec<u8>, String> {
         let mut filled = Vec::new();
         for part in &self.0 {
             match part {
                 Part::Text(text) => filled.extend_from_slice(text.as_bytes()),
                 Part::Variable(variable) => {
                     let in_query = place == Place::Url && filled.contains(&b'?');
-                    let escaped =
-                        lookup(variable).and_then(|value| escape(value, if in_query { Place::Form } else { place }));
+                    let escaped = lookup(variable).and_then(|value| {
+                        escape(value, if in_query { Place::Form } else { place })
+                    });
                     filled.extend(escaped.map_err(|why| format!("cannot fill {variable}: {why}"))?);
                 }
             }
@@ -117,7 +131,10 @@ fn escape(value: Value, place: Place) -> Result<Vec<u8>, String> {
         }
         Place::Url | Place::Form => text.extend(percent_encode(&plain, RESERVED)),
         Place::Quoted => {
-            for c in std::str::from_utf8(&plain).map_err(|_| "it is not text")?.chars() {
+            for c in std::str::from_utf8(&plain)
+                .map_err(|_| "it is not text")?
+                .chars()
+            {
                 match c {
                     '"' | '\'' | '\\' | '\0'..'\x20' => _ = write!(text, "\\u{:04x}", u32::from(c)),
                     _ => text.push(c),
@@ -126,7 +143,9 @@ fn escape(value: Value, place: Place) -> Result<Vec<u8>, String> {
         }
         Place::Regex => {
             text.push_str("(?-u:");
-            plain.iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+            plain
+                .iter()
+                .for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
             text.push(')');
         }
     }
@@ -136,5 +155,7 @@ fn escape(value: Value, place: Place) -> Result<Vec<u8>, String> {
 /// Whether a server could read part of this path as `.` or `..`, however it is spelled.
 pub fn has_dot_segment(path: &[u8]) -> bool {
     let decoded: Vec<u8> = percent_decode(path).collect();
-    decoded.split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"." || segment == b"..")
+    decoded
+        .split(|byte| b"/\\;".contains(byte))
+        .any(|segment| segment == b"." || segment == b"..")
 }

@@ -54,8 +54,18 @@ prop_compose! {
 type Step = (u8, u16, &'static str, Option<u64>, Duration, f64);
 
 fn step() -> impl Strategy<Value = Step> {
-    let (status, word) = (prop::sample::select(&STATUSES[..]), prop::sample::select(&WORDS[..]));
-    (0..8u8, status, word, prop::option::weighted(0.2, 0..20_000u64), millis(0..3_000), 0.0..1.0)
+    let (status, word) = (
+        prop::sample::select(&STATUSES[..]),
+        prop::sample::select(&WORDS[..]),
+    );
+    (
+        0..8u8,
+        status,
+        word,
+        prop::option::weighted(0.2, 0..20_000u64),
+        millis(0..3_000),
+        0.0..1.0,
+    )
 }
 
 fn round() -> impl Strategy<Value = Round> {
@@ -234,15 +244,28 @@ fn delays_are_read_in_every_format_or_not_at_all() {
         ("1994-11-06T09:49:37+01:00", Format::Date, Some(7_000)),
         ("Sat, 05 Nov 1994 08:49:37 GMT", Format::Date, Some(0)),
     ] {
-        assert_eq!(delay::parse(text, format, now).map(|delay| delay.as_millis()), expected, "{text}");
+        assert_eq!(
+            delay::parse(text, format, now).map(|delay| delay.as_millis()),
+            expected,
+            "{text}"
+        );
     }
-    assert_eq!(delay::parse(&"9".repeat(400), Format::Seconds, now), Some(Duration::MAX));
+    assert_eq!(
+        delay::parse(&"9".repeat(400), Format::Seconds, now),
+        Some(Duration::MAX)
+    );
 }
 
 #[test]
 fn absence_cannot_be_proved_from_part_of_a_body() {
-    let forbidden = ResponseMatcher { body: vec![Pattern::search("fatal")], ..ResponseMatcher::default() };
-    let matcher = ResponseMatcher { not: vec![forbidden], ..ResponseMatcher::default() };
+    let forbidden = ResponseMatcher {
+        body: vec![Pattern::search("fatal")],
+        ..ResponseMatcher::default()
+    };
+    let matcher = ResponseMatcher {
+        not: vec![forbidden],
+        ..ResponseMatcher::default()
+    };
     let judge = |text: &'static str, complete| {
         let sample = Sample::new(text.into(), complete);
         matcher.matches(&ResponseView {
@@ -264,10 +287,18 @@ fn a_star_stands_for_one_or_more_labels() {
         ("*.amazonaws.com", "amazonaws.com", false),
         ("*.amazonaws.com", "notamazonaws.com", false),
         ("*.amazonaws.com", "s3.amazonaws.com.example.test", false),
-        ("s3.*.amazonaws.com", "s3.dualstack.eu-west-1.amazonaws.com", true),
+        (
+            "s3.*.amazonaws.com",
+            "s3.dualstack.eu-west-1.amazonaws.com",
+            true,
+        ),
         ("api.example.test:8443", "api.example.test", false),
         ("::1", "[::1]", true),
     ] {
-        assert_eq!(pattern.parse::<HostPattern>().unwrap().matches(host, 443), expected, "{pattern} on {host}");
+        assert_eq!(
+            pattern.parse::<HostPattern>().unwrap().matches(host, 443),
+            expected,
+            "{pattern} on {host}"
+        );
     }
 }

@@ -11,7 +11,9 @@ use super::wait::{Halt, Rest};
 use super::{Departed, Problem, headers};
 use crate::config::is_grpc;
 use crate::gate::{Evidence, Pass};
-use crate::policy::decision::{self, Decision, NO_RESPONSE, NOT_SENT, Outcome, Progress, Verdict, World};
+use crate::policy::decision::{
+    self, Decision, NO_RESPONSE, NOT_SENT, Outcome, Progress, Verdict, World,
+};
 use crate::policy::matcher::{Content, ResponseView};
 use crate::policy::reason::Reason;
 use crate::upstream::{Answer, Endpoint, Failure, FailureKind, Manner};
@@ -41,16 +43,27 @@ impl<'a> Exchange<'a> {
         let reason = loop {
             let pass = match self.pass_at_once(rest.as_ref()) {
                 Some(pass) => pass,
-                None => match self.wait_for_pass(rest.as_ref(), history.holds, &mut history.tokens).await {
+                None => match self
+                    .wait_for_pass(rest.as_ref(), history.holds, &mut history.tokens)
+                    .await
+                {
                     Ok(pass) => pass,
                     Err(Halt::Departed) => return Err(Departed),
                     Err(Halt::GiveUp(reason)) => break reason,
                 },
             };
-            if self.saved.as_ref().is_some_and(|saved| saved.is_overtaken()) {
+            if self
+                .saved
+                .as_ref()
+                .is_some_and(|saved| saved.is_overtaken())
+            {
                 let message = "a later write to this path has been delivered, so this one was not sent over it";
                 return Ok(Ending::new(
-                    Err(Problem::new(StatusCode::CONFLICT, "proxy_internal_response", message)),
+                    Err(Problem::new(
+                        StatusCode::CONFLICT,
+                        "proxy_internal_response",
+                        message,
+                    )),
                     None,
                 ));
             }
@@ -69,7 +82,8 @@ impl<'a> Exchange<'a> {
     }
 
     async fn attempt(&mut self, pass: Pass<'a>, history: &mut History) -> Step {
-        let (endpoint, endpoint_id, began) = (pass.endpoint().clone(), pass.endpoint_id(), Instant::now());
+        let (endpoint, endpoint_id, began) =
+            (pass.endpoint().clone(), pass.endpoint_id(), Instant::now());
         self.story.attempts += 1;
         let replays = self.upload.replays();
         let judged = tokio::select! {
@@ -89,14 +103,26 @@ impl<'a> Exchange<'a> {
         self.story.attempts = history.progress.attempts;
         history.holds += u32::from(decision.hold.is_some());
         pass.report(match (&result, decision.hold) {
-            (_, Some(rule)) => Evidence::Hold { rule: rule.name.clone(), server_delay: decision.server_delay },
+            (_, Some(rule)) => Evidence::Hold {
+                rule: rule.name.clone(),
+                server_delay: decision.server_delay,
+            },
             (Ok(_), None) => Evidence::Answered,
-            (Err(failure), None) if failure.is_unreachable() => Evidence::Unreachable(failure.text.clone()),
-            (Err(failure), None) if failure.kind == FailureKind::Setup => Evidence::BadHandshake(failure.text.clone()),
+            (Err(failure), None) if failure.is_unreachable() => {
+                Evidence::Unreachable(failure.text.clone())
+            }
+            (Err(failure), None) if failure.kind == FailureKind::Setup => {
+                Evidence::BadHandshake(failure.text.clone())
+            }
             (Err(_), None) => Evidence::Unanswered,
         });
-        let got = || result.as_ref().map_or_else(Failure::to_string, |answer| answer.head.status.as_u16().to_string());
-        self.story.attempted(&self.head, began, decision.verdict != Verdict::Pass, got);
+        let got = || {
+            result.as_ref().map_or_else(Failure::to_string, |answer| {
+                answer.head.status.as_u16().to_string()
+            })
+        };
+        self.story
+            .attempted(&self.head, began, decision.verdict != Verdict::Pass, got);
 
         let (wait, deadline) = match (decision.verdict, &result, self.upload.failure()) {
             (_, Err(_), Some(error)) => return Step::Done(error.into()),
@@ -108,7 +134,10 @@ impl<'a> Exchange<'a> {
             }
             (Verdict::Pass | Verdict::Inspect, ..) => {
                 let result = result.map(|answer| Answered { answer, endpoint });
-                return Step::Done(Ending::new(result.map_err(|failure| Problem::from(&failure)), None));
+                return Step::Done(Ending::new(
+                    result.map_err(|failure| Problem::from(&failure)),
+                    None,
+                ));
             }
         };
 
@@ -118,11 +147,18 @@ impl<'a> Exchange<'a> {
             (None, Err(failure)) if !failure.may_have_run() => NOT_SENT.into(),
             (None, _) => NO_RESPONSE.into(),
         };
-        decision.rule.inspect(|rule| history.progress.note_match(rule));
+        decision
+            .rule
+            .inspect(|rule| history.progress.note_match(rule));
         self.remember(result.map(|answer| Answered { answer, endpoint }), history);
         self.story.set_waiting(true);
         if let Some(kept) = &mut history.response {
-            Box::pin(kept.answer.body.read_ahead(&self.service.shared.quota, KEEP_MOST, now + KEEP_PATIENCE)).await;
+            Box::pin(kept.answer.body.read_ahead(
+                &self.service.shared.quota,
+                KEEP_MOST,
+                now + KEEP_PATIENCE,
+            ))
+            .await;
         }
         self.upload.withdraw();
         if !self.upload.is_replayable() {
@@ -131,13 +167,22 @@ impl<'a> Exchange<'a> {
         self.story.retrying(&self.head, rule, &got, wait);
         // While the gate paces a request, the budget need not.
         let paced = !wait.is_zero() && (decision.hold.is_none() || !self.plan.gate);
-        Step::Retry(Rest { until: now + wait, deadline: self.story.started + deadline, paced, avoid: endpoint_id })
+        Step::Retry(Rest {
+            until: now + wait,
+            deadline: self.story.started + deadline,
+            paced,
+            avoid: endpoint_id,
+        })
     }
 
     async fn send_and_judge(
         &self,
         endpoint: &Endpoint,
-        History { progress, malformed, .. }: &mut History,
+        History {
+            progress,
+            malformed,
+            ..
+        }: &mut History,
     ) -> (Result<Box<Answer>, Failure>, Decision<'a>) {
         let head = || {
             let mut head = headers::forward(&self.head, &self.upload);
@@ -145,18 +190,32 @@ impl<'a> Exchange<'a> {
             head
         };
         let need = endpoint.need(self.is_upgrade(), is_grpc(&self.head.headers));
-        let manner =
-            Manner { need, idempotent: self.plan.terms.idempotent, pooled: true, timeouts: self.plan.timeouts };
-        let failure = match endpoint.send(head, &self.upload, manner).await.and_then(|answer| self.vet(answer)) {
+        let manner = Manner {
+            need,
+            idempotent: self.plan.terms.idempotent,
+            pooled: true,
+            timeouts: self.plan.timeouts,
+        };
+        let failure = match endpoint
+            .send(head, &self.upload, manner)
+            .await
+            .and_then(|answer| self.vet(answer))
+        {
             Ok(mut answer) => {
                 progress.attempts += 1;
-                let mut decision =
-                    self.decide(progress, Outcome::Response(ResponseView::new(&answer.head, Content::Unread)));
+                let mut decision = self.decide(
+                    progress,
+                    Outcome::Response(ResponseView::new(&answer.head, Content::Unread)),
+                );
                 if decision.verdict == Verdict::Inspect {
-                    let (quota, inspect) = (&self.service.shared.quota, self.service.config.inspect);
-                    let sample = Box::pin(answer.body.inspect(&answer.head.headers, quota, inspect)).await;
-                    decision = self
-                        .decide(progress, Outcome::Response(ResponseView::new(&answer.head, sample.as_ref().into())));
+                    let (quota, inspect) =
+                        (&self.service.shared.quota, self.service.config.inspect);
+                    let sample =
+                        Box::pin(answer.body.inspect(&answer.head.headers, quota, inspect)).await;
+                    decision = self.decide(
+                        progress,
+                        Outcome::Response(ResponseView::new(&answer.head, sample.as_ref().into())),
+                    );
                 }
                 if decision.rule.is_some() || answer.body.failure().is_none() {
                     return (Ok(answer), decision);
@@ -164,7 +223,10 @@ impl<'a> Exchange<'a> {
                 // Its head has not gone out, so the client can still be spared a broken response.
                 Failure::new(
                     FailureKind::Closed,
-                    format!("the upstream's {} response broke off", answer.head.status.as_u16()),
+                    format!(
+                        "the upstream's {} response broke off",
+                        answer.head.status.as_u16()
+                    ),
                 )
             }
             Err(failure) if failure.is_unreachable() && self.plan.gate => {
@@ -192,18 +254,27 @@ impl<'a> Exchange<'a> {
         let fault = if answer.head.status.is_informational() && !self.is_upgrade() {
             "it switches protocols unasked"
         } else if codings.iter().any(|coding| {
-            ![&b"chunked"[..], b"identity"].iter().any(|known| coding.as_bytes().eq_ignore_ascii_case(known))
+            ![&b"chunked"[..], b"identity"]
+                .iter()
+                .any(|known| coding.as_bytes().eq_ignore_ascii_case(known))
         }) {
             "its Transfer-Encoding is not `chunked`"
         } else {
             return Ok(answer);
         };
-        Err(Failure::new(FailureKind::Malformed, format!("the upstream's response is malformed: {fault}")))
+        Err(Failure::new(
+            FailureKind::Malformed,
+            format!("the upstream's response is malformed: {fault}"),
+        ))
     }
 
     fn decide(&self, progress: &mut Progress, outcome: Outcome<'_>) -> Decision<'a> {
-        (progress.elapsed, progress.replayable) = (self.story.started.elapsed(), self.upload.is_replayable());
-        let world = || World { clock: SystemTime::now(), chance: fastrand::f64() };
+        (progress.elapsed, progress.replayable) =
+            (self.story.started.elapsed(), self.upload.is_replayable());
+        let world = || World {
+            clock: SystemTime::now(),
+            chance: fastrand::f64(),
+        };
         decision::decide(&self.plan.terms, &self.view(), progress, &outcome, world)
     }
 
@@ -221,7 +292,11 @@ impl<'a> Exchange<'a> {
     /// The last real response if it is still the truth, and otherwise an account of why there is none.
     fn give_up(&self, reason: Reason, history: History) -> Ending {
         if let Some(response) = history.response {
-            let reason = if reason == Reason::NotReady { Reason::Deadline } else { reason };
+            let reason = if reason == Reason::NotReady {
+                Reason::Deadline
+            } else {
+                reason
+            };
             return Ending::new(Ok(response), Some(reason));
         }
         let name = &self.service.config.name;
@@ -245,10 +320,16 @@ impl<'a> Exchange<'a> {
             (Some(failure), _) => failure.into(),
             (None, _) => Problem::unavailable(
                 "connection_limit_reached",
-                format!("the request was still queued for upstream {name}, behind max_concurrent or a saved write"),
+                format!(
+                    "the request was still queued for upstream {name}, behind max_concurrent or a saved write"
+                ),
             ),
         };
-        let reason = if self.in_doubt && reason == Reason::NotReady { Reason::Deadline } else { reason };
+        let reason = if self.in_doubt && reason == Reason::NotReady {
+            Reason::Deadline
+        } else {
+            reason
+        };
         Ending::new(Err(problem), Some(reason))
     }
 }

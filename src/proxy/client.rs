@@ -21,14 +21,24 @@ pub struct Client {
 
 impl Client {
     pub fn new(stream: TcpStream, tls: bool, permit: OwnedSemaphorePermit) -> Self {
-        Self { stream, tls, body_read: AtomicBool::new(true), _permit: permit }
+        Self {
+            stream,
+            tls,
+            body_read: AtomicBool::new(true),
+            _permit: permit,
+        }
     }
 
     /// Resolves when the client hangs up. hyper cannot see that behind an unread upload or a pipelined request.
     pub async fn departed(&self) -> Departed {
         // Priority interest wakes on the peer's FIN or RST, and unlike read interest not on pending data.
         #[cfg(target_os = "linux")]
-        if self.stream.ready(tokio::io::Interest::PRIORITY).await.is_ok_and(|ready| ready.is_read_closed()) {
+        if self
+            .stream
+            .ready(tokio::io::Interest::PRIORITY)
+            .await
+            .is_ok_and(|ready| ready.is_read_closed())
+        {
             return Departed;
         }
         std::future::pending().await

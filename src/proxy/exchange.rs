@@ -54,7 +54,11 @@ pub struct Ending {
 
 impl Ending {
     pub fn new(result: Result<Answered, Problem>, gave_up: Option<Reason>) -> Self {
-        Self { result, gave_up, cause: None }
+        Self {
+            result,
+            gave_up,
+            cause: None,
+        }
     }
 }
 
@@ -66,15 +70,25 @@ impl From<UploadError> for Ending {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(target: &'a Target, client: &'a Arc<Client>, mut head: Parts, place: Option<Box<Place>>) -> Self {
+    pub fn new(
+        target: &'a Target,
+        client: &'a Arc<Client>,
+        mut head: Parts,
+        place: Option<Box<Place>>,
+    ) -> Self {
         headers::normalize(&mut head);
         let service = &*target.service;
         Self {
             target,
             service,
             client,
-            upgrade: head.extensions.remove::<OnUpgrade>().filter(|_| headers::wants_upgrade(&head)),
-            plan: service.config.plan(&RequestView::new(&head, Content::Unread)),
+            upgrade: head
+                .extensions
+                .remove::<OnUpgrade>()
+                .filter(|_| headers::wants_upgrade(&head)),
+            plan: service
+                .config
+                .plan(&RequestView::new(&head, Content::Unread)),
             head,
             upload: Upload::default(),
             sample: None,
@@ -101,7 +115,11 @@ impl<'a> Exchange<'a> {
     pub async fn receive(&mut self, body: Incoming) -> Result<(), Ending> {
         let (config, quota) = (&*self.service.config, &self.service.shared.quota);
         let reads_body = config.reads_request_body(&RequestView::new(&self.head, Content::Unread));
-        let most = if reads_body { config.request_sample_size() } else { 0 };
+        let most = if reads_body {
+            config.request_sample_size()
+        } else {
+            0
+        };
         if !http_body::Body::is_end_stream(&body) {
             if self.plan.stream {
                 self.upload = Upload::stream(body, quota);
@@ -120,7 +138,10 @@ impl<'a> Exchange<'a> {
         }
         if reads_body {
             let sample = self.upload.sample(&self.head.headers, most).await;
-            self.sample = Some(Box::new(sample.map_err(|error| UploadError::from(SpoolError::from(error)))?));
+            self.sample =
+                Some(Box::new(sample.map_err(|error| {
+                    UploadError::from(SpoolError::from(error))
+                })?));
             self.plan = config.plan(&self.view());
         }
         Ok(())
@@ -140,7 +161,11 @@ impl<'a> Exchange<'a> {
     }
 
     pub fn respond(&mut self, ending: Ending) -> Reply {
-        let Ending { result, gave_up, mut cause } = ending;
+        let Ending {
+            result,
+            gave_up,
+            mut cause,
+        } = ending;
         if self.upload.has_streamed_to_its_end() {
             self.client.set_body_read(true);
         }
@@ -154,12 +179,22 @@ impl<'a> Exchange<'a> {
         if self.story.has_waited() || gave_up.is_some() {
             let headers = reply.headers_mut();
             headers.insert("abide-attempts", self.story.attempts.into());
-            headers.insert("abide-waited-ms", (self.story.waited().as_millis() as u64).into());
-            gave_up.map(|reason| headers.insert("abide-gave-up", HeaderValue::from_static(reason.as_str())));
+            headers.insert(
+                "abide-waited-ms",
+                (self.story.waited().as_millis() as u64).into(),
+            );
+            gave_up.map(|reason| {
+                headers.insert("abide-gave-up", HeaderValue::from_static(reason.as_str()))
+            });
         }
         // An upload that breaks off is a client that left, though the answer is there in case it did not.
         let left = cause.is_some() && reply.status() == StatusCode::BAD_REQUEST;
-        self.story.end(&self.head, (!left).then_some(reply.status()), gave_up, cause.as_deref());
+        self.story.end(
+            &self.head,
+            (!left).then_some(reply.status()),
+            gave_up,
+            cause.as_deref(),
+        );
         reply
     }
 
@@ -170,11 +205,19 @@ impl<'a> Exchange<'a> {
             let own = rewrite::own_urls(&self.service.config.urls, &endpoint, &self.head.headers);
             rewrite::urls(&mut head.headers, names, &own, &self.listener());
         }
-        if let Some((client, upstream)) =
-            self.upgrade.take().and_then(|client| Some((client, head.extensions.remove::<OnUpgrade>()?)))
+        if let Some((client, upstream)) = self
+            .upgrade
+            .take()
+            .and_then(|client| Some((client, head.extensions.remove::<OnUpgrade>()?)))
         {
             let upstream = async { upstream.await.ok().map(TokioIo::new) };
-            tunnel::spawn(&self.service.shared, client, Some(self.client.clone()), upstream, self.plan.timeouts.idle);
+            tunnel::spawn(
+                &self.service.shared,
+                client,
+                Some(self.client.clone()),
+                upstream,
+                self.plan.timeouts.idle,
+            );
         }
         headers::relay(&mut head, self.head.version);
         Response::from_parts(head, body.into_relay())
@@ -182,10 +225,20 @@ impl<'a> Exchange<'a> {
 
     /// The origin by which the client knows abide.
     fn listener(&self) -> String {
-        let host =
-            self.head.headers.get(header::HOST).and_then(|host| host.to_str().ok()).filter(|host| !host.is_empty());
-        let host = host.map(str::to_owned).or_else(|| Some(self.client.stream.local_addr().ok()?.to_string()));
-        format!("{}://{}", if self.client.tls { "https" } else { "http" }, host.unwrap_or_default())
+        let host = self
+            .head
+            .headers
+            .get(header::HOST)
+            .and_then(|host| host.to_str().ok())
+            .filter(|host| !host.is_empty());
+        let host = host
+            .map(str::to_owned)
+            .or_else(|| Some(self.client.stream.local_addr().ok()?.to_string()));
+        format!(
+            "{}://{}",
+            if self.client.tls { "https" } else { "http" },
+            host.unwrap_or_default()
+        )
     }
 }
 

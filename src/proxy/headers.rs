@@ -28,11 +28,16 @@ fn lists(headers: &HeaderMap, name: impl AsHeaderName, wanted: &str) -> bool {
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade")
+    matches!(
+        name.as_str(),
+        "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "upgrade"
+    )
 }
 
 fn is_listed(name: &HeaderName, connection: &[&[u8]]) -> bool {
-    connection.iter().any(|token| token.eq_ignore_ascii_case(name.as_ref()))
+    connection
+        .iter()
+        .any(|token| token.eq_ignore_ascii_case(name.as_ref()))
 }
 
 /// Answers a request that must not be forwarded. `had_length` is whether its head had a Content-Length on the
@@ -41,26 +46,45 @@ pub fn vet<B>(request: &mut Request<B>, had_length: bool) -> Option<Reply> {
     let headers = request.headers();
     let mut hosts = headers.get_all(header::HOST).iter();
     let invalid = |host: &HeaderValue| {
-        !host.is_empty() && (host.as_bytes().contains(&b'@') || Authority::try_from(host.as_bytes()).is_err())
+        !host.is_empty()
+            && (host.as_bytes().contains(&b'@') || Authority::try_from(host.as_bytes()).is_err())
     };
     let codings = tokens(headers, header::TRANSFER_ENCODING).count();
     let problem = match (hosts.next(), hosts.next()) {
-        (None, _) if request.version() == Version::HTTP_11 && request.method() != Method::CONNECT => {
+        (None, _)
+            if request.version() == Version::HTTP_11 && request.method() != Method::CONNECT =>
+        {
             Problem::bad_request("the request has no Host header")
         }
         (Some(_), Some(_)) => Problem::bad_request("the request has more than one Host header"),
-        (Some(host), _) if invalid(host) => Problem::bad_request("the request's Host header is invalid"),
+        (Some(host), _) if invalid(host) => {
+            Problem::bad_request("the request's Host header is invalid")
+        }
         _ if codings > 0 && had_length => {
             Problem::bad_request("the request has both Content-Length and Transfer-Encoding")
         }
-        _ if codings > 1 => Problem::bad_request("the only Transfer-Encoding supported is `chunked`"),
+        _ if codings > 1 => {
+            Problem::bad_request("the only Transfer-Encoding supported is `chunked`")
+        }
         _ if request.uri().path_and_query().is_none() && request.method() != Method::CONNECT => {
             Problem::bad_request("the request's target is not a path")
         }
-        _ if request.uri().path_and_query().is_some_and(|target| target.as_str().len() > MAX_TARGET) => {
-            Problem::new(StatusCode::URI_TOO_LONG, "http_request_error", "the request's target is longer than 60 KiB")
+        _ if request
+            .uri()
+            .path_and_query()
+            .is_some_and(|target| target.as_str().len() > MAX_TARGET) =>
+        {
+            Problem::new(
+                StatusCode::URI_TOO_LONG,
+                "http_request_error",
+                "the request's target is longer than 60 KiB",
+            )
         }
-        _ if tokens(headers, header::VIA).filter(|hop| hop.ends_with(b" abide")).count() >= MAX_OWN_HOPS => {
+        _ if tokens(headers, header::VIA)
+            .filter(|hop| hop.ends_with(b" abide"))
+            .count()
+            >= MAX_OWN_HOPS =>
+        {
             Problem::new(
                 StatusCode::LOOP_DETECTED,
                 "proxy_loop_detected",
@@ -97,23 +121,41 @@ pub fn wants_upgrade(head: &request::Parts) -> bool {
 
 /// Gives every request an origin-form target and a Host, whichever way it was written.
 pub fn normalize(head: &mut request::Parts) {
-    let Some(authority) = head.uri.authority() else { return };
+    let Some(authority) = head.uri.authority() else {
+        return;
+    };
     // The target outranks Host. One that agrees with it keeps its spelling, which may be signed.
     let agrees = |host: &HeaderValue| {
-        Authority::try_from(host.as_bytes()).is_ok_and(|host| host.host().eq_ignore_ascii_case(authority.host()))
+        Authority::try_from(host.as_bytes())
+            .is_ok_and(|host| host.host().eq_ignore_ascii_case(authority.host()))
     };
     if !head.headers.get(header::HOST).is_some_and(agrees) {
-        let host = authority.as_str().rsplit('@').next().and_then(|host| HeaderValue::from_str(host).ok());
+        let host = authority
+            .as_str()
+            .rsplit('@')
+            .next()
+            .and_then(|host| HeaderValue::from_str(host).ok());
         host.map(|host| head.headers.insert(header::HOST, host));
     }
-    let target = head.uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"));
+    let target = head
+        .uri
+        .path_and_query()
+        .cloned()
+        .unwrap_or_else(|| PathAndQuery::from_static("/"));
     head.uri = match target.as_str().strip_prefix('?') {
         Some(query) => format!("/?{query}").parse().unwrap_or_default(),
         None => Uri::from(target),
     };
     // HTTP/2 may split Cookie into crumbs, which HTTP/1 forbids.
-    if head.version == Version::HTTP_2 && head.headers.get_all(header::COOKIE).iter().nth(1).is_some() {
-        let crumbs: Vec<&[u8]> = head.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if head.version == Version::HTTP_2
+        && head.headers.get_all(header::COOKIE).iter().nth(1).is_some()
+    {
+        let crumbs: Vec<&[u8]> = head
+            .headers
+            .get_all(header::COOKIE)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect();
         let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])).ok();
         joined.map(|cookie| head.headers.insert(header::COOKIE, cookie));
     }
@@ -180,10 +222,16 @@ pub fn forward(client: &request::Parts, upload: &Upload) -> request::Parts {
 /// Makes an upstream's response head fit for the client's connection.
 pub fn relay(response: &mut response::Parts, client: Version) {
     let headers = &mut response.headers;
-    let about_upgrade = matches!(response.status, StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED);
+    let about_upgrade = matches!(
+        response.status,
+        StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED
+    );
     let translated = response.version == Version::HTTP_2 && client == Version::HTTP_11;
     if translated && is_grpc(headers) && !headers.contains_key("grpc-status") {
-        headers.append(header::TRAILER, HeaderValue::from_static("grpc-status, grpc-message, grpc-status-details-bin"));
+        headers.append(
+            header::TRAILER,
+            HeaderValue::from_static("grpc-status, grpc-message, grpc-status-details-bin"),
+        );
     }
     let needs_chunks = translated && headers.contains_key(header::TRAILER);
     if needs_chunks || headers.keys().any(is_hop_by_hop) {
@@ -201,7 +249,12 @@ pub fn relay(response: &mut response::Parts, client: Version) {
     settle_length(headers, response.status);
     // Over HTTP/1 hyper adds it. A gRPC head may be the call's trailers, where it would show as metadata.
     if client == Version::HTTP_2 && !headers.contains_key(header::DATE) && !is_grpc(headers) {
-        headers.extend(httpdate::fmt_http_date(SystemTime::now()).parse().ok().map(|now| (header::DATE, now)));
+        headers.extend(
+            httpdate::fmt_http_date(SystemTime::now())
+                .parse()
+                .ok()
+                .map(|now| (header::DATE, now)),
+        );
     }
     // hyper lowers it for an HTTP/1.0 client. An HTTP/1.0 upstream must not lower it for everyone.
     response.version = Version::HTTP_11;
@@ -214,7 +267,9 @@ fn settle_length(headers: &mut HeaderMap, status: StatusCode) {
     if status == StatusCode::NO_CONTENT && first != "0" {
         headers.remove(header::CONTENT_LENGTH);
     } else if lines.next().is_some() || first.as_bytes().contains(&b',') {
-        let length = tokens(headers, header::CONTENT_LENGTH).next().and_then(|length| length.try_into().ok());
+        let length = tokens(headers, header::CONTENT_LENGTH)
+            .next()
+            .and_then(|length| length.try_into().ok());
         length.map(|length| headers.insert(header::CONTENT_LENGTH, length));
     }
 }

@@ -47,15 +47,29 @@ impl Lanes {
             return None;
         }
         let (key, mut table) = (key(), self.table.lock());
-        table.lanes.get(&key)?.iter().any(|entry| entry.write).then(|| self.join(&mut table, key, false))
+        table
+            .lanes
+            .get(&key)?
+            .iter()
+            .any(|entry| entry.write)
+            .then(|| self.join(&mut table, key, false))
     }
 
     fn join(self: &Arc<Self>, table: &mut Table, key: String, write: bool) -> Box<Place> {
         table.serial += 1;
         let (sender, front) = oneshot::channel();
         let lane = table.lanes.entry(key.clone()).or_default();
-        lane.push_back(Entry { serial: table.serial, write, behind: (!lane.is_empty()).then_some(sender) });
-        Box::new(Place { lanes: self.clone(), key, serial: table.serial, front })
+        lane.push_back(Entry {
+            serial: table.serial,
+            write,
+            behind: (!lane.is_empty()).then_some(sender),
+        });
+        Box::new(Place {
+            lanes: self.clone(),
+            key,
+            serial: table.serial,
+            front,
+        })
     }
 }
 
@@ -76,12 +90,23 @@ impl Place {
 
     fn change(&self, change: impl FnOnce(&mut VecDeque<Entry>, usize)) {
         let mut table = self.lanes.table.lock();
-        let Some(lane) = table.lanes.get_mut(&self.key) else { return };
-        let Ok(index) = lane.binary_search_by_key(&self.serial, |entry| entry.serial) else { return };
-        self.lanes.writes.fetch_sub(std::mem::take(&mut lane[index].write).into(), Relaxed);
+        let Some(lane) = table.lanes.get_mut(&self.key) else {
+            return;
+        };
+        let Ok(index) = lane.binary_search_by_key(&self.serial, |entry| entry.serial) else {
+            return;
+        };
+        self.lanes
+            .writes
+            .fetch_sub(std::mem::take(&mut lane[index].write).into(), Relaxed);
         change(lane, index);
-        let free = lane.iter().position(|entry| entry.write).unwrap_or(lane.len());
-        lane.iter_mut().take(free.max(1)).for_each(|entry| entry.behind = None);
+        let free = lane
+            .iter()
+            .position(|entry| entry.write)
+            .unwrap_or(lane.len());
+        lane.iter_mut()
+            .take(free.max(1))
+            .for_each(|entry| entry.behind = None);
         if lane.is_empty() {
             table.lanes.remove(&self.key);
         }

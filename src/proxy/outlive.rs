@@ -32,13 +32,19 @@ pub struct SavedWrites {
 
 impl SavedWrites {
     pub fn new(data_dir: &Path, quota: Arc<Quota>) -> Self {
-        Self { store: Store::new(data_dir), quota, saving: Mutex::default(), left: Mutex::default() }
+        Self {
+            store: Store::new(data_dir),
+            quota,
+            saving: Mutex::default(),
+            left: Mutex::default(),
+        }
     }
 
     /// Lists the folder, which other processes change too, and brings the quota up to date. Blocks.
     pub fn survey(&self) -> io::Result<Vec<Listing>> {
         let listings = self.store.list()?;
-        self.quota.set_saved_bytes(listings.iter().map(|listing| listing.size).sum());
+        self.quota
+            .set_saved_bytes(listings.iter().map(|listing| listing.size).sum());
         Ok(listings)
     }
 
@@ -68,7 +74,10 @@ pub fn detach(
 ) -> impl Future<Output = Result<Reply, Departed>> + Send {
     // Both are taken now, so that writes land in the order in which they began.
     let path = request.uri().path();
-    let (id, place) = (saved::new_id(path), target.service.lanes.write(target.lane(path)));
+    let (id, place) = (
+        saved::new_id(path),
+        target.service.lanes.write(target.lane(path)),
+    );
     let (mut sender, receiver) = oneshot::channel();
     let (uploading, uploaded) = oneshot::channel::<()>();
     let (shared, watched) = (target.service.shared.clone(), client.clone());
@@ -109,13 +118,25 @@ pub fn detach(
 }
 
 impl Exchange<'_> {
-    async fn save_and_run(&mut self, id: String, listener: &oneshot::Sender<Reply>) -> Result<Ending, Departed> {
+    async fn save_and_run(
+        &mut self,
+        id: String,
+        listener: &oneshot::Sender<Reply>,
+    ) -> Result<Ending, Departed> {
         if !self.upload.is_whole() {
-            let message = "the write is larger than limits.body, so it cannot be saved; nothing was sent";
-            let problem = Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "proxy_internal_response", message);
+            let message =
+                "the write is larger than limits.body, so it cannot be saved; nothing was sent";
+            let problem = Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "proxy_internal_response",
+                message,
+            );
             return Ok(Ending::new(Err(problem), Some(Reason::BodyTooLarge)));
         }
-        let (writes, body) = (self.service.shared.saved.clone(), self.upload.spool().cloned().unwrap_or_default());
+        let (writes, body) = (
+            self.service.shared.saved.clone(),
+            self.upload.spool().cloned().unwrap_or_default(),
+        );
         let head = Arc::new(Head::new(
             &self.service.config.name,
             self.target.urls(),
@@ -125,14 +146,19 @@ impl Exchange<'_> {
         let saving = {
             let (writes, head) = (writes.clone(), head.clone());
             blocking(move || {
-                let descriptors = if body.has_file() { None } else { descriptors::for_files()? };
+                let descriptors = if body.has_file() {
+                    None
+                } else {
+                    descriptors::for_files()?
+                };
                 Ok((descriptors, writes.save(&id, &head, &body)?))
             })
         };
         let (_descriptors, held) = match saving.await {
             Ok(saved) => saved,
             Err(error) => {
-                let message = format!("cannot save the write in data_dir: {error}; nothing was sent");
+                let message =
+                    format!("cannot save the write in data_dir: {error}; nothing was sent");
                 return Ok(Ending::new(
                     Err(Problem::unavailable("proxy_internal_error", message)),
                     Some(Reason::Overloaded),
@@ -142,10 +168,17 @@ impl Exchange<'_> {
         self.saved = Some(Box::new(held));
 
         let mut ending = self.deliver().await?;
-        let status = ending.result.as_ref().ok().map(|answered| answered.answer.head.status);
+        let status = ending
+            .result
+            .as_ref()
+            .ok()
+            .map(|answered| answered.answer.head.status);
         let accepted = match (&mut ending.result, ending.gave_up) {
             (Ok(answered), None) => {
-                answered.answer.is_success(&self.service.shared.quota, self.service.config.inspect).await
+                answered
+                    .answer
+                    .is_success(&self.service.shared.quota, self.service.config.inspect)
+                    .await
             }
             _ => false,
         };
@@ -154,7 +187,9 @@ impl Exchange<'_> {
         let may_have_landed = accepted
             || self.in_doubt
             || status.is_some_and(|status| status.is_redirection() || status.is_server_error());
-        let Some(held) = self.saved.take() else { return Ok(ending) };
+        let Some(held) = self.saved.take() else {
+            return Ok(ending);
+        };
         let id = held.id.clone();
         let settle = {
             let writes = writes.clone();
@@ -185,9 +220,19 @@ impl Exchange<'_> {
 
     /// Whether this request, though not saved itself, has changed a resource that a saved write may be meant for.
     pub(super) fn may_replace_saved(&self, ending: &Ending) -> bool {
-        matches!(self.head.method, Method::PUT | Method::PATCH | Method::DELETE)
-            && self.service.config.routes.iter().any(|route| route.outlive_client == Some(true))
-            && ending.result.as_ref().is_ok_and(|answered| answered.answer.head.status.is_success())
+        matches!(
+            self.head.method,
+            Method::PUT | Method::PATCH | Method::DELETE
+        ) && self
+            .service
+            .config
+            .routes
+            .iter()
+            .any(|route| route.outlive_client == Some(true))
+            && ending
+                .result
+                .as_ref()
+                .is_ok_and(|answered| answered.answer.head.status.is_success())
     }
 
     pub(super) async fn replace_saved(&self) {
@@ -199,6 +244,8 @@ impl Exchange<'_> {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     spawn_blocking(work).await?
 }

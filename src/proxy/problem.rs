@@ -22,7 +22,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, error: &'static str, message: impl Into<String>) -> Self {
-        Self { status, error, message: message.into() }
+        Self {
+            status,
+            error,
+            message: message.into(),
+        }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -35,18 +39,26 @@ impl Problem {
     }
 
     pub fn overloaded() -> Self {
-        Self::unavailable("proxy_internal_response", "too many requests are waiting (limits.waiting)")
+        Self::unavailable(
+            "proxy_internal_response",
+            "too many requests are waiting (limits.waiting)",
+        )
     }
 
     pub fn shutting_down() -> Self {
-        Self::unavailable("proxy_internal_response", "abide is shutting down; nothing was sent")
+        Self::unavailable(
+            "proxy_internal_response",
+            "abide is shutting down; nothing was sent",
+        )
     }
 
     pub fn into_reply(self) -> Reply {
         // Some causes quote the operator's words or a JSONPath.
         let message = format!(
             "abide: {}",
-            self.message.replace("Timed out after", "Gave up after").replace("deadline exceeded", "deadline passed")
+            self.message
+                .replace("Timed out after", "Gave up after")
+                .replace("deadline exceeded", "deadline passed")
         );
         let body = json!({
             "type": "about:blank",
@@ -61,7 +73,9 @@ impl Problem {
             headers.insert("proxy-status", status);
         }
         match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1")),
+            StatusCode::SERVICE_UNAVAILABLE => {
+                headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"))
+            }
             // After these the connection cannot be trusted to be at the start of a request.
             StatusCode::BAD_REQUEST | StatusCode::REQUEST_TIMEOUT => {
                 headers.insert(header::CONNECTION, HeaderValue::from_static("close"))
@@ -78,8 +92,12 @@ pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Byt
     let length = body.len();
     let mut reply = Response::new(body.into());
     *reply.status_mut() = status;
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_LENGTH, length.into());
     reply
 }
 
@@ -98,7 +116,11 @@ impl From<&Failure> for Problem {
             FailureKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "http_response_timeout"),
             FailureKind::Malformed => (StatusCode::BAD_GATEWAY, "http_protocol_error"),
         };
-        let doubt = if failure.may_have_run() { "; the request may have run" } else { "" };
+        let doubt = if failure.may_have_run() {
+            "; the request may have run"
+        } else {
+            ""
+        };
         Self::new(status, error, format!("{failure}{doubt}"))
     }
 }
@@ -106,9 +128,15 @@ impl From<&Failure> for Problem {
 impl From<UploadError> for Problem {
     fn from(error: UploadError) -> Self {
         match error {
-            UploadError::Stalled => Self::new(StatusCode::REQUEST_TIMEOUT, "http_request_error", error.to_string()),
+            UploadError::Stalled => Self::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "http_request_error",
+                error.to_string(),
+            ),
             UploadError::Broken => Self::bad_request(error.to_string()),
-            UploadError::NoRoom(_) => Self::unavailable("proxy_internal_error", format!("{error}; nothing was sent")),
+            UploadError::NoRoom(_) => {
+                Self::unavailable("proxy_internal_error", format!("{error}; nothing was sent"))
+            }
         }
     }
 }

@@ -66,7 +66,10 @@ pub struct Target {
 impl Service {
     /// Takes over the gate, the connections and the write queues of `previous`.
     pub fn new(config: Arc<Upstream>, shared: &Arc<Shared>, previous: Option<&Self>) -> Arc<Self> {
-        let gates = match (previous.map(|previous| previous.gates.clone()), config.intercept.is_empty()) {
+        let gates = match (
+            previous.map(|previous| previous.gates.clone()),
+            config.intercept.is_empty(),
+        ) {
             (Some(Gates::One(gate)), true) => {
                 gate.reconfigure(&config, &config.urls, &shared.metrics);
                 Gates::One(gate)
@@ -78,20 +81,35 @@ impl Service {
             (_, true) => Gates::One(Gate::new(&config, &config.urls, &shared.metrics)),
             (_, false) => Gates::PerHost(Arc::default()),
         };
-        let lanes = previous.map(|previous| previous.lanes.clone()).unwrap_or_default();
-        Arc::new(Self { metrics: shared.metrics.upstream(&config), config, shared: shared.clone(), lanes, gates })
+        let lanes = previous
+            .map(|previous| previous.lanes.clone())
+            .unwrap_or_default();
+        Arc::new(Self {
+            metrics: shared.metrics.upstream(&config),
+            config,
+            shared: shared.clone(),
+            lanes,
+            gates,
+        })
     }
 
     pub fn target(self: Arc<Self>, host: Option<&BaseUrl>) -> Result<Target, Problem> {
         let gate = match &self.gates {
             Gates::One(gate) => gate.clone(),
-            Gates::PerHost(hosts) => {
-                host.and_then(|host| hosts.get(host, &self.config, &self.shared.metrics)).ok_or_else(|| {
-                    Problem::unavailable("connection_limit_reached", "too many intercepted hosts are in use at once")
-                })?
-            }
+            Gates::PerHost(hosts) => host
+                .and_then(|host| hosts.get(host, &self.config, &self.shared.metrics))
+                .ok_or_else(|| {
+                    Problem::unavailable(
+                        "connection_limit_reached",
+                        "too many intercepted hosts are in use at once",
+                    )
+                })?,
         };
-        Ok(Target { service: self, gate, host: host.cloned().map(Box::new) })
+        Ok(Target {
+            service: self,
+            gate,
+            host: host.cloned().map(Box::new),
+        })
     }
 
     /// Absent with `intercept`, where each host has its own.
@@ -125,11 +143,16 @@ impl Service {
 
 impl Target {
     pub(super) fn urls(&self) -> &[BaseUrl] {
-        self.host.as_deref().map_or(&self.service.config.urls, std::slice::from_ref)
+        self.host
+            .as_deref()
+            .map_or(&self.service.config.urls, std::slice::from_ref)
     }
 
     /// What writes to one resource have in common.
     pub(super) fn lane(&self, path: &str) -> String {
-        self.host.as_ref().map_or_else(|| path.to_owned(), |host| format!("{}:{}{path}", host.host(), host.port()))
+        self.host.as_ref().map_or_else(
+            || path.to_owned(),
+            |host| format!("{}:{}{path}", host.host(), host.port()),
+        )
     }
 }

@@ -67,7 +67,10 @@ impl<'a> Story<'a> {
     }
 
     pub fn waited(&self) -> Duration {
-        self.waited + self.waiting_since.map_or(Duration::ZERO, |since| since.elapsed())
+        self.waited
+            + self
+                .waiting_since
+                .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn set_waiting(&mut self, waiting: bool) {
@@ -78,17 +81,31 @@ impl<'a> Story<'a> {
     /// Its number in the journal, which it enters only once something happens to it.
     fn entry(&mut self, head: &Parts) -> u64 {
         let (journal, name) = (&self.service.shared.journal, &self.service.config.name);
-        *self
-            .entry
-            .get_or_insert_with(|| journal.open(name, head.method.as_str(), head.uri.path(), self.started.into_std()))
+        *self.entry.get_or_insert_with(|| {
+            journal.open(
+                name,
+                head.method.as_str(),
+                head.uri.path(),
+                self.started.into_std(),
+            )
+        })
     }
 
     pub fn step(&mut self, head: &Parts, kind: StepKind, at: Instant, note: String) {
-        self.service.shared.journal.step(self.entry(head), kind, at.into_std(), note);
+        self.service
+            .shared
+            .journal
+            .step(self.entry(head), kind, at.into_std(), note);
     }
 
     /// Notes an attempt, unless it was the first and went well.
-    pub fn attempted(&mut self, head: &Parts, began: Instant, eventful: bool, result: impl FnOnce() -> String) {
+    pub fn attempted(
+        &mut self,
+        head: &Parts,
+        began: Instant,
+        eventful: bool,
+        result: impl FnOnce() -> String,
+    ) {
         if eventful || self.entry.is_some() {
             self.step(head, StepKind::Attempt, began, result());
         }
@@ -104,9 +121,27 @@ impl<'a> Story<'a> {
         if log::requests() != LogRequests::None && !wait.is_zero() {
             let (rule, attempt, wait) = (&*rule, self.attempts, human(wait));
             if first {
-                tell!(info, self, head, rule, got = result, attempt, wait, "retrying");
+                tell!(
+                    info,
+                    self,
+                    head,
+                    rule,
+                    got = result,
+                    attempt,
+                    wait,
+                    "retrying"
+                );
             } else {
-                tell!(debug, self, head, rule, got = result, attempt, wait, "retrying");
+                tell!(
+                    debug,
+                    self,
+                    head,
+                    rule,
+                    got = result,
+                    attempt,
+                    wait,
+                    "retrying"
+                );
             }
         }
         self.rule = Some(rule);
@@ -120,7 +155,13 @@ impl<'a> Story<'a> {
     }
 
     /// Ends the story, once. No status means that the client left.
-    pub fn end(&mut self, head: &Parts, status: Option<StatusCode>, gave_up: Option<Reason>, cause: Option<&str>) {
+    pub fn end(
+        &mut self,
+        head: &Parts,
+        status: Option<StatusCode>,
+        gave_up: Option<Reason>,
+        cause: Option<&str>,
+    ) {
         if std::mem::replace(&mut self.told, true) {
             return;
         }
@@ -131,10 +172,15 @@ impl<'a> Story<'a> {
             Some(_) => Outcome::Direct,
         };
         let (attempts, took, waited) = (self.attempts, self.started.elapsed(), self.waited());
-        self.service.metrics.count_request(outcome, status, attempts, took, waited);
+        self.service
+            .metrics
+            .count_request(outcome, status, attempts, took, waited);
         gave_up.inspect(|reason| self.service.metrics.count_give_up(*reason));
 
-        let (status, reason) = (status.map(|status| status.as_u16()), gave_up.map(Reason::as_str));
+        let (status, reason) = (
+            status.map(|status| status.as_u16()),
+            gave_up.map(Reason::as_str),
+        );
         if outcome == Outcome::GaveUp {
             self.entry(head);
         }
@@ -142,7 +188,15 @@ impl<'a> Story<'a> {
             let (took_ms, waited_ms) = (took.as_millis() as u64, waited.as_millis() as u64);
             self.service.shared.journal.close(
                 entry,
-                End { outcome, status, reason, cause: cause.map(str::to_owned), attempts, took_ms, waited_ms },
+                End {
+                    outcome,
+                    status,
+                    reason,
+                    cause: cause.map(str::to_owned),
+                    attempts,
+                    took_ms,
+                    waited_ms,
+                },
             );
         }
         match log::requests() {
@@ -150,14 +204,47 @@ impl<'a> Story<'a> {
             LogRequests::Eventful if outcome != Outcome::GaveUp && !self.rescued => return,
             LogRequests::Eventful | LogRequests::All => {}
         }
-        let (rule, waited, confirmed) = (self.rule.as_deref(), human(waited), self.confirmed.then_some("yes"));
+        let (rule, waited, confirmed) = (
+            self.rule.as_deref(),
+            human(waited),
+            self.confirmed.then_some("yes"),
+        );
         match outcome {
-            Outcome::Direct => tell!(info, self, head, status, took = human(took), confirmed, "passed"),
-            Outcome::Recovered => tell!(info, self, head, rule, status, attempts, waited, confirmed, "recovered"),
-            Outcome::Cancelled => tell!(info, self, head, rule, attempts, waited, "cancelled: the client left"),
+            Outcome::Direct => tell!(
+                info,
+                self,
+                head,
+                status,
+                took = human(took),
+                confirmed,
+                "passed"
+            ),
+            Outcome::Recovered => tell!(
+                info,
+                self,
+                head,
+                rule,
+                status,
+                attempts,
+                waited,
+                confirmed,
+                "recovered"
+            ),
+            Outcome::Cancelled => tell!(
+                info,
+                self,
+                head,
+                rule,
+                attempts,
+                waited,
+                "cancelled: the client left"
+            ),
             Outcome::GaveUp => {
                 let hint = gave_up.map(Reason::remedy);
-                tell!(warn, self, head, reason, rule, status, attempts, waited, cause, hint, "gave up");
+                tell!(
+                    warn, self, head, reason, rule, status, attempts, waited, cause, hint,
+                    "gave up"
+                );
             }
         }
     }

@@ -30,14 +30,22 @@ pub fn spawn<U>(
     U: AsyncRead + AsyncWrite + Unpin + Send,
 {
     shared.connections.spawn(async move {
-        let (Ok(client), Some(upstream)) = (client.await, upstream.await) else { return };
-        let reset_on_close = |on| connection.iter().for_each(|connection| connection.reset_on_close(on));
+        let (Ok(client), Some(upstream)) = (client.await, upstream.await) else {
+            return;
+        };
+        let reset_on_close = |on| {
+            connection
+                .iter()
+                .for_each(|connection| connection.reset_on_close(on))
+        };
         reset_on_close(true);
         let moved = Mutex::new(Instant::now());
         let touch = |_: &[u8]| *moved.lock() = Instant::now();
-        let ((from_client, to_client), (from_upstream, to_upstream)) = (split(TokioIo::new(client)), split(upstream));
+        let ((from_client, to_client), (from_upstream, to_upstream)) =
+            (split(TokioIo::new(client)), split(upstream));
         let up = pump(InspectReader::new(from_client, touch), to_upstream);
-        let down = pump(InspectReader::new(from_upstream, touch), to_client).inspect_ok(|()| reset_on_close(false));
+        let down = pump(InspectReader::new(from_upstream, touch), to_client)
+            .inspect_ok(|()| reset_on_close(false));
         let silence = async {
             let limit = || *moved.lock() + idle.unwrap_or(FOREVER);
             while Instant::now() < limit() {

@@ -85,7 +85,10 @@ impl<'a> Exchange<'a> {
             return Err(Halt::GiveUp(Reason::Overloaded));
         }
         self.service.metrics.waiting.inc();
-        Ok(Room { _claim: claim, gauge: &self.service.metrics.waiting })
+        Ok(Room {
+            _claim: claim,
+            gauge: &self.service.metrics.waiting,
+        })
     }
 
     /// The way of a first attempt when all is well.
@@ -97,15 +100,27 @@ impl<'a> Exchange<'a> {
     }
 
     fn try_gate(&self, avoid: Option<u64>) -> Option<Pass<'a>> {
-        if self.plan.gate { self.target.gate.try_pass(avoid) } else { Some(self.target.gate.bypass(avoid)) }
+        if self.plan.gate {
+            self.target.gate.try_pass(avoid)
+        } else {
+            Some(self.target.gate.bypass(avoid))
+        }
     }
 
-    pub async fn wait_for_pass(&mut self, rest: Option<&Rest>, holds: u32, tokens: &mut u32) -> Result<Pass<'a>, Halt> {
+    pub async fn wait_for_pass(
+        &mut self,
+        rest: Option<&Rest>,
+        holds: u32,
+        tokens: &mut u32,
+    ) -> Result<Pass<'a>, Halt> {
         let gate = &*self.target.gate;
         if self.plan.gate && gate.state() == State::Blocked {
             return Err(Halt::GiveUp(Reason::Blocked));
         }
-        let _places = (self.room()?, (self.plan.gate && holds > 0).then(|| gate.seat()));
+        let _places = (
+            self.room()?,
+            (self.plan.gate && holds > 0).then(|| gate.seat()),
+        );
         let bounds = self.bounds(rest.map_or(self.deadline(), |rest| rest.deadline));
         self.story.set_waiting(true);
         if self.story.attempts == 0 && self.head.extensions.is_empty() {
@@ -116,19 +131,29 @@ impl<'a> Exchange<'a> {
         match result {
             // A timer can be a tick late, and no attempt starts after the deadline.
             Ok(Ok(pass)) if Instant::now() <= bounds.deadline => Ok(pass),
-            Ok(Err(halt)) | Err(halt @ (Halt::Departed | Halt::GiveUp(Reason::Shutdown))) => Err(halt),
-            _ if self.plan.gate && gate.state() != State::Ready => Err(Halt::GiveUp(Reason::NotReady)),
+            Ok(Err(halt)) | Err(halt @ (Halt::Departed | Halt::GiveUp(Reason::Shutdown))) => {
+                Err(halt)
+            }
+            _ if self.plan.gate && gate.state() != State::Ready => {
+                Err(Halt::GiveUp(Reason::NotReady))
+            }
             _ => Err(Halt::GiveUp(Reason::Deadline)),
         }
     }
 
     /// Behind earlier writes, then the backoff, then the budget, then the gate.
-    async fn queue(&mut self, rest: Option<&Rest>, holds: u32, tokens: &mut u32) -> Result<Pass<'a>, Halt> {
+    async fn queue(
+        &mut self,
+        rest: Option<&Rest>,
+        holds: u32,
+        tokens: &mut u32,
+    ) -> Result<Pass<'a>, Halt> {
         let gate = &*self.target.gate;
         if let Some(place) = &mut self.place
             && !place.may_go()
         {
-            self.story.held(&self.head, "behind a saved write to the same path".into());
+            self.story
+                .held(&self.head, "behind a saved write to the same path".into());
             place.turn().await;
         }
         if let Some(rest) = rest {
@@ -145,8 +170,21 @@ impl<'a> Exchange<'a> {
         if gate.state() != State::Ready {
             self.story.held(&self.head, gate.status().cause());
         } else if self.story.attempts > 0 {
-            self.story.step(&self.head, StepKind::Held, Instant::now(), "its turn".into());
+            self.story.step(
+                &self.head,
+                StepKind::Held,
+                Instant::now(),
+                "its turn".into(),
+            );
         }
-        gate.pass(Rank { holds, arrived: self.story.started }, avoid).await.map_err(|_| Halt::GiveUp(Reason::Blocked))
+        gate.pass(
+            Rank {
+                holds,
+                arrived: self.story.started,
+            },
+            avoid,
+        )
+        .await
+        .map_err(|_| Halt::GiveUp(Reason::Blocked))
     }
 }

@@ -49,15 +49,21 @@ pub enum Damage {
 /// Identifies an endpoint without its base path, which may be a secret.
 pub fn endpoint_key(url: &BaseUrl) -> String {
     let host = url.authority.host().to_ascii_lowercase();
-    let base =
-        if url.path.is_empty() { String::new() } else { format!("#{:08x}", crc32fast::hash(url.path.as_bytes())) };
+    let base = if url.path.is_empty() {
+        String::new()
+    } else {
+        format!("#{:08x}", crc32fast::hash(url.path.as_bytes()))
+    };
     format!("{}://{host}:{}{base}", url.scheme, url.port())
 }
 
 impl Head {
     /// Leaves the credential headers out.
     pub fn new(upstream: &str, endpoints: &[BaseUrl], request: &Parts, body_length: u64) -> Self {
-        let kept = request.headers.iter().filter(|(name, _)| !is_credential(name));
+        let kept = request
+            .headers
+            .iter()
+            .filter(|(name, _)| !is_credential(name));
         Self {
             saved_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             upstream: upstream.to_owned(),
@@ -65,7 +71,12 @@ impl Head {
             method: request.method.to_string(),
             target: request.uri.to_string(),
             headers: kept
-                .map(|(name, value)| (name.to_string(), value.as_bytes().iter().copied().map(char::from).collect()))
+                .map(|(name, value)| {
+                    (
+                        name.to_string(),
+                        value.as_bytes().iter().copied().map(char::from).collect(),
+                    )
+                })
                 .collect(),
             body_length,
         }
@@ -76,11 +87,17 @@ impl Head {
     }
 
     pub fn same_resource(&self, other: &Self) -> bool {
-        self.path() == other.path() && self.endpoints.iter().any(|endpoint| other.endpoints.contains(endpoint))
+        self.path() == other.path()
+            && self
+                .endpoints
+                .iter()
+                .any(|endpoint| other.endpoints.contains(endpoint))
     }
 
     pub fn request(&self) -> Result<Parts, http::Error> {
-        let mut request = Request::builder().method(self.method.as_str()).uri(&self.target);
+        let mut request = Request::builder()
+            .method(self.method.as_str())
+            .uri(&self.target);
         for (name, value) in &self.headers {
             let bytes: Vec<u8> = value.chars().map(|c| c as u8).collect();
             request = request.header(HeaderName::try_from(name)?, HeaderValue::try_from(bytes)?);
@@ -94,7 +111,9 @@ struct Summed<W>(W, crc32fast::Hasher);
 
 impl<W: Write> Write for Summed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|written| self.1.update(&bytes[..*written]))
+        self.0
+            .write(bytes)
+            .inspect(|written| self.1.update(&bytes[..*written]))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -130,7 +149,8 @@ fn parse_head(reader: &mut impl BufRead) -> Result<(Head, Vec<u8>), Damage> {
         _ => return Err(Damage::Torn("it does not begin as a saved write does")),
     }
     reader.read_until(b'\n', &mut bytes)?;
-    let head = serde_json::from_slice(&bytes[first..]).map_err(|_| Damage::Torn("its head cannot be read"))?;
+    let head = serde_json::from_slice(&bytes[first..])
+        .map_err(|_| Damage::Torn("its head cannot be read"))?;
     Ok((head, bytes))
 }
 

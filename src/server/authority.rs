@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rcgen::{
-    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
-    GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, PublicKeyData,
+    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    NameConstraints, PublicKeyData,
 };
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::CertifiedKey;
@@ -40,9 +41,10 @@ pub struct Authority {
 /// never change: the certificates that users already trust carry it.
 fn params(key: &KeyPair, life: Duration) -> CertificateParams {
     let mut params = dated(life);
-    params
-        .distinguished_name
-        .push(DnType::CommonName, format!("abide local CA {:08x}", crc32fast::hash(key.der_bytes())));
+    params.distinguished_name.push(
+        DnType::CommonName,
+        format!("abide local CA {:08x}", crc32fast::hash(key.der_bytes())),
+    );
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     params
@@ -59,7 +61,10 @@ impl Authority {
     /// Loads the CA in `data_dir`, or makes one there.
     pub fn open(data_dir: &Path) -> Result<Self, BoxError> {
         let (certificate_path, key_path) = (data_dir.join(CERTIFICATE), data_dir.join(KEY));
-        DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(data_dir)?;
         // Two processes that start together must end up with the same CA.
         let folder = File::open(data_dir)?;
         folder.lock()?;
@@ -72,8 +77,8 @@ impl Authority {
             }
             write_whole(&key_path, &KeyPair::generate()?.serialize_pem(), 0o600)?;
         }
-        let key =
-            KeyPair::from_pem(&fs::read_to_string(key_path)?).map_err(|error| format!("{KEY} is damaged: {error}"))?;
+        let key = KeyPair::from_pem(&fs::read_to_string(key_path)?)
+            .map_err(|error| format!("{KEY} is damaged: {error}"))?;
         let params = params(&key, Duration::days(20 * 365));
         if !certificate_path.exists() {
             write_whole(&certificate_path, &params.self_signed(&key)?.pem(), 0o644)?;
@@ -90,33 +95,58 @@ impl Authority {
     pub fn ephemeral(config: &Config) -> Result<Option<Self>, rcgen::Error> {
         let mut hosts: Vec<String> = Vec::new();
         for upstream in &config.upstreams {
-            hosts.extend(upstream.intercept.iter().map(|pattern| pattern.domain().to_owned()));
+            hosts.extend(
+                upstream
+                    .intercept
+                    .iter()
+                    .map(|pattern| pattern.domain().to_owned()),
+            );
             if let (ListenTls::Auto, Some(listen)) = (&upstream.listen_tls, upstream.listen) {
-                hosts.extend(LOOPBACK_NAMES.map(String::from).into_iter().chain([listen.address.ip().to_string()]));
+                hosts.extend(
+                    LOOPBACK_NAMES
+                        .map(String::from)
+                        .into_iter()
+                        .chain([listen.address.ip().to_string()]),
+                );
             }
         }
         if hosts.is_empty() {
             return Ok(None);
         }
         let subtree = |host: String| match host.parse::<IpAddr>() {
-            Ok(ip) => GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(ip, if ip.is_ipv4() { 32 } else { 128 })),
+            Ok(ip) => GeneralSubtree::IpAddress(CidrSubnet::from_addr_prefix(
+                ip,
+                if ip.is_ipv4() { 32 } else { 128 },
+            )),
             Err(_) => GeneralSubtree::DnsName(host),
         };
         let mut permitted: Vec<GeneralSubtree> = hosts.into_iter().map(subtree).collect();
         // A kind of name that no constraint mentions is not constrained at all.
         let mut excluded = Vec::new();
-        if !permitted.iter().any(|subtree| matches!(subtree, GeneralSubtree::IpAddress(_))) {
+        if !permitted
+            .iter()
+            .any(|subtree| matches!(subtree, GeneralSubtree::IpAddress(_)))
+        {
             excluded.extend(
-                [CidrSubnet::from_v4_prefix([0; 4], 0), CidrSubnet::from_v6_prefix([0; 16], 0)]
-                    .map(GeneralSubtree::IpAddress),
+                [
+                    CidrSubnet::from_v4_prefix([0; 4], 0),
+                    CidrSubnet::from_v6_prefix([0; 16], 0),
+                ]
+                .map(GeneralSubtree::IpAddress),
             );
         }
-        if !permitted.iter().any(|subtree| matches!(subtree, GeneralSubtree::DnsName(_))) {
+        if !permitted
+            .iter()
+            .any(|subtree| matches!(subtree, GeneralSubtree::DnsName(_)))
+        {
             permitted.push(GeneralSubtree::DnsName("invalid".into()));
         }
         let key = KeyPair::generate()?;
         let mut params = params(&key, Duration::days(365));
-        params.name_constraints = Some(NameConstraints { permitted_subtrees: permitted, excluded_subtrees: excluded });
+        params.name_constraints = Some(NameConstraints {
+            permitted_subtrees: permitted,
+            excluded_subtrees: excluded,
+        });
         Ok(Some(Self {
             pem: params.self_signed(&key)?.pem(),
             issuer: Issuer::new(params, key),
@@ -126,12 +156,17 @@ impl Authority {
 
     pub fn certificate(&self, names: Vec<String>) -> Result<Arc<CertifiedKey>, BoxError> {
         let (mut issued, now) = (self.issued.lock(), OffsetDateTime::now_utc());
-        if let Some((certificate, _)) = issued.get(&names).filter(|(_, at)| now - *at < LEAF_LIFE / 2) {
+        if let Some((certificate, _)) = issued
+            .get(&names)
+            .filter(|(_, at)| now - *at < LEAF_LIFE / 2)
+        {
             return Ok(certificate.clone());
         }
         let mut params = dated(LEAF_LIFE);
         // No common name: some verifiers would hold it to the name constraints too.
-        params.distinguished_name.push(DnType::OrganizationName, "abide");
+        params
+            .distinguished_name
+            .push(DnType::OrganizationName, "abide");
         params.subject_alt_names = CertificateParams::new(names.clone())?.subject_alt_names;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -139,8 +174,11 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.der().clone()];
-        let certificate =
-            Arc::new(CertifiedKey::from_der(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), &CRYPTO)?);
+        let certificate = Arc::new(CertifiedKey::from_der(
+            chain,
+            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+            &CRYPTO,
+        )?);
         if issued.len() >= MAX_CACHED {
             issued.clear();
         }
@@ -153,7 +191,8 @@ impl Authority {
 fn write_whole(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     file.persist(path).map(drop).map_err(|failed| failed.error)
 }

@@ -47,7 +47,9 @@ pub async fn serve(stream: TcpStream, entrance: Entrance, permit: OwnedSemaphore
     let wire = Wire::new(Either::Left(Socket(client.clone())), stall);
     let opened = Box::pin(open(wire, &entrance, |opening| match (opening, tls) {
         (Opening::Tls, None) => Err(""),
-        (Opening::Http1 | Opening::Http2, Some(_)) => Err("abide: this listener speaks TLS; use https://\n"),
+        (Opening::Http1 | Opening::Http2, Some(_)) => {
+            Err("abide: this listener speaks TLS; use https://\n")
+        }
         (_, tls) => Ok(tls),
     }));
     match opened.await {
@@ -80,14 +82,27 @@ pub async fn open(
         let report = |error: &std::io::Error| {
             warn!(target: log::REQUEST, %error, "a client's TLS handshake failed; does it trust abide's certificate?");
         };
-        let stream = Box::pin(TlsAcceptor::from(config).accept(wire)).await.inspect_err(report).ok()?;
+        let stream = Box::pin(TlsAcceptor::from(config).accept(wire))
+            .await
+            .inspect_err(report)
+            .ok()?;
         let mut wire = Wire::new(Either::Right(Box::new(stream)), stall);
         // A client may well open a connection long before it has a use for it.
         let http2 = wire.sniff().await.ok()? == Opening::Http2;
-        Some((wire, if http2 { Opening::Http2 } else { Opening::Http1 }))
+        Some((
+            wire,
+            if http2 {
+                Opening::Http2
+            } else {
+                Opening::Http1
+            },
+        ))
     };
     // A connection that was accepted just before a shutdown may have a request on its way.
-    let closing = entrance.closing().cancelled_owned().then(|()| sleep(Duration::from_millis(250)));
+    let closing = entrance
+        .closing()
+        .cancelled_owned()
+        .then(|()| sleep(Duration::from_millis(250)));
     tokio::select! {
         opened = timeout(stall, handshake) => opened.ok()?,
         () = closing => None,
@@ -138,7 +153,14 @@ async fn speak_http1(wire: Wire, entrance: &Entrance, client: &Arc<Client>) {
             .serve_connection(TokioIo::new(wire), service)
             .with_upgrades()
     );
-    let result = drive(connection, |connection| connection.graceful_shutdown(), &tap, entrance, client).await;
+    let result = drive(
+        connection,
+        |connection| connection.graceful_shutdown(),
+        &tap,
+        entrance,
+        client,
+    )
+    .await;
     if old_client.load(Relaxed) {
         if tap.is_write_blocked() || matches!(&result, Some(Err(error)) if error.is_user()) {
             return;
@@ -159,8 +181,16 @@ async fn speak_http2(wire: Wire, entrance: &Entrance, client: &Arc<Client>) {
     let service = service_fn(|request: Request<Incoming>| {
         // hyper's HTTP/2 server sends whatever body it is given, even to a HEAD.
         let bodiless = request.method() == Method::HEAD;
-        let strip = move |reply: Reply| if bodiless { reply.map(|_| bytes::Bytes::new().into()) } else { reply };
-        entrance.answer(request, false, client).map(move |reply| reply.map(strip))
+        let strip = move |reply: Reply| {
+            if bodiless {
+                reply.map(|_| bytes::Bytes::new().into())
+            } else {
+                reply
+            }
+        };
+        entrance
+            .answer(request, false, client)
+            .map(move |reply| reply.map(strip))
     });
     let connection = pin!(
         http2::Builder::new(TokioExecutor::new())
@@ -175,7 +205,14 @@ async fn speak_http2(wire: Wire, entrance: &Entrance, client: &Arc<Client>) {
             .initial_connection_window_size(MAX_STREAMS * (256 << 10))
             .serve_connection(TokioIo::new(wire), service)
     );
-    drive(connection, |connection| connection.graceful_shutdown(), &tap, entrance, client).await;
+    drive(
+        connection,
+        |connection| connection.graceful_shutdown(),
+        &tap,
+        entrance,
+        client,
+    )
+    .await;
 }
 
 /// Runs a connection to its end. `None` if it was cut off, for a client that has left or stopped reading.
@@ -223,13 +260,19 @@ enum Ending {
 
 async fn fall_idle(tap: &Tap) -> Ending {
     while sleep(IDLE).map(|()| tap.take_moved()).await {}
-    if tap.is_write_blocked() { Ending::CutOff } else { Ending::Graceful }
+    if tap.is_write_blocked() {
+        Ending::CutOff
+    } else {
+        Ending::Graceful
+    }
 }
 
 /// Closing with bytes unread resets the connection, which can destroy an answer that the client has yet to read.
 async fn linger(client: &Arc<Client>) {
     let (mut socket, mut discarded) = (Socket(client.clone()), vec![0; 16 << 10]);
     _ = socket.shutdown().await;
-    let drain = async { while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, socket.read(&mut discarded)).await {} };
+    let drain = async {
+        while let Ok(Ok(1..)) = timeout(LINGER_SILENCE, socket.read(&mut discarded)).await {}
+    };
     _ = timeout(LINGER_MOST, drain).await;
 }

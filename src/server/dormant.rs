@@ -23,9 +23,16 @@ impl Wake for Bell {
 pub fn dormant<F: Future>(mut future: Pin<&mut F>) -> impl Future<Output = F::Output> {
     let mut bell = None;
     poll_fn(move |cx| {
-        let bell = bell.get_or_insert_with(|| Arc::new(Bell { rung: true.into(), task: cx.waker().clone() }));
+        let bell = bell.get_or_insert_with(|| {
+            Arc::new(Bell {
+                rung: true.into(),
+                task: cx.waker().clone(),
+            })
+        });
         if bell.rung.load(Relaxed) && bell.rung.swap(false, AcqRel) {
-            return future.as_mut().poll(&mut Context::from_waker(&bell.clone().into()));
+            return future
+                .as_mut()
+                .poll(&mut Context::from_waker(&bell.clone().into()));
         }
         Poll::Pending
     })

@@ -27,7 +27,9 @@ impl Entrance {
     pub fn shared(&self) -> Arc<Shared> {
         match self {
             Self::Upstream(door) => door.service.load().shared.clone(),
-            Self::Forward(server) | Self::Intercepted(server, _) | Self::Admin(server) => server.shared.clone(),
+            Self::Forward(server) | Self::Intercepted(server, _) | Self::Admin(server) => {
+                server.shared.clone()
+            }
         }
     }
 
@@ -58,11 +60,18 @@ impl Entrance {
             return at_once(reply);
         }
         let target: Result<Target, Problem> = match self {
-            Self::Admin(server) => return admin::answer(server.clone(), request, client.clone()).map(Ok).boxed(),
+            Self::Admin(server) => {
+                return admin::answer(server.clone(), request, client.clone())
+                    .map(Ok)
+                    .boxed();
+            }
             Self::Forward(server) => match forward::route(server, &request) {
                 Ok(forward::Way::Pipeline(target)) => Ok(target),
                 Ok(forward::Way::Other(way)) => {
-                    return way.answer(server.clone(), request, client.clone()).map(Ok).boxed();
+                    return way
+                        .answer(server.clone(), request, client.clone())
+                        .map(Ok)
+                        .boxed();
                 }
                 Err(problem) => Err(problem),
             },

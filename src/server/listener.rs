@@ -36,24 +36,33 @@ pub fn bind(owner: &str, listen: Listen) -> Result<Bound, StartError> {
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
         let socket = std::net::TcpListener::from(socket);
-        Ok(Bound { address: socket.local_addr()?, socket })
+        Ok(Bound {
+            address: socket.local_addr()?,
+            socket,
+        })
     };
     let moved = |error: io::Error| match error.kind() {
         ErrorKind::AddrInUse if listen.movable => open((listen.address.ip(), 0).into()),
         _ => Err(error),
     };
-    open(listen.address).or_else(moved).map_err(|error| StartError::Listen {
-        owner: owner.to_owned(),
-        address: listen.address,
-        error,
-    })
+    open(listen.address)
+        .or_else(moved)
+        .map_err(|error| StartError::Listen {
+            owner: owner.to_owned(),
+            address: listen.address,
+            error,
+        })
 }
 
 pub fn explain(error: &io::Error) -> String {
     match error.kind() {
-        ErrorKind::AddrInUse => "the address is already in use; stop what is on that port, or choose another".into(),
+        ErrorKind::AddrInUse => {
+            "the address is already in use; stop what is on that port, or choose another".into()
+        }
         ErrorKind::PermissionDenied => "permission denied; choose a port above 1023".into(),
-        ErrorKind::AddrNotAvailable => "this machine has no such address; try 127.0.0.1 or 0.0.0.0".into(),
+        ErrorKind::AddrNotAvailable => {
+            "this machine has no such address; try 127.0.0.1 or 0.0.0.0".into()
+        }
         _ => error.to_string(),
     }
 }
@@ -83,9 +92,15 @@ pub async fn next(listener: &TcpListener) -> TcpStream {
 
 /// Serves on the current runtime, until the process ends.
 pub async fn accept_here(bound: Bound, entrance: Entrance) {
-    let Some(listener) = bound.activate() else { return };
+    let Some(listener) = bound.activate() else {
+        return;
+    };
     let room = Arc::new(Semaphore::new(MAX_ADMIN_CONNECTIONS));
     while let Ok(permit) = room.clone().acquire_owned().await {
-        tokio::spawn(connection::serve(next(&listener).await, entrance.clone(), permit));
+        tokio::spawn(connection::serve(
+            next(&listener).await,
+            entrance.clone(),
+            permit,
+        ));
     }
 }

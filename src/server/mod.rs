@@ -48,7 +48,11 @@ const HOUSEKEEPING: Duration = Duration::from_secs(10);
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("{owner} cannot listen on {address}: {}", listener::explain(.error))]
-    Listen { owner: String, address: SocketAddr, error: io::Error },
+    Listen {
+        owner: String,
+        address: SocketAddr,
+        error: io::Error,
+    },
     #[error("cannot set up TLS: {0}")]
     Tls(String),
     #[error("cannot start: {0}")]
@@ -79,11 +83,20 @@ pub struct Server {
 
 impl Server {
     /// Binds every listener, or none. Without an `authority`, the CA in `data_dir` is used if one is needed.
-    pub fn start(config: Config, authority: Option<Arc<Authority>>) -> Result<Arc<Self>, StartError> {
+    pub fn start(
+        config: Config,
+        authority: Option<Arc<Authority>>,
+    ) -> Result<Arc<Self>, StartError> {
         let config = Arc::new(config);
-        let admin =
-            config.admin.as_ref().map(|admin| listener::bind("the admin listener", admin.listen)).transpose()?;
-        let forward = config.forward_proxy.map(|listen| listener::bind("the forward proxy", listen)).transpose()?;
+        let admin = config
+            .admin
+            .as_ref()
+            .map(|admin| listener::bind("the admin listener", admin.listen))
+            .transpose()?;
+        let forward = config
+            .forward_proxy
+            .map(|listen| listener::bind("the forward proxy", listen))
+            .transpose()?;
         let server = Arc::new(Self {
             shared: Shared::new(&config)?,
             admin: admin.as_ref().map(|bound| bound.address),
@@ -98,15 +111,24 @@ impl Server {
             stopping: AtomicBool::new(false),
             closing: CancellationToken::new(),
         });
-        server.forward_proxy.inspect(|address| egress::never_through(*address));
+        server
+            .forward_proxy
+            .inspect(|address| egress::never_through(*address));
         server.install(config)?;
         if let Some(bound) = forward {
             info!(address = %bound.address, "forward proxy listening");
-            server.workers.accept(bound, Entrance::Forward(server.clone()), server.closing.clone());
+            server.workers.accept(
+                bound,
+                Entrance::Forward(server.clone()),
+                server.closing.clone(),
+            );
         }
         if let Some(bound) = admin {
             info!(address = %bound.address, "admin listening");
-            tokio::spawn(listener::accept_here(bound, Entrance::Admin(server.clone())));
+            tokio::spawn(listener::accept_here(
+                bound,
+                Entrance::Admin(server.clone()),
+            ));
         }
         tokio::spawn(server.clone().keep_house());
         Ok(server)
@@ -122,26 +144,39 @@ impl Server {
             return Ok(authority.clone());
         }
         let data_dir = &self.first_config.data_dir;
-        let authority =
-            Authority::open(data_dir).map_err(|error| StartError::Tls(format!("the local CA in data_dir: {error}")))?;
-        info!(file = "ca.pem in data_dir", "clients must trust the local CA");
+        let authority = Authority::open(data_dir)
+            .map_err(|error| StartError::Tls(format!("the local CA in data_dir: {error}")))?;
+        info!(
+            file = "ca.pem in data_dir",
+            "clients must trust the local CA"
+        );
         Ok(slot.insert(Arc::new(authority)).clone())
     }
 
     /// How many saved writes nothing is delivering.
     pub async fn count_undelivered(&self) -> usize {
         let saved = self.shared.saved.clone();
-        let listings = spawn_blocking(move || saved.survey()).await.ok().and_then(Result::ok);
-        listings.map_or(0, |listings| listings.iter().filter(|listing| !listing.in_flight).count())
+        let listings = spawn_blocking(move || saved.survey())
+            .await
+            .ok()
+            .and_then(Result::ok);
+        listings.map_or(0, |listings| {
+            listings.iter().filter(|listing| !listing.in_flight).count()
+        })
     }
 
     async fn keep_house(self: Arc<Self>) {
         if let count @ 1.. = self.count_undelivered().await {
-            warn!(count, "there are saved writes that were never delivered; see `abide undelivered list`");
+            warn!(
+                count,
+                "there are saved writes that were never delivered; see `abide undelivered list`"
+            );
         }
         loop {
             sleep(HOUSEKEEPING).await;
-            self.sites().iter().for_each(|site| site.service.forget_unused_hosts());
+            self.sites()
+                .iter()
+                .for_each(|site| site.service.forget_unused_hosts());
             let saved = self.shared.saved.clone();
             _ = spawn_blocking(move || saved.store.tidy().and_then(|()| saved.survey())).await;
         }

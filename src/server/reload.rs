@@ -26,7 +26,14 @@ impl Watcher {
     pub fn load(source: Source) -> Result<(Config, Self), Diagnostic> {
         let mut inputs = Inputs::default();
         let config = source.load(&mut inputs)?;
-        Ok((config, Self { source, seen: inputs.digests.clone(), good: inputs }))
+        Ok((
+            config,
+            Self {
+                source,
+                seen: inputs.digests.clone(),
+                good: inputs,
+            },
+        ))
     }
 
     /// Resolves once the files differ from those last loaded, and have stopped changing.
@@ -68,9 +75,15 @@ impl Watcher {
             ("workers", config.workers != first.workers),
         ];
         for (key, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
-            warn!(key, "this change needs a restart; the old value stays in effect");
+            warn!(
+                key,
+                "this change needs a restart; the old value stays in effect"
+            );
         }
-        config.warnings.iter().for_each(|warning| warn!("{warning}"));
+        config
+            .warnings
+            .iter()
+            .for_each(|warning| warn!("{warning}"));
         metrics.reloads.inc();
         info!("configuration reloaded");
     }
@@ -84,7 +97,10 @@ impl Watcher {
             return;
         }
         let mut inputs = self.good.successor();
-        if self.install(self.source.load_earlier(&mut inputs), inputs, server).is_ok() {
+        if self
+            .install(self.source.load_earlier(&mut inputs), inputs, server)
+            .is_ok()
+        {
             info!("the old configuration has taken up its changed secrets and certificates");
         }
     }
@@ -96,7 +112,9 @@ impl Watcher {
         server: &Server,
     ) -> Result<Arc<Config>, String> {
         let config = Arc::new(loaded.map_err(|error| error.to_string())?);
-        server.install(config.clone()).map_err(|error| error.to_string())?;
+        server
+            .install(config.clone())
+            .map_err(|error| error.to_string())?;
         for file in &inputs.emptied {
             warn!(file = %file.display(), "the file has become empty; its last content stays in effect");
         }

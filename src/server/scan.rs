@@ -28,13 +28,17 @@ impl Scan {
     }
 
     pub fn sighting(&self) -> Sighting {
-        Sighting { has_length: self.has_length, title_case: self.ended && !self.odd_case }
+        Sighting {
+            has_length: self.has_length,
+            title_case: self.ended && !self.odd_case,
+        }
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) {
         while !self.ended && !bytes.is_empty() {
             let piece;
-            (piece, bytes) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
+            (piece, bytes) =
+                bytes.split_at(memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1));
             let text = piece.trim_ascii_end();
             if self.lines > 0 && !self.past_name {
                 self.name(text);
@@ -44,7 +48,8 @@ impl Scan {
                 // Empty lines before the request line are allowed.
                 self.ended = self.lines > 0 && self.column == 0;
                 self.lines += u32::from(self.column > 0);
-                (self.column, self.mid_word, self.past_name, self.not_length) = (0, false, false, false);
+                (self.column, self.mid_word, self.past_name, self.not_length) =
+                    (0, false, false, false);
             }
         }
     }
@@ -70,13 +75,23 @@ impl Scan {
 #[test]
 fn a_head_is_read_alike_however_it_is_split() {
     for (head, has_length, title_case) in [
-        ("\r\nGET /a:b HTTP/1.1\r\nHost: aB\r\nContent-Length: 1\r\n\r\nx-y: z\r\n", true, true),
-        ("PUT / HTTP/1.1\nX-Content-Length: 1\nContent-MD5: a\n\nContent-Length: 1\n", false, false),
+        (
+            "\r\nGET /a:b HTTP/1.1\r\nHost: aB\r\nContent-Length: 1\r\n\r\nx-y: z\r\n",
+            true,
+            true,
+        ),
+        (
+            "PUT / HTTP/1.1\nX-Content-Length: 1\nContent-MD5: a\n\nContent-Length: 1\n",
+            false,
+            false,
+        ),
         ("GET / HTTP/1.1\r\ncontent-length: 0\r\n\r\n", true, false),
     ] {
         for size in 1..=head.len() {
             let mut scan = Scan::default();
-            head.as_bytes().chunks(size).for_each(|chunk| scan.feed(chunk));
+            head.as_bytes()
+                .chunks(size)
+                .for_each(|chunk| scan.feed(chunk));
             let seen = scan.sighting();
             assert_eq!(
                 (scan.is_mid_head(), seen.has_length, seen.title_case),

@@ -44,9 +44,18 @@ pub struct SavedWrite {
 
 /// Blocks. With `verify`, each file is read to its end and checked.
 pub fn saved_writes(store: &Store, listings: Vec<Listing>, verify: bool) -> Vec<SavedWrite> {
-    let describe = |Listing { id, size, in_flight }| {
-        let read =
-            || -> Result<Head, Damage> { if verify { Ok(saved::read(store.open(&id)?)?.0) } else { store.head(&id) } };
+    let describe = |Listing {
+                        id,
+                        size,
+                        in_flight,
+                    }| {
+        let read = || -> Result<Head, Damage> {
+            if verify {
+                Ok(saved::read(store.open(&id)?)?.0)
+            } else {
+                store.head(&id)
+            }
+        };
         let (head, problem) = match read() {
             Ok(head) => (Some(head), None),
             // It was delivered between being listed and being read.
@@ -55,7 +64,9 @@ pub fn saved_writes(store: &Store, listings: Vec<Listing>, verify: bool) -> Vec<
         };
         let state = match &head {
             Some(_) if problem.is_none() && in_flight => "in_flight",
-            Some(head) if problem.is_none() && store.is_replaced(&id, head).unwrap_or(false) => "replaced",
+            Some(head) if problem.is_none() && store.is_replaced(&id, head).unwrap_or(false) => {
+                "replaced"
+            }
             Some(_) if problem.is_none() => "undelivered",
             _ => "damaged",
         };
@@ -93,15 +104,30 @@ impl Server {
     /// Gauges are read off the state when they are asked for, so none can drift or outlive its endpoint.
     pub async fn render_metrics(&self) -> String {
         let (metrics, quota) = (&self.shared.metrics, &self.shared.quota);
-        metrics.undelivered.set(self.count_undelivered().await as i64);
-        metrics.buffered.with_label_values(&["memory"]).set(quota.used(Resource::Memory) as i64);
-        metrics.buffered.with_label_values(&["disk"]).set(quota.used(Resource::Disk) as i64);
-        [&metrics.upstream_ready, &metrics.upstream_state, &metrics.endpoint_ready]
-            .iter()
-            .for_each(|gauges| gauges.reset());
+        metrics
+            .undelivered
+            .set(self.count_undelivered().await as i64);
+        metrics
+            .buffered
+            .with_label_values(&["memory"])
+            .set(quota.used(Resource::Memory) as i64);
+        metrics
+            .buffered
+            .with_label_values(&["disk"])
+            .set(quota.used(Resource::Disk) as i64);
+        [
+            &metrics.upstream_ready,
+            &metrics.upstream_state,
+            &metrics.endpoint_ready,
+        ]
+        .iter()
+        .for_each(|gauges| gauges.reset());
         for site in self.sites().iter() {
             let (name, status) = (&*site.service.config.name, site.service.status());
-            metrics.upstream_ready.with_label_values(&[name]).set((status.state == State::Ready).into());
+            metrics
+                .upstream_ready
+                .with_label_values(&[name])
+                .set((status.state == State::Ready).into());
             for state in [State::Ready, State::Waiting, State::Blocked, State::Paused] {
                 metrics
                     .upstream_state
@@ -109,7 +135,11 @@ impl Server {
                     .set((status.state == state).into());
             }
             // Intercepted hosts come from traffic, so they never become labels.
-            for endpoint in status.endpoints.iter().filter(|_| site.service.config.intercept.is_empty()) {
+            for endpoint in status
+                .endpoints
+                .iter()
+                .filter(|_| site.service.config.intercept.is_empty())
+            {
                 metrics
                     .endpoint_ready
                     .with_label_values(&[name, &endpoint.url])

@@ -17,20 +17,36 @@ pub fn with_identity(identity: &Identity) -> Result<Arc<ServerConfig>, StartErro
 }
 
 /// Valid for loopback, for the listener's address, and for whatever name the client knows it by.
-pub fn for_listener(authority: Arc<Authority>, address: IpAddr) -> Result<Arc<ServerConfig>, StartError> {
+pub fn for_listener(
+    authority: Arc<Authority>,
+    address: IpAddr,
+) -> Result<Arc<ServerConfig>, StartError> {
     let mut names = LOOPBACK_NAMES.map(String::from).to_vec();
-    names.extend(Some(address.to_string()).filter(|own| !address.is_unspecified() && !names.contains(own)));
-    config(Arc::new(Issuing { authority, names, as_asked: true }))
+    names.extend(
+        Some(address.to_string()).filter(|own| !address.is_unspecified() && !names.contains(own)),
+    );
+    config(Arc::new(Issuing {
+        authority,
+        names,
+        as_asked: true,
+    }))
 }
 
 pub fn for_host(authority: Arc<Authority>, host: String) -> Result<Arc<ServerConfig>, StartError> {
-    config(Arc::new(Issuing { authority, names: vec![host], as_asked: false }))
+    config(Arc::new(Issuing {
+        authority,
+        names: vec![host],
+        as_asked: false,
+    }))
 }
 
 fn config(resolver: Arc<dyn ResolvesServerCert>) -> Result<Arc<ServerConfig>, StartError> {
-    let builder = ServerConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions();
-    let mut config =
-        builder.map_err(|error| StartError::Tls(error.to_string()))?.with_no_client_auth().with_cert_resolver(resolver);
+    let builder =
+        ServerConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions();
+    let mut config = builder
+        .map_err(|error| StartError::Tls(error.to_string()))?
+        .with_no_client_auth()
+        .with_cert_resolver(resolver);
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
     Ok(Arc::new(config))
 }
@@ -44,7 +60,17 @@ struct Issuing {
 
 impl ResolvesServerCert for Issuing {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let asked = hello.server_name().filter(|name| self.as_asked && !self.names.iter().any(|own| own == name));
-        self.authority.certificate(self.names.iter().cloned().chain(asked.map(String::from)).collect()).ok()
+        let asked = hello
+            .server_name()
+            .filter(|name| self.as_asked && !self.names.iter().any(|own| own == name));
+        self.authority
+            .certificate(
+                self.names
+                    .iter()
+                    .cloned()
+                    .chain(asked.map(String::from))
+                    .collect(),
+            )
+            .ok()
     }
 }

@@ -28,7 +28,11 @@ pub type Stream = Either<Socket, Box<dyn Duplex>>;
 pub struct Socket(pub Arc<Client>);
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let stream = &self.0.stream;
         loop {
             ready!(stream.poll_read_ready(cx))?;
@@ -39,8 +43,11 @@ impl AsyncRead for Socket {
                 _ => Ok(()),
             });
             match result {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && buf.filled().len() == before => {}
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock && buf.filled().len() == before => {}
+                Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(error));
+                }
                 _ => return Poll::Ready(Ok(())),
             }
         }
@@ -48,7 +55,11 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         poll_send(&self.0.stream, cx, &[IoSlice::new(buf)])
     }
 
@@ -89,7 +100,11 @@ impl Tap {
     }
 
     pub fn head_arrived(&self) -> Sighting {
-        self.scan.lock().take().map(|scan| scan.sighting()).unwrap_or_default()
+        self.scan
+            .lock()
+            .take()
+            .map(|scan| scan.sighting())
+            .unwrap_or_default()
     }
 
     /// Whether hyper is waiting for bytes, and so would see the connection close.
@@ -127,7 +142,13 @@ pub enum Opening {
 
 impl Wire {
     pub fn new(stream: Stream, stall: Duration) -> Self {
-        Self { stream, opening: Vec::new(), tap: Arc::default(), stall, stalled: None }
+        Self {
+            stream,
+            opening: Vec::new(),
+            tap: Arc::default(),
+            stall,
+            stalled: None,
+        }
     }
 
     /// Reads just enough to tell what the client speaks.
@@ -156,20 +177,32 @@ impl Wire {
 }
 
 impl AsyncRead for Wire {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), buf.filled().len());
         let replayed = this.opening.len().min(buf.remaining());
         if replayed > 0 {
             buf.put_slice(&this.opening[..replayed]);
             this.opening = this.opening.split_off(replayed);
         }
-        if buf.remaining() > 0 && Pin::new(&mut this.stream).poll_read(cx, buf)?.is_pending() && replayed == 0 {
+        if buf.remaining() > 0
+            && Pin::new(&mut this.stream).poll_read(cx, buf)?.is_pending()
+            && replayed == 0
+        {
             this.tap.read_blocked.store(true, Relaxed);
             if !this.tap.scan.lock().is_some_and(|scan| scan.is_mid_head()) {
                 this.stalled = None;
                 return Poll::Pending;
             }
-            ready!(this.stalled.get_or_insert_with(|| Box::pin(sleep(this.stall))).as_mut().poll(cx));
+            ready!(
+                this.stalled
+                    .get_or_insert_with(|| Box::pin(sleep(this.stall)))
+                    .as_mut()
+                    .poll(cx)
+            );
             return Poll::Ready(Err(ErrorKind::TimedOut.into()));
         }
         this.tap.read_blocked.store(false, Relaxed);
@@ -186,7 +219,11 @@ impl AsyncRead for Wire {
 }
 
 impl AsyncWrite for Wire {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let result = Pin::new(&mut self.stream).poll_write(cx, buf);
         self.wrote(result)
     }

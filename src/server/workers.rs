@@ -27,10 +27,15 @@ impl Workers {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();
             let thread = std::thread::Builder::new().name(format!("worker-{index}"));
-            thread.spawn(move || runtime.block_on(std::future::pending::<()>())).map(|_| handle)
+            thread
+                .spawn(move || runtime.block_on(std::future::pending::<()>()))
+                .map(|_| handle)
         };
         let room = descriptors::for_clients(count);
-        Ok(Arc::new(Self { runtimes: (0..count).map(spawn).collect::<io::Result<_>>()?, room }))
+        Ok(Arc::new(Self {
+            runtimes: (0..count).map(spawn).collect::<io::Result<_>>()?,
+            room,
+        }))
     }
 
     /// The first worker accepts, and deals the connections out in turn.

@@ -112,7 +112,10 @@ struct Pages {
 
 impl Default for Journal {
     fn default() -> Self {
-        Self { opened: Instant::now(), pages: Mutex::default() }
+        Self {
+            opened: Instant::now(),
+            pages: Mutex::default(),
+        }
     }
 }
 
@@ -125,7 +128,11 @@ impl Journal {
     pub fn open(&self, upstream: &Arc<str>, method: &str, path: &str, started: Instant) -> u64 {
         let mut pages = self.pages.lock();
         pages.serial += 1;
-        let (id, method, path) = (pages.serial, short_path(method).to_owned(), short_path(path).to_owned());
+        let (id, method, path) = (
+            pages.serial,
+            short_path(method).to_owned(),
+            short_path(path).to_owned(),
+        );
         let entry = Entry {
             id,
             upstream: upstream.clone(),
@@ -146,7 +153,11 @@ impl Journal {
                 entry.steps.remove(MAX_STEPS / 4);
                 entry.omitted_steps += 1;
             }
-            entry.steps.push(Step { kind, at_ms: (at - entry.started).as_millis() as u64, note });
+            entry.steps.push(Step {
+                kind,
+                at_ms: (at - entry.started).as_millis() as u64,
+                note,
+            });
         }
     }
 
@@ -164,17 +175,28 @@ impl Journal {
 
     pub fn close(&self, id: u64, end: End) {
         let mut pages = self.pages.lock();
-        let Some(entry) = pages.open.remove(&id) else { return };
+        let Some(entry) = pages.open.remove(&id) else {
+            return;
+        };
         pages.totals.waited += Duration::from_millis(end.waited_ms);
         pages.totals.last_cause = end.cause.clone().or(pages.totals.last_cause.take());
         match end.outcome {
             Outcome::Recovered => pages.totals.recovered += 1,
             Outcome::Cancelled => pages.totals.cancelled += 1,
-            Outcome::GaveUp => *pages.totals.give_ups.entry(end.reason.unwrap_or("error")).or_default() += 1,
+            Outcome::GaveUp => {
+                *pages
+                    .totals
+                    .give_ups
+                    .entry(end.reason.unwrap_or("error"))
+                    .or_default() += 1
+            }
             Outcome::Direct => {}
         }
         pages.finished.truncate(MAX_FINISHED - 1);
-        pages.finished.push_front(Entry { end: Some(end), ..entry });
+        pages.finished.push_front(Entry {
+            end: Some(end),
+            ..entry
+        });
     }
 
     pub fn totals(&self) -> Totals {
@@ -184,16 +206,24 @@ impl Journal {
     /// The oldest of the unfinished requests, and how many there are.
     pub fn unfinished(&self) -> (Vec<Entry>, usize) {
         let pages = self.pages.lock();
-        (pages.open.values().take(MAX_LISTED).cloned().collect(), pages.open.len())
+        (
+            pages.open.values().take(MAX_LISTED).cloned().collect(),
+            pages.open.len(),
+        )
     }
 
     pub fn activity(&self) -> Activity {
         let (waiting, waiting_total) = self.unfinished();
         let pages = self.pages.lock();
         let (now, mut series) = (self.slot(), BTreeMap::<_, Vec<u32>>::new());
-        for (slot, counts) in pages.slots.iter().filter(|(slot, _)| now - slot < SLOTS as u64) {
+        for (slot, counts) in pages
+            .slots
+            .iter()
+            .filter(|(slot, _)| now - slot < SLOTS as u64)
+        {
             for (key, count) in counts {
-                series.entry(key.clone()).or_insert_with(|| vec![0; SLOTS])[SLOTS - 1 - (now - slot) as usize] = *count;
+                series.entry(key.clone()).or_insert_with(|| vec![0; SLOTS])
+                    [SLOTS - 1 - (now - slot) as usize] = *count;
             }
         }
         Activity {
@@ -203,7 +233,11 @@ impl Journal {
             retry_slot_seconds: SLOT.as_secs(),
             retries: series
                 .into_iter()
-                .map(|((upstream, rule), counts)| RetrySeries { upstream, rule, counts })
+                .map(|((upstream, rule), counts)| RetrySeries {
+                    upstream,
+                    rule,
+                    counts,
+                })
                 .collect(),
         }
     }

@@ -61,13 +61,18 @@ pub fn configure(settings: Log) {
 }
 
 pub fn requests() -> LogRequests {
-    LOGGER.get().map_or(LogRequests::None, |logger| logger.settings.load().requests)
+    LOGGER
+        .get()
+        .map_or(LogRequests::None, |logger| logger.settings.load().requests)
 }
 
 /// Waits, briefly, for what has been logged to be written.
 pub fn flush() {
     let (done, written) = mpsc::channel();
-    if LOGGER.get().is_some_and(|logger| logger.queue.try_send(Message::Flush(done)).is_ok()) {
+    if LOGGER
+        .get()
+        .is_some_and(|logger| logger.queue.try_send(Message::Flush(done)).is_ok())
+    {
         _ = written.recv_timeout(FLUSH_WAIT);
     }
 }
@@ -85,16 +90,27 @@ fn write_lines(lines: &Receiver<Message>) {
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => return,
         };
-        if let Some(logger) = LOGGER.get().filter(|_| flush.is_some() || reported.elapsed() >= REPORT_EVERY) {
+        if let Some(logger) = LOGGER
+            .get()
+            .filter(|_| flush.is_some() || reported.elapsed() >= REPORT_EVERY)
+        {
             reported = Instant::now();
             if let count @ 1.. = logger.suppressed.swap(0, Relaxed) {
                 let fields = [
-                    ("message", "suppressed similar lines; the metrics count every request".into()),
+                    (
+                        "message",
+                        "suppressed similar lines; the metrics count every request".into(),
+                    ),
                     ("count", count.into()),
                 ];
                 write(
-                    logger
-                        .format(Level::WARN, fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
+                    logger.format(
+                        Level::WARN,
+                        fields
+                            .into_iter()
+                            .map(|(key, value)| (key.to_owned(), value))
+                            .collect(),
+                    ),
                 );
             }
         }
@@ -106,28 +122,57 @@ impl Logger {
     fn is_within_ration(&self, metadata: &Metadata<'_>) -> bool {
         let settings = self.settings.load();
         let rate = match metadata.target() {
-            REQUEST if settings.requests != LogRequests::All && settings.level != LogLevel::Debug => {
-                Rate { burst: 20, per_second: 1.0 }
+            REQUEST
+                if settings.requests != LogRequests::All && settings.level != LogLevel::Debug =>
+            {
+                Rate {
+                    burst: 20,
+                    per_second: 1.0,
+                }
             }
-            GATE => Rate { burst: 40, per_second: 1.0 },
+            GATE => Rate {
+                burst: 40,
+                per_second: 1.0,
+            },
             _ => return true,
         };
-        self.rations.lock().entry(metadata.callsite()).or_default().take(rate, Instant::now()).is_ok()
+        self.rations
+            .lock()
+            .entry(metadata.callsite())
+            .or_default()
+            .take(rate, Instant::now())
+            .is_ok()
     }
 
     fn format(&self, level: Level, mut fields: Map<String, Value>) -> String {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let message = fields.shift_remove("message").unwrap_or_default();
         if self.settings.load().format == LogFormat::Json {
-            let head = [("time", time.into()), ("level", level.as_str().to_lowercase().into()), ("message", message)];
-            let line: Map<String, Value> =
-                head.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(fields).collect();
+            let head = [
+                ("time", time.into()),
+                ("level", level.as_str().to_lowercase().into()),
+                ("message", message),
+            ];
+            let line: Map<String, Value> = head
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value))
+                .chain(fields)
+                .collect();
             return format!("{}\n", Value::Object(line));
         }
-        let mut line = format!("{time} {level:<5} {}", printable(message.as_str().unwrap_or_default()));
+        let mut line = format!(
+            "{time} {level:<5} {}",
+            printable(message.as_str().unwrap_or_default())
+        );
         for (key, value) in fields {
-            let bare = value.as_str().filter(|text| !text.is_empty() && !text.contains([' ', '"', '=']));
-            _ = write!(line, " {key}={}", printable(&bare.map_or_else(|| value.to_string(), str::to_owned)));
+            let bare = value
+                .as_str()
+                .filter(|text| !text.is_empty() && !text.contains([' ', '"', '=']));
+            _ = write!(
+                line,
+                " {key}={}",
+                printable(&bare.map_or_else(|| value.to_string(), str::to_owned))
+            );
         }
         line + "\n"
     }
@@ -138,17 +183,24 @@ struct Lines;
 
 impl Subscriber for Lines {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if metadata.target().starts_with("abide") { Interest::sometimes() } else { Interest::never() }
+        if metadata.target().starts_with("abide") {
+            Interest::sometimes()
+        } else {
+            Interest::never()
+        }
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let least = LOGGER.get().map(|logger| match logger.settings.load().level {
-            LogLevel::Error => Level::ERROR,
-            LogLevel::Warn => Level::WARN,
-            LogLevel::Info => Level::INFO,
-            LogLevel::Debug => Level::DEBUG,
-        });
-        least.is_some_and(|least| *metadata.level() <= least) && metadata.target().starts_with("abide")
+        let least = LOGGER
+            .get()
+            .map(|logger| match logger.settings.load().level {
+                LogLevel::Error => Level::ERROR,
+                LogLevel::Warn => Level::WARN,
+                LogLevel::Info => Level::INFO,
+                LogLevel::Debug => Level::DEBUG,
+            });
+        least.is_some_and(|least| *metadata.level() <= least)
+            && metadata.target().starts_with("abide")
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -156,7 +208,12 @@ impl Subscriber for Lines {
         let queued = logger.is_within_ration(event.metadata()) && {
             let mut fields = Fields(Map::new());
             event.record(&mut fields);
-            logger.queue.try_send(Message::Line(logger.format(*event.metadata().level(), fields.0))).is_ok()
+            logger
+                .queue
+                .try_send(Message::Line(
+                    logger.format(*event.metadata().level(), fields.0),
+                ))
+                .is_ok()
         };
         logger.suppressed.fetch_add(u64::from(!queued), Relaxed);
     }

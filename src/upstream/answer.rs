@@ -20,7 +20,13 @@ impl Answer {
         if !self.head.status.is_success() || !is_grpc(&self.head.headers) {
             return self.head.status.is_success();
         }
-        self.body.read_ahead(quota, inspect.max, Instant::now() + inspect.wait).await;
-        self.body.trailers().unwrap_or(&self.head.headers).get("grpc-status").is_some_and(|status| status == "0")
+        self.body
+            .read_ahead(quota, inspect.max, Instant::now() + inspect.wait)
+            .await;
+        self.body
+            .trailers()
+            .unwrap_or(&self.head.headers)
+            .get("grpc-status")
+            .is_some_and(|status| status == "0")
     }
 }

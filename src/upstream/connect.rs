@@ -41,7 +41,11 @@ pub struct Link {
 
 impl Connector {
     pub fn new(url: BaseUrl, tls: Tls) -> Self {
-        Self { url, tls, tls_config: OnceLock::new() }
+        Self {
+            url,
+            tls,
+            tls_config: OnceLock::new(),
+        }
     }
 
     pub async fn connect(&self, need: Need, limit: Duration) -> Result<Link, Failure> {
@@ -53,25 +57,43 @@ impl Connector {
             let http2 = need == Need::Http2;
             // Many proxies allow CONNECT only to port 443, so plain HTTP/1 is given to them as it is.
             let (stream, proxy) = tcp(&self.url, http2, limit).await?;
-            return Ok(Link { stream: Either::Left(Socket::new(stream)), http2, proxy });
+            return Ok(Link {
+                stream: Either::Left(Socket::new(stream)),
+                http2,
+                proxy,
+            });
         }
         let name = match &self.tls.server_name {
             Some(name) => name.clone(),
-            None => ServerName::try_from(self.url.host())
-                .map_err(|_| Failure::new(FailureKind::Setup, "the host is not a name that a certificate can have"))?,
+            None => ServerName::try_from(self.url.host()).map_err(|_| {
+                Failure::new(
+                    FailureKind::Setup,
+                    "the host is not a name that a certificate can have",
+                )
+            })?,
         };
         let (stream, _) = tcp(&self.url, true, limit).await?;
-        let config = self.tls_config.get_or_init(|| tls::client_config(&self.tls)).clone();
-        let mut config = config.map_err(|error| Failure::new(FailureKind::Setup, error.to_string()))?;
+        let config = self
+            .tls_config
+            .get_or_init(|| tls::client_config(&self.tls))
+            .clone();
+        let mut config =
+            config.map_err(|error| Failure::new(FailureKind::Setup, error.to_string()))?;
         config.alpn_protocols = match need {
             Need::Any => vec![b"h2".into(), b"http/1.1".into()],
             Need::Http1 => vec![b"http/1.1".into()],
             Need::Http2 => vec![b"h2".into()],
         };
         let handshake = TlsConnector::from(Arc::new(config)).connect(name, Socket::new(stream));
-        let stream = handshake.await.map_err(|error| failure::handshake(&error))?;
+        let stream = handshake
+            .await
+            .map_err(|error| failure::handshake(&error))?;
         let http2 = need == Need::Http2 || stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Link { stream: Either::Right(Box::new(stream)), http2, proxy: None })
+        Ok(Link {
+            stream: Either::Right(Box::new(stream)),
+            http2,
+            proxy: None,
+        })
     }
 }
 
@@ -80,10 +102,15 @@ pub async fn dial(url: &BaseUrl, limit: Duration) -> Result<TcpStream, Failure> 
     Ok(within(limit, tcp(url, true, limit)).await?.0)
 }
 
-async fn within<T>(limit: Duration, connect: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    timeout(limit, connect)
-        .await
-        .unwrap_or_else(|_| Err(Failure::connecting(&io::Error::from(io::ErrorKind::TimedOut))))
+async fn within<T>(
+    limit: Duration,
+    connect: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    timeout(limit, connect).await.unwrap_or_else(|_| {
+        Err(Failure::connecting(&io::Error::from(
+            io::ErrorKind::TimedOut,
+        )))
+    })
 }
 
 async fn tcp(
@@ -99,33 +126,59 @@ async fn tcp(
     connector.set_keepalive(Some(Duration::from_secs(60)));
 
     let Some(proxy) = egress::proxy_for(url) else {
-        let stream = connector.oneshot(egress::origin_uri(url)).await.map_err(|error| Failure::connecting(&error))?;
+        let stream = connector
+            .oneshot(egress::origin_uri(url))
+            .await
+            .map_err(|error| Failure::connecting(&error))?;
         return Ok((stream.into_inner(), None));
     };
     if proxy.uri().scheme_str() != Some("http") {
-        return Err(Failure::new(FailureKind::Setup, "the proxy in abide's environment must be an http:// one"));
+        return Err(Failure::new(
+            FailureKind::Setup,
+            "the proxy in abide's environment must be an http:// one",
+        ));
     }
-    let blame_proxy =
-        |failure: Failure| Failure { text: format!("through the proxy in abide's environment: {failure}"), ..failure };
+    let blame_proxy = |failure: Failure| Failure {
+        text: format!("through the proxy in abide's environment: {failure}"),
+        ..failure
+    };
     let credentials = proxy.basic_auth().cloned();
     if !tunnel {
-        let stream =
-            connector.oneshot(proxy.uri().clone()).await.map_err(|error| blame_proxy(Failure::connecting(&error)))?;
+        let stream = connector
+            .oneshot(proxy.uri().clone())
+            .await
+            .map_err(|error| blame_proxy(Failure::connecting(&error)))?;
         return Ok((stream.into_inner(), Some(credentials)));
     }
-    let tunnel = credentials.into_iter().fold(Tunnel::new(proxy.uri().clone(), connector), Tunnel::with_auth);
-    let stream = tunnel.oneshot(egress::origin_uri(url)).await.map_err(|error| {
-        let failure = blame_proxy(Failure::connecting(&error));
-        // As with a certificate, waiting does not cure a wrong password.
-        if failure.text.contains("authorization") { Failure { kind: FailureKind::Setup, ..failure } } else { failure }
-    })?;
+    let tunnel = credentials.into_iter().fold(
+        Tunnel::new(proxy.uri().clone(), connector),
+        Tunnel::with_auth,
+    );
+    let stream = tunnel
+        .oneshot(egress::origin_uri(url))
+        .await
+        .map_err(|error| {
+            let failure = blame_proxy(Failure::connecting(&error));
+            // As with a certificate, waiting does not cure a wrong password.
+            if failure.text.contains("authorization") {
+                Failure {
+                    kind: FailureKind::Setup,
+                    ..failure
+                }
+            } else {
+                failure
+            }
+        })?;
     Ok((stream.into_inner(), None))
 }
 
 /// `localhost` is both loopback addresses, whatever the hosts file says (RFC 6761).
 async fn resolve(name: Name) -> io::Result<std::vec::IntoIter<SocketAddr>> {
     let addresses: Vec<SocketAddr> = if host::is_loopback(name.as_str()) {
-        vec![(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()]
+        vec![
+            (Ipv4Addr::LOCALHOST, 0).into(),
+            (Ipv6Addr::LOCALHOST, 0).into(),
+        ]
     } else {
         tokio::net::lookup_host((name.as_str(), 0)).await?.collect()
     };

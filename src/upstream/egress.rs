@@ -23,11 +23,20 @@ pub(super) fn proxy_for(url: &BaseUrl) -> Option<Intercept> {
         return None;
     }
     let proxy = ENVIRONMENT.intercept(&origin_uri(url))?;
-    let address = BaseUrl::origin(proxy.uri().scheme()?.clone(), proxy.uri().authority()?.clone());
-    OWN_PROXY.get().is_none_or(|own| !address.reaches(*own)).then_some(proxy)
+    let address = BaseUrl::origin(
+        proxy.uri().scheme()?.clone(),
+        proxy.uri().authority()?.clone(),
+    );
+    OWN_PROXY
+        .get()
+        .is_none_or(|own| !address.reaches(*own))
+        .then_some(proxy)
 }
 
 pub(super) fn origin_uri(url: &BaseUrl) -> Uri {
-    let uri = Uri::builder().scheme(url.scheme.clone()).authority(url.authority.clone()).path_and_query("/");
+    let uri = Uri::builder()
+        .scheme(url.scheme.clone())
+        .authority(url.authority.clone())
+        .path_and_query("/");
     uri.build().unwrap_or_default()
 }

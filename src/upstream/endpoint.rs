@@ -47,11 +47,15 @@ pub struct Manner {
 impl Endpoint {
     /// Takes over the connections of `previous`, if they were made in the same way.
     pub fn new(url: BaseUrl, transport: Arc<Transport>, previous: Option<&Self>) -> Self {
-        let same =
-            |old: &&Self| old.pool.connector.tls == transport.tls && old.transport.protocol == transport.protocol;
+        let same = |old: &&Self| {
+            old.pool.connector.tls == transport.tls && old.transport.protocol == transport.protocol
+        };
         let pool = match previous.filter(same) {
             Some(previous) => previous.pool.clone(),
-            None => Arc::new(Pool::new(Connector::new(url.clone(), transport.tls.clone()))),
+            None => Arc::new(Pool::new(Connector::new(
+                url.clone(),
+                transport.tls.clone(),
+            ))),
         };
         Self {
             host: HeaderValue::from_str(url.authority.as_str()).ok(),
@@ -79,19 +83,27 @@ impl Endpoint {
         if !self.url.path.is_empty() && head.uri.path() != "*" {
             // `MAX_TARGET` and the bound on a base path keep the sum within what a `Uri` holds.
             let target = head.uri.path_and_query().map_or("/", PathAndQuery::as_str);
-            head.uri = format!("{}{target}", self.url.path).parse().unwrap_or_else(|_| head.uri.clone());
+            head.uri = format!("{}{target}", self.url.path)
+                .parse()
+                .unwrap_or_else(|_| head.uri.clone());
         }
         let headers = &mut head.headers;
         if !self.transport.remove_headers.is_empty() {
-            *headers = filtered(headers, |name| !self.transport.remove_headers.contains(name));
+            *headers = filtered(headers, |name| {
+                !self.transport.remove_headers.contains(name)
+            });
         }
-        if let Some(host) =
-            self.host.as_ref().filter(|_| !(self.transport.preserve_host && headers.contains_key(header::HOST)))
+        if let Some(host) = self
+            .host
+            .as_ref()
+            .filter(|_| !(self.transport.preserve_host && headers.contains_key(header::HOST)))
         {
             headers.insert(header::HOST, host.clone());
         }
         if let Some(credentials) = &self.url.basic_auth {
-            headers.entry(header::AUTHORIZATION).or_insert_with(|| credentials.clone());
+            headers
+                .entry(header::AUTHORIZATION)
+                .or_insert_with(|| credentials.clone());
         }
         for (name, value) in &self.transport.set_headers {
             headers.insert(name, value.clone());
@@ -101,7 +113,11 @@ impl Endpoint {
     /// Connects, with TLS if the URL asks for it, and hangs up. TLS 1.3 refuses a client certificate only after the
     /// handshake, which a `wary` knock waits a moment for.
     pub async fn knock(&self, limit: Duration, wary: bool) -> Result<(), Failure> {
-        let mut link = self.pool.connector.connect(self.need(false, false), limit).await?;
+        let mut link = self
+            .pool
+            .connector
+            .connect(self.need(false, false), limit)
+            .await?;
         if wary && let Ok(Err(error)) = timeout(LATE_ALERT, link.stream.read_u8()).await {
             return tls_failure(&error).map_or(Ok(()), Err);
         }
@@ -117,11 +133,20 @@ impl Endpoint {
     ) -> Result<Box<Answer>, Failure> {
         loop {
             let mut since = Instant::now();
-            let reused = manner.pooled.then(|| self.pool.reuse(manner.need, manner.idempotent, since)).flatten();
+            let reused = manner
+                .pooled
+                .then(|| self.pool.reuse(manner.need, manner.idempotent, since))
+                .flatten();
             let fresh = reused.is_none();
             let mut lease = match reused {
                 Some(lease) => lease,
-                None => Box::pin(self.pool.open(manner.need, manner.timeouts.connect, manner.pooled)).await?,
+                None => {
+                    Box::pin(
+                        self.pool
+                            .open(manner.need, manner.timeouts.connect, manner.pooled),
+                    )
+                    .await?
+                }
             };
             let mut sending = pin!(self.begin(&mut lease.sender, head(), upload.replay()));
             if fresh {
@@ -146,7 +171,12 @@ impl Endpoint {
                 // The clock runs from the end of the upload, or from when the upstream stopped reading it.
                 match upload.last_moved().filter(|moved| *moved > since) {
                     Some(moved) => since = moved,
-                    None => break Failure::new(FailureKind::Timeout, "no response within timeouts.response"),
+                    None => {
+                        break Failure::new(
+                            FailureKind::Timeout,
+                            "no response within timeouts.response",
+                        );
+                    }
                 }
             };
             lease.retire();
@@ -159,7 +189,10 @@ impl Endpoint {
 
     fn fall_back(&self, need: Need) -> Failure {
         if need == Need::Http2 {
-            return Failure::new(FailureKind::Setup, "the upstream requires HTTP/1.1; set `protocol: http1`");
+            return Failure::new(
+                FailureKind::Setup,
+                "the upstream requires HTTP/1.1; set `protocol: http1`",
+            );
         }
         self.http1_only.store(true, Relaxed);
         Failure::new(FailureKind::Refused, "the upstream requires HTTP/1.1")
@@ -171,29 +204,45 @@ impl Endpoint {
         sender: &mut Sender,
         mut head: Parts,
         mut body: Replay,
-    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Replay>>>> + use<> {
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Replay>>>> + use<>
+    {
         match sender {
             Sender::Http1(Http1 { sender, proxy, .. }) => {
                 if head.headers.contains_key(header::TRANSFER_ENCODING) {
                     body.keep_chunked();
-                } else if body.size_hint().exact().is_none() && !head.headers.contains_key(header::CONTENT_LENGTH) {
+                } else if body.size_hint().exact().is_none()
+                    && !head.headers.contains_key(header::CONTENT_LENGTH)
+                {
                     // Left to itself, hyper would drop the body of a GET of unknown length.
-                    head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+                    head.headers.insert(
+                        header::TRANSFER_ENCODING,
+                        HeaderValue::from_static("chunked"),
+                    );
                 }
                 if let Some(credentials) = proxy {
                     head.uri = self.absolute(self.url.authority.clone(), &head.uri);
-                    credentials.clone().map(|value| head.headers.insert(header::PROXY_AUTHORIZATION, value));
+                    credentials
+                        .clone()
+                        .map(|value| head.headers.insert(header::PROXY_AUTHORIZATION, value));
                 }
                 head.version = Version::HTTP_11;
                 Either::Left(sender.try_send_request(Request::from_parts(head, body)))
             }
             Sender::Http2(sender, _) => {
-                let host = head.headers.remove(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+                let host = head
+                    .headers
+                    .remove(header::HOST)
+                    .and_then(|host| Authority::try_from(host.as_bytes()).ok());
                 head.headers.remove(header::TRANSFER_ENCODING);
-                head.uri = self.absolute(host.unwrap_or_else(|| self.url.authority.clone()), &head.uri);
+                head.uri = self.absolute(
+                    host.unwrap_or_else(|| self.url.authority.clone()),
+                    &head.uri,
+                );
                 head.version = Version::HTTP_2;
                 // Boxed, since every waiting request carries the larger of the two.
-                Either::Right(Box::pin(sender.try_send_request(Request::from_parts(head, body))))
+                Either::Right(Box::pin(
+                    sender.try_send_request(Request::from_parts(head, body)),
+                ))
             }
         }
     }

@@ -35,11 +35,17 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(kind: FailureKind, text: impl Into<String>) -> Self {
-        Self { kind, text: text.into() }
+        Self {
+            kind,
+            text: text.into(),
+        }
     }
 
     pub fn may_have_run(&self) -> bool {
-        matches!(self.kind, FailureKind::Closed | FailureKind::Timeout | FailureKind::Malformed)
+        matches!(
+            self.kind,
+            FailureKind::Closed | FailureKind::Timeout | FailureKind::Malformed
+        )
     }
 
     pub fn is_unreachable(&self) -> bool {
@@ -56,16 +62,24 @@ impl Failure {
         let io = find::<io::Error>(error);
         if let Some(failure) = tls_failure(error) {
             failure
-        } else if io.and_then(io::Error::raw_os_error).is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code)) {
+        } else if io
+            .and_then(io::Error::raw_os_error)
+            .is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
+        {
             Self::new(FailureKind::Refused, "abide is out of file descriptors")
         } else if chain(error).any(|cause| cause.to_string().starts_with("dns error")) {
             Self::new(FailureKind::Dns, "the host name does not resolve (DNS)")
         } else {
             let text = match io.map(io::Error::kind) {
                 Some(ErrorKind::TimedOut) => "no connection within timeouts.connect".into(),
-                Some(ErrorKind::UnexpectedEof) => "the connection closed during the handshake".into(),
+                Some(ErrorKind::UnexpectedEof) => {
+                    "the connection closed during the handshake".into()
+                }
                 Some(kind) => kind.to_string(),
-                None => chain(error).last().map(ToString::to_string).unwrap_or_default(),
+                None => chain(error)
+                    .last()
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
             };
             Self::new(FailureKind::Connect, text)
         }
@@ -77,7 +91,10 @@ impl Failure {
     }
 
     fn stale() -> Self {
-        Self::new(FailureKind::Stale, "the upstream closed the connection before the request")
+        Self::new(
+            FailureKind::Stale,
+            "the upstream closed the connection before the request",
+        )
     }
 
     /// An error from after the request was handed to a connection. In doubt, it may have run.
@@ -86,17 +103,29 @@ impl Failure {
         let reason = h2.and_then(h2::Error::reason);
         if let Some(failure) = tls_failure(error) {
             failure
-        } else if reason == Some(h2::Reason::REFUSED_STREAM) && h2.is_some_and(h2::Error::is_reset) {
+        } else if reason == Some(h2::Reason::REFUSED_STREAM) && h2.is_some_and(h2::Error::is_reset)
+        {
             Self::new(FailureKind::Refused, "the upstream refused the stream")
         } else if reason == Some(h2::Reason::NO_ERROR) && h2.is_some_and(h2::Error::is_go_away) {
             // Only the streams beyond a clean GOAWAY's last one fail with it.
             Self::stale()
         } else if error.is_parse() {
-            Self::new(FailureKind::Malformed, format!("the upstream's response is malformed: {error}"))
-        } else if find::<h2::Error>(error).is_some_and(|error| error.is_library() && error.is_go_away()) {
-            Self::new(FailureKind::Malformed, "the upstream's response is malformed: it is not valid HTTP/2")
+            Self::new(
+                FailureKind::Malformed,
+                format!("the upstream's response is malformed: {error}"),
+            )
+        } else if find::<h2::Error>(error)
+            .is_some_and(|error| error.is_library() && error.is_go_away())
+        {
+            Self::new(
+                FailureKind::Malformed,
+                "the upstream's response is malformed: it is not valid HTTP/2",
+            )
         } else {
-            Self::new(FailureKind::Closed, "the upstream closed the connection without a response")
+            Self::new(
+                FailureKind::Closed,
+                "the upstream closed the connection without a response",
+            )
         }
     }
 }
@@ -113,11 +142,19 @@ pub(super) fn tls_failure(error: &(dyn Error + 'static)) -> Option<Failure> {
         "UnsupportedCertificate",
     ];
     // h2 keeps only the text of an I/O error.
-    let alert =
-        chain(error).find_map(|cause| Some(cause.to_string().strip_prefix("received fatal alert: ")?.to_owned()));
+    let alert = chain(error).find_map(|cause| {
+        Some(
+            cause
+                .to_string()
+                .strip_prefix("received fatal alert: ")?
+                .to_owned(),
+        )
+    });
     let text = match (alert, find::<rustls::Error>(error)) {
         (Some(alert), _) if CLIENT_REFUSED.contains(&alert.as_str()) => {
-            format!("the upstream wants a client certificate that it trusts ({alert}); check `tls.cert` and `tls.key`")
+            format!(
+                "the upstream wants a client certificate that it trusts ({alert}); check `tls.cert` and `tls.key`"
+            )
         }
         (_, Some(rustls::Error::InvalidCertificate(problem))) => {
             format!("the upstream's certificate {}", describe(problem))
@@ -129,16 +166,22 @@ pub(super) fn tls_failure(error: &(dyn Error + 'static)) -> Option<Failure> {
 
 /// An error from the TLS handshake itself.
 pub(super) fn handshake(error: &io::Error) -> Failure {
-    use rustls::AlertDescription::{HandshakeFailure, InsufficientSecurity, NoApplicationProtocol, ProtocolVersion};
+    use rustls::AlertDescription::{
+        HandshakeFailure, InsufficientSecurity, NoApplicationProtocol, ProtocolVersion,
+    };
     let text = match find::<rustls::Error>(error) {
-        Some(rustls::Error::InvalidMessage(_)) => "the upstream does not speak TLS on this port; try `http://`".into(),
+        Some(rustls::Error::InvalidMessage(_)) => {
+            "the upstream does not speak TLS on this port; try `http://`".into()
+        }
         Some(
             why @ (rustls::Error::PeerIncompatible(_)
             | rustls::Error::AlertReceived(
                 HandshakeFailure | InsufficientSecurity | NoApplicationProtocol | ProtocolVersion,
             )),
         ) => {
-            format!("the TLS handshake failed ({why}); the upstream may want a client certificate, or another protocol")
+            format!(
+                "the TLS handshake failed ({why}); the upstream may want a client certificate, or another protocol"
+            )
         }
         _ => return Failure::connecting(error),
     };
@@ -147,8 +190,9 @@ pub(super) fn handshake(error: &io::Error) -> Failure {
 
 /// Whether an HTTP/2 server turned the request away unread, to have it over HTTP/1.1.
 pub(super) fn asks_for_http1(error: &hyper::Error) -> bool {
-    find::<h2::Error>(error)
-        .is_some_and(|error| error.is_remote() && error.reason() == Some(h2::Reason::HTTP_1_1_REQUIRED))
+    find::<h2::Error>(error).is_some_and(|error| {
+        error.is_remote() && error.reason() == Some(h2::Reason::HTTP_1_1_REQUIRED)
+    })
 }
 
 pub(super) fn is_abrupt_close(error: &(dyn Error + 'static)) -> bool {
@@ -158,22 +202,36 @@ pub(super) fn is_abrupt_close(error: &(dyn Error + 'static)) -> bool {
 fn describe(problem: &CertificateError) -> String {
     use CertificateError::*;
     match problem {
-        UnknownIssuer | BadSignature => "is signed by an unknown issuer; set `tls.ca` to its CA".into(),
-        Expired | ExpiredContext { .. } => "has expired".into(),
-        NotValidYet | NotValidYetContext { .. } => "is not valid yet; check this machine's clock".into(),
-        NotValidForNameContext { expected, .. } => {
-            format!("is not valid for the name {}; set `tls.server_name` to one that it has", expected.to_str())
+        UnknownIssuer | BadSignature => {
+            "is signed by an unknown issuer; set `tls.ca` to its CA".into()
         }
-        other if super::tls::is_ca_as_leaf(other) => "is self-signed, by an unknown issuer; set `tls.ca` to it".into(),
+        Expired | ExpiredContext { .. } => "has expired".into(),
+        NotValidYet | NotValidYetContext { .. } => {
+            "is not valid yet; check this machine's clock".into()
+        }
+        NotValidForNameContext { expected, .. } => {
+            format!(
+                "is not valid for the name {}; set `tls.server_name` to one that it has",
+                expected.to_str()
+            )
+        }
+        other if super::tls::is_ca_as_leaf(other) => {
+            "is self-signed, by an unknown issuer; set `tls.ca` to it".into()
+        }
         other => format!("is invalid: {other}"),
     }
 }
 
 /// The error and its causes. `io::Error::source` skips the error that it wraps, so that is looked into.
 fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-        Some(inner) => Some(inner),
-        None => (*error).source(),
+    std::iter::successors(Some(error), |error| {
+        match error
+            .downcast_ref::<io::Error>()
+            .and_then(io::Error::get_ref)
+        {
+            Some(inner) => Some(inner),
+            None => (*error).source(),
+        }
     })
 }
 

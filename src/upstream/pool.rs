@@ -75,7 +75,10 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(connector: Connector) -> Self {
-        Self { connector, shelves: ThreadLocal::new() }
+        Self {
+            connector,
+            shelves: ThreadLocal::new(),
+        }
     }
 
     fn shelf(&self) -> &Arc<Mutex<Shelf>> {
@@ -93,14 +96,22 @@ impl Pool {
             // HTTP/2 says goodbye with GOAWAY, which tells which requests were not read.
             let open = shelf.http2.iter_mut().find(|(sender, streams, _)| {
                 !sender.is_closed()
-                    && Arc::strong_count(streams).saturating_sub(2) < streams.lock().current_max_send_streams()
+                    && Arc::strong_count(streams).saturating_sub(2)
+                        < streams.lock().current_max_send_streams()
             });
             if let Some((sender, streams, used)) = open {
                 *used = now;
-                return Some(Lease::new(Sender::Http2(sender.clone(), streams.clone()), Some(home.clone())));
+                return Some(Lease::new(
+                    Sender::Http2(sender.clone(), streams.clone()),
+                    Some(home.clone()),
+                ));
             }
         }
-        let life = if idempotent { IDLE_LIFE } else { IDLE_LIFE_FOR_WRITES };
+        let life = if idempotent {
+            IDLE_LIFE
+        } else {
+            IDLE_LIFE_FOR_WRITES
+        };
         while need != Need::Http2
             && let Some((mut lease, _)) = shelf.http1.pop_if(|(_, since)| now - *since < life)
         {
@@ -113,9 +124,17 @@ impl Pool {
     }
 
     /// A new connection, which joins the pool afterwards only if `keep`.
-    pub async fn open(&self, need: Need, limit: Duration, keep: bool) -> Result<Box<Lease>, Failure> {
+    pub async fn open(
+        &self,
+        need: Need,
+        limit: Duration,
+        keep: bool,
+    ) -> Result<Box<Lease>, Failure> {
         let link = self.connector.connect(need, limit).await?;
-        let (io, home) = (TokioIo::new(link.stream), keep.then(|| self.shelf().clone()));
+        let (io, home) = (
+            TokioIo::new(link.stream),
+            keep.then(|| self.shelf().clone()),
+        );
         let failed = |error: hyper::Error| Failure::connecting(&error);
         if !link.http2 {
             let (sender, connection) = http1::Builder::new()
@@ -129,7 +148,14 @@ impl Pool {
                 .await
                 .map_err(failed)?;
             let driver = Some(tokio::spawn(connection.with_upgrades()).abort_handle());
-            return Ok(Lease::new(Sender::Http1(Http1 { sender, proxy: link.proxy, driver }), home));
+            return Ok(Lease::new(
+                Sender::Http1(Http1 {
+                    sender,
+                    proxy: link.proxy,
+                    driver,
+                }),
+                home,
+            ));
         }
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -144,9 +170,13 @@ impl Pool {
             .map_err(failed)?;
         let streams = Streams::new(Mutex::new(connection));
         let driven = streams.clone();
-        tokio::spawn(std::future::poll_fn(move |cx| Pin::new(&mut *driven.lock()).poll(cx)));
+        tokio::spawn(std::future::poll_fn(move |cx| {
+            Pin::new(&mut *driven.lock()).poll(cx)
+        }));
         if let Some(home) = &home {
-            home.lock().http2.push((sender.clone(), streams.clone(), Instant::now()));
+            home.lock()
+                .http2
+                .push((sender.clone(), streams.clone(), Instant::now()));
         }
         Ok(Lease::new(Sender::Http2(sender, streams), home))
     }
@@ -158,7 +188,9 @@ async fn sweep(shelf: Weak<Mutex<Shelf>>) {
         let Some(shelf) = shelf.upgrade() else { return };
         let mut shelf = shelf.lock();
         shelf.http1.retain(|(_, since)| since.elapsed() < IDLE_LIFE);
-        shelf.http2.retain(|(sender, _, used)| !sender.is_closed() && used.elapsed() < IDLE_LIFE);
+        shelf
+            .http2
+            .retain(|(sender, _, used)| !sender.is_closed() && used.elapsed() < IDLE_LIFE);
     }
 }
 
@@ -172,7 +204,11 @@ pub struct Lease {
 
 impl Lease {
     fn new(sender: Sender, home: Option<Arc<Mutex<Shelf>>>) -> Box<Self> {
-        Box::new(Self { sender, timer: Box::pin(sleep(Duration::ZERO)), home })
+        Box::new(Self {
+            sender,
+            timer: Box::pin(sleep(Duration::ZERO)),
+            home,
+        })
     }
 
     fn http1(&mut self) -> Option<&mut http1::SendRequest<Replay>> {
@@ -184,7 +220,9 @@ impl Lease {
 
     /// The response was read to its end. An upload that it overtook has `patience` to finish.
     fn give_back(mut self: Box<Self>, patience: Duration) {
-        let (Some(home), Some(sender)) = (self.home.take(), self.http1()) else { return };
+        let (Some(home), Some(sender)) = (self.home.take(), self.http1()) else {
+            return;
+        };
         let shelve = move |lease| {
             let mut shelf = home.lock();
             if shelf.http1.len() < MAX_IDLE {
@@ -207,7 +245,9 @@ impl Lease {
     /// The connection failed a request, so it gets no more.
     pub fn retire(&self) {
         if let (Sender::Http2(_, streams), Some(home)) = (&self.sender, &self.home) {
-            home.lock().http2.retain(|(_, other, _)| !Arc::ptr_eq(streams, other));
+            home.lock()
+                .http2
+                .retain(|(_, other, _)| !Arc::ptr_eq(streams, other));
         }
     }
 }
@@ -222,17 +262,33 @@ pub struct ResponseBody {
 }
 
 impl ResponseBody {
-    pub(super) fn new(body: Incoming, mut lease: Box<Lease>, head: &response::Parts, timeouts: Timeouts) -> Self {
-        if let (Sender::Http1(connection), StatusCode::SWITCHING_PROTOCOLS) = (&mut lease.sender, head.status) {
+    pub(super) fn new(
+        body: Incoming,
+        mut lease: Box<Lease>,
+        head: &response::Parts,
+        timeouts: Timeouts,
+    ) -> Self {
+        if let (Sender::Http1(connection), StatusCode::SWITCHING_PROTOCOLS) =
+            (&mut lease.sender, head.status)
+        {
             // The task still has to hand the connection over to the tunnel.
             connection.driver = None;
         }
-        let patience = if head.status.is_success() { timeouts.response } else { REFUSED_UPLOAD };
+        let patience = if head.status.is_success() {
+            timeouts.response
+        } else {
+            REFUSED_UPLOAD
+        };
         let source = Source::new(body, timeouts.idle);
-        let framed =
-            [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
-        let mut body =
-            Self { source, lease: Some(lease), patience, unframed: !framed && head.version < Version::HTTP_2 };
+        let framed = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING]
+            .iter()
+            .any(|name| head.headers.contains_key(name));
+        let mut body = Self {
+            source,
+            lease: Some(lease),
+            patience,
+            unframed: !framed && head.version < Version::HTTP_2,
+        };
         body.give_back_if(body.source.is_end_stream());
         body
     }
@@ -248,13 +304,18 @@ impl Body for ResponseBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(Pin::new(&mut self.source).poll_frame(cx));
         // hyper does not poll again after the last bytes of a sized body, nor after trailers.
         let ended = match &frame {
             Some(Ok(frame)) => frame.is_trailers() || self.source.size_hint().exact() == Some(0),
             // Many TLS servers close without saying so first, and their clients let them.
-            Some(Err(error)) if self.unframed && failure::is_abrupt_close(&**error) => return Poll::Ready(None),
+            Some(Err(error)) if self.unframed && failure::is_abrupt_close(&**error) => {
+                return Poll::Ready(None);
+            }
             Some(Err(_)) => false,
             None => true,
         };

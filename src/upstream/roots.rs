@@ -24,11 +24,18 @@ static WITH_VARIABLES: AtomicBool = AtomicBool::new(false);
 
 static SYSTEM: LazyLock<Arc<Roots>> = LazyLock::new(|| {
     let mut certificates = rustls_native_certs::load_native_certs().certs;
-    let mut files: Vec<_> =
-        CA_VARIABLES.iter().filter(|_| WITH_VARIABLES.load(Relaxed)).filter_map(std::env::var_os).collect();
+    let mut files: Vec<_> = CA_VARIABLES
+        .iter()
+        .filter(|_| WITH_VARIABLES.load(Relaxed))
+        .filter_map(std::env::var_os)
+        .collect();
     files.dedup();
-    certificates
-        .extend(files.iter().flat_map(CertificateDer::pem_file_iter).flat_map(|file| file.map_while(Result::ok)));
+    certificates.extend(
+        files
+            .iter()
+            .flat_map(CertificateDer::pem_file_iter)
+            .flat_map(|file| file.map_while(Result::ok)),
+    );
     certificates.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
     certificates.dedup();
     Roots::new(certificates)
@@ -54,7 +61,10 @@ impl Roots {
     pub(super) fn new(certificates: Vec<CertificateDer<'static>>) -> Arc<Self> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(certificates.iter().cloned());
-        Arc::new(Self { certificates, store })
+        Arc::new(Self {
+            certificates,
+            store,
+        })
     }
 
     pub fn certificates(&self) -> &[CertificateDer<'static>] {

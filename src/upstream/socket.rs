@@ -21,12 +21,21 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Self { stream, write_error: None, read_ended: false, writer: None }
+        Self {
+            stream,
+            write_error: None,
+            read_ended: false,
+            writer: None,
+        }
     }
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         let result = ready!(Pin::new(&mut self.stream).poll_read(cx, buf));
         if buf.filled().len() == before {
@@ -38,7 +47,11 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
@@ -78,7 +91,11 @@ impl AsyncWrite for Socket {
 }
 
 /// Writes with the socket calls, which are cheaper than `writev`, and with the simplest one that will do.
-pub fn poll_send(stream: &TcpStream, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+pub fn poll_send(
+    stream: &TcpStream,
+    cx: &mut Context<'_>,
+    bufs: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
     const GATHER: usize = 2048;
     let socket = SockRef::from(stream);
     let send = || match bufs {
@@ -93,7 +110,10 @@ pub fn poll_send(stream: &TcpStream, cx: &mut Context<'_>, bufs: &[IoSlice<'_>])
     };
     // There is nearly always room, so the runtime is asked only once there has proved to be none.
     let mut result = send();
-    while result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+    while result
+        .as_ref()
+        .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    {
         ready!(stream.poll_write_ready(cx))?;
         result = stream.try_io(Interest::WRITABLE, send);
     }

@@ -25,7 +25,9 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig, Error> {
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { roots, algorithms }));
     Ok(match &tls.identity {
-        Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.0.clone()))),
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.0.clone())))
+        }
         None => builder.with_no_client_auth(),
     })
 }

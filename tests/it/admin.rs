@@ -19,9 +19,17 @@ const GUARDED: [(&str, &str); 5] = [
 /// Asks for every path with `headers`. The open ones must answer, and the others must give `status`.
 #[track_caller]
 fn assert_guarded(abide: &Abide, headers: &[&str], status: u16) {
-    let ask = |method, path| Conn::open(abide.admin).call(request(method, path, headers, "")).status;
-    GUARDED.into_iter().rev().for_each(|(method, path)| assert_eq!(ask(method, path), status, "{path} {headers:?}"));
-    OPEN.into_iter().for_each(|path| assert_eq!(ask("GET", path), 200, "{path} {headers:?}"));
+    let ask = |method, path| {
+        Conn::open(abide.admin)
+            .call(request(method, path, headers, ""))
+            .status
+    };
+    GUARDED
+        .into_iter()
+        .rev()
+        .for_each(|(method, path)| assert_eq!(ask(method, path), status, "{path} {headers:?}"));
+    OPEN.into_iter()
+        .for_each(|path| assert_eq!(ask("GET", path), 200, "{path} {headers:?}"));
 }
 
 #[test]
@@ -36,10 +44,18 @@ fn readyz_follows_the_gates_and_healthz_does_not() {
     ));
     let abide = sandbox.serve();
     let paths = ["/healthz", "/readyz", "/readyz/a", "/readyz/b", "/readyz/c"];
-    assert_eq!(paths.map(|path| abide.ask_admin("GET", path).status), [200, 503, 200, 503, 404]);
-    assert_eq!(abide.ask_admin("GET", "/readyz").text(), "a: ready\nb: waiting\n");
+    assert_eq!(
+        paths.map(|path| abide.ask_admin("GET", path).status),
+        [200, 503, 200, 503, 404]
+    );
+    assert_eq!(
+        abide.ask_admin("GET", "/readyz").text(),
+        "a: ready\nb: waiting\n"
+    );
     health.store(200, SeqCst);
-    eventually("all are ready", || abide.ask_admin("HEAD", "/readyz").status == 200);
+    eventually("all are ready", || {
+        abide.ask_admin("HEAD", "/readyz").status == 200
+    });
 }
 
 #[test]
@@ -51,10 +67,22 @@ fn status_lists_endpoints_and_waiting_requests() {
     abide.await_log("upstream is waiting");
     let status = abide.status();
     let own = ["name", "listen", "state", "reason", "waiting"].map(|key| &status[key]);
-    assert_eq!(json!(own), json!(["api", abide.address, "waiting", "connection refused", 1]));
+    assert_eq!(
+        json!(own),
+        json!(["api", abide.address, "waiting", "connection refused", 1])
+    );
     let endpoint = ["url", "state", "passes", "reason"].map(|key| &status["endpoints"][0][key]);
-    assert_eq!(json!(endpoint), json!([upstream.url(), "waiting", 0, "connection refused"]));
-    assert_eq!((abide.metric("abide_waiting_requests", &[]), abide.metric("abide_upstream_ready", &[])), (1.0, 0.0));
+    assert_eq!(
+        json!(endpoint),
+        json!([upstream.url(), "waiting", 0, "connection refused"])
+    );
+    assert_eq!(
+        (
+            abide.metric("abide_waiting_requests", &[]),
+            abide.metric("abide_upstream_ready", &[])
+        ),
+        (1.0, 0.0)
+    );
 }
 
 #[test]
@@ -64,12 +92,20 @@ fn metrics_count_each_request_once() {
         ("/never", _) | (_, 0) => Reply::new(503, ""),
         _ => Reply::new(200, ""),
     });
-    let abide = Abide::proxy(&upstream.url(), "retry: {max_attempts: 3, backoff: {initial: 1ms}}");
-    assert_eq!(["/second-time", "/well", "/never"].map(|path| abide.get(path).status), [200, 200, 503]);
+    let abide = Abide::proxy(
+        &upstream.url(),
+        "retry: {max_attempts: 3, backoff: {initial: 1ms}}",
+    );
+    assert_eq!(
+        ["/second-time", "/well", "/never"].map(|path| abide.get(path).status),
+        [200, 200, 503]
+    );
     let client = abide.begin("GET", "/hang", "");
     eventually("it is sent", || upstream.count("/hang") == 1);
     drop(client);
-    eventually("all have ended", || abide.metric("abide_attempts_count", &[]) == 4.0);
+    eventually("all have ended", || {
+        abide.metric("abide_attempts_count", &[]) == 4.0
+    });
     for (name, label, value) in [
         ("abide_requests_total", r#"outcome="direct""#, 1),
         ("abide_requests_total", r#"outcome="recovered""#, 1),
@@ -79,19 +115,33 @@ fn metrics_count_each_request_once() {
         ("abide_responses_total", r#"class="5xx""#, 1),
         ("abide_retries_total", r#"rule="unavailable""#, 3),
         ("abide_give_ups_total", r#"reason="attempts""#, 1),
-        ("abide_request_duration_seconds_count", r#"upstream="api""#, 4),
+        (
+            "abide_request_duration_seconds_count",
+            r#"upstream="api""#,
+            4,
+        ),
         ("abide_wait_seconds_count", r#"upstream="api""#, 4),
         ("abide_waiting_requests", r#"upstream="api""#, 0),
         ("abide_upstream_ready", r#"upstream="api""#, 1),
-        ("abide_endpoint_ready", &format!(r#"endpoint="{}""#, upstream.url()), 1),
+        (
+            "abide_endpoint_ready",
+            &format!(r#"endpoint="{}""#, upstream.url()),
+            1,
+        ),
         ("abide_buffered_bytes", r#"place="disk""#, 0),
         ("abide_undelivered_writes", "", 0),
         ("abide_config_reloads_total", "", 0),
         ("abide_build_info", env!("CARGO_PKG_VERSION"), 1),
     ] {
-        assert_eq!(abide.metric(name, &[label]), f64::from(value), "{name} {label}");
+        assert_eq!(
+            abide.metric(name, &[label]),
+            f64::from(value),
+            "{name} {label}"
+        );
     }
-    assert!(cfg!(not(target_os = "linux")) || abide.metric("process_resident_memory_bytes", &[]) > 0.0);
+    assert!(
+        cfg!(not(target_os = "linux")) || abide.metric("process_resident_memory_bytes", &[]) > 0.0
+    );
 }
 
 #[test]
@@ -100,11 +150,23 @@ fn traffic_adds_no_series() {
     let abide = Abide::proxy(&upstream.url(), "retry: {backoff: {initial: 1ms}}");
     let series = || -> Vec<String> {
         let text = abide.ask_admin("GET", "/metrics").text();
-        text.lines().map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect()
+        text.lines()
+            .map(|line| line.rsplit_once(' ').unwrap().0.to_owned())
+            .collect()
     };
     let before = series();
-    for (index, method) in ["GET", "POST", "PURGE", "PUT"].into_iter().cycle().take(12).enumerate() {
-        abide.call(method, &format!("/{index}"), &[&format!("Host: host{index}.test")], "");
+    for (index, method) in ["GET", "POST", "PURGE", "PUT"]
+        .into_iter()
+        .cycle()
+        .take(12)
+        .enumerate()
+    {
+        abide.call(
+            method,
+            &format!("/{index}"),
+            &[&format!("Host: host{index}.test")],
+            "",
+        );
     }
     assert_eq!(series(), before);
 }
@@ -125,7 +187,11 @@ fn other_origins_and_rebound_names_are_refused() {
         assert_guarded(&abide, headers, 403);
     }
     assert!(!abide.log().contains("paused"));
-    for headers in [&["Host: 127.0.0.1:9901", "Origin: http://127.0.0.1:9901"][..], &["Host: [::1]:9901"], &[]] {
+    for headers in [
+        &["Host: 127.0.0.1:9901", "Origin: http://127.0.0.1:9901"][..],
+        &["Host: [::1]:9901"],
+        &[],
+    ] {
         assert_guarded(&abide, headers, 200);
     }
 }
@@ -134,14 +200,28 @@ fn other_origins_and_rebound_names_are_refused() {
 fn a_token_guards_all_but_health_readiness_and_metrics() {
     let (upstream, _) = switchable(200);
     let abide = Abide::proxy_with(&upstream.url(), "", "admin: {listen: 0, token: sesame}");
-    for wrong in
-        ["Accept: */*", "Authorization: Bearer sesam", "Authorization: Bearer sesame2", "Authorization: sesame"]
-    {
+    for wrong in [
+        "Accept: */*",
+        "Authorization: Bearer sesam",
+        "Authorization: Bearer sesame2",
+        "Authorization: sesame",
+    ] {
         assert_guarded(&abide, &[wrong], 401);
     }
-    assert_eq!(abide.ask_admin("GET", "/status").header("www-authenticate"), Some("Bearer"));
-    assert_guarded(&abide, &["Authorization: Bearer sesame", "Origin: http://other.test"], 403);
-    assert_guarded(&abide, &["Authorization: bearer sesame", "Host: abide.test"], 200);
+    assert_eq!(
+        abide.ask_admin("GET", "/status").header("www-authenticate"),
+        Some("Bearer")
+    );
+    assert_guarded(
+        &abide,
+        &["Authorization: Bearer sesame", "Origin: http://other.test"],
+        403,
+    );
+    assert_guarded(
+        &abide,
+        &["Authorization: bearer sesame", "Host: abide.test"],
+        200,
+    );
 }
 
 #[test]
@@ -155,7 +235,14 @@ fn wrong_methods_and_paths_change_nothing() {
         ("GET", "/api/2.0/jobs", 404, None),
     ] {
         let response = abide.ask_admin(method, path);
-        assert_eq!((response.status, response.header("allow")), (status, allow), "{method} {path}");
+        assert_eq!(
+            (response.status, response.header("allow")),
+            (status, allow),
+            "{method} {path}"
+        );
     }
-    assert_eq!((&abide.status()["state"], upstream.count("/")), (&"ready".into(), 0));
+    assert_eq!(
+        (&abide.status()["state"], upstream.count("/")),
+        (&"ready".into(), 0)
+    );
 }

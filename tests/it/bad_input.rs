@@ -15,7 +15,9 @@ fn ok() -> Upstream {
 fn a_malformed_or_ambiguous_request_is_a_400_and_ends_its_connection() {
     let upstream = ok();
     let abide = Abide::proxy(&upstream.url(), "");
-    let post = |headers: &str, body: &str| format!("POST /bad HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n{body}");
+    let post = |headers: &str, body: &str| {
+        format!("POST /bad HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n{body}")
+    };
     let cases = [
         "not HTTP at all\r\n\r\n".into(),
         "GET /bad HTTP/1.1\r\n\r\n".into(),
@@ -31,8 +33,14 @@ fn a_malformed_or_ambiguous_request_is_a_400_and_ends_its_connection() {
         post("Content-Length: -1", ""),
         post("Content-Length: +2", "hi"),
         post("Content-Length: 1\r\nContent-Length: 2", "hi"),
-        post("Content-Length: 5\r\nTransfer-Encoding: chunked", "0\r\n\r\n"),
-        post("Transfer-Encoding: chunked\r\ncontent-LENGTH: 5", "0\r\n\r\n"),
+        post(
+            "Content-Length: 5\r\nTransfer-Encoding: chunked",
+            "0\r\n\r\n",
+        ),
+        post(
+            "Transfer-Encoding: chunked\r\ncontent-LENGTH: 5",
+            "0\r\n\r\n",
+        ),
         post("Transfer-Encoding: gzip", ""),
         post("Transfer-Encoding: gzip, chunked", "0\r\n\r\n"),
         post("Transfer-Encoding: chunked", "zz\r\nhi\r\n0\r\n\r\n"),
@@ -55,9 +63,10 @@ fn a_malformed_or_ambiguous_request_is_a_400_and_ends_its_connection() {
 fn an_ambiguous_request_behind_another_never_reaches_the_upstream_with_both_framings() {
     let upstream = ok();
     let abide = Abide::proxy(&upstream.url(), "");
-    for headers in
-        [["Content-Length: 3", "Transfer-Encoding: chunked"], ["Transfer-Encoding: chunked", "Content-Length: 3"]]
-    {
+    for headers in [
+        ["Content-Length: 3", "Transfer-Encoding: chunked"],
+        ["Transfer-Encoding: chunked", "Content-Length: 3"],
+    ] {
         let mut client = abide.connect();
         client.send(
             [
@@ -72,7 +81,12 @@ fn an_ambiguous_request_behind_another_never_reaches_the_upstream_with_both_fram
         assert!([200, 400].contains(&client.read().unwrap().status));
         assert!(client.read().is_err(), "{headers:?}");
     }
-    assert!(upstream.seen().iter().all(|seen| seen.header("content-length").is_none() && seen.target != "/behind"));
+    assert!(
+        upstream
+            .seen()
+            .iter()
+            .all(|seen| seen.header("content-length").is_none() && seen.target != "/behind")
+    );
 }
 
 #[test]
@@ -80,12 +94,25 @@ fn a_large_head_passes_and_an_oversized_one_is_refused() {
     let upstream = ok();
     let abide = Abide::proxy(&upstream.url(), "");
     let wide = |length| vec![format!("X-Token: {}", "x".repeat(length))];
-    let many = |count| (0..count).map(|index| format!("X-{index}: 1")).collect::<Vec<_>>();
-    for (headers, status) in
-        [(wide(60_000), 200), (many(150), 200), (wide(70_000), 431), (wide(2 << 20), 431), (many(5000), 431)]
-    {
+    let many = |count| {
+        (0..count)
+            .map(|index| format!("X-{index}: 1"))
+            .collect::<Vec<_>>()
+    };
+    for (headers, status) in [
+        (wide(60_000), 200),
+        (many(150), 200),
+        (wide(70_000), 431),
+        (wide(2 << 20), 431),
+        (many(5000), 431),
+    ] {
         let headers: Vec<&str> = headers.iter().map(String::as_str).collect();
-        assert_eq!(abide.call("GET", "/", &headers, "").status, status, "{} headers", headers.len());
+        assert_eq!(
+            abide.call("GET", "/", &headers, "").status,
+            status,
+            "{} headers",
+            headers.len()
+        );
     }
     assert!([414, 431].contains(&abide.get(&"/x".repeat(40_000)).status));
     assert_eq!(upstream.count("/"), 2);
@@ -96,21 +123,41 @@ fn a_stalled_head_or_upload_is_timed_out_and_an_idle_connection_is_not() {
     let upstream = ok();
     let abide = Abide::proxy_with(&upstream.url(), "", "limits: {stall: 1s, body: 1KiB}");
     let (good, half) = (request("GET", "/good", &[], ""), b"GET / HTTP/1.1\r\nHo");
-    let [mut idle, silent, mut fresh, mut reused, mut sized, mut chunked, mut oversized] =
-        [(); 7].map(|()| abide.connect());
+    let [
+        mut idle,
+        silent,
+        mut fresh,
+        mut reused,
+        mut sized,
+        mut chunked,
+        mut oversized,
+    ] = [(); 7].map(|()| abide.connect());
     idle.send(&good);
     reused.send(&good);
     fresh.send(half);
     sized.send(request("PUT", "/", &["Content-Length: 9"], "half"));
-    chunked.send(request("PUT", "/", &["Transfer-Encoding: chunked"], "4\r\nhalf\r\n"));
+    chunked.send(request(
+        "PUT",
+        "/",
+        &["Transfer-Encoding: chunked"],
+        "4\r\nhalf\r\n",
+    ));
     oversized.send(request("PUT", "/", &["Content-Length: 9999"], "half"));
     let mut stream = Client::connect(abide.address).open("PUT", "/", &[]);
-    assert_eq!([idle.read().unwrap().status, reused.read().unwrap().status], [200, 200]);
+    assert_eq!(
+        [idle.read().unwrap().status, reused.read().unwrap().status],
+        [200, 200]
+    );
     reused.send(half);
     for mut client in [silent, fresh, reused] {
         assert_eq!(client.0.read(&mut [0]).unwrap(), 0);
     }
-    for response in [sized.read().unwrap(), chunked.read().unwrap(), oversized.read().unwrap(), stream.read()] {
+    for response in [
+        sized.read().unwrap(),
+        chunked.read().unwrap(),
+        oversized.read().unwrap(),
+        stream.read(),
+    ] {
         assert!(problem(&response, 408, "http_request_error").contains("limits.stall"));
     }
     assert_eq!((idle.call(&good).status, upstream.count("/")), (200, 3));
@@ -134,7 +181,10 @@ fn a_malformed_reply_is_a_502_that_says_so() {
     for reply in replies {
         for (method, attempts) in [("POST", 1), ("PUT", 2)] {
             let response = abide.call(method, "/", &[], reply);
-            assert!(problem(&response, 502, "http_protocol_error").contains("malformed"), "{reply:.60}");
+            assert!(
+                problem(&response, 502, "http_protocol_error").contains("malformed"),
+                "{reply:.60}"
+            );
             assert_eq!(response.attempts(), Some(attempts), "{reply:.60}");
         }
         assert_eq!(abide.post("/", "HTTP/1.1 204 Fine\r\n\r\n").status, 204);
@@ -155,25 +205,40 @@ fn a_sloppy_reply_is_passed_on_with_one_framing_and_spoils_no_other() {
     let mut client = abide.connect();
     for reply in replies {
         let response = client.call(request("PUT", "/", &[], reply));
-        let framings = response.all("content-length").len() + response.all("transfer-encoding").len();
-        assert_eq!((response.status, response.text().as_str(), framings), (200, "ok", 1), "{reply:?}");
+        let framings =
+            response.all("content-length").len() + response.all("transfer-encoding").len();
+        assert_eq!(
+            (response.status, response.text().as_str(), framings),
+            (200, "ok", 1),
+            "{reply:?}"
+        );
     }
 }
 
 #[test]
 fn an_error_is_decoded_no_further_than_inspect_max() {
     let upstream = Upstream::start(|request, _| {
-        Reply::with(400, &[&format!("Content-Encoding: {}", &request.target[1..])], &request.body)
+        Reply::with(
+            400,
+            &[&format!("Content-Encoding: {}", &request.target[1..])],
+            &request.body,
+        )
     });
     let keys = "retry: {transient_errors: busy, max_attempts: 2, backoff: {initial: 1ms}, inspect: {wait: 1h}}";
     let abide = Abide::proxy(&upstream.url(), keys);
     let padding = vec![b' '; 1 << 20];
     for coding in ["gzip", "deflate", "br", "zstd"] {
-        let (early, late) =
-            (encode(coding, &[b"busy", &padding[..]].concat()), encode(coding, &[&padding[..], b"busy"].concat()));
+        let (early, late) = (
+            encode(coding, &[b"busy", &padding[..]].concat()),
+            encode(coding, &[&padding[..], b"busy"].concat()),
+        );
         for (body, attempts) in [(early, Some(2)), (late, None), (vec![0xff; 100], None)] {
             let response = abide.post(&format!("/{coding}"), &body);
-            assert!(response.attempts() == attempts && response.body == body, "{coding}: {}", response.head);
+            assert!(
+                response.attempts() == attempts && response.body == body,
+                "{coding}: {}",
+                response.head
+            );
         }
     }
     // Frames may follow each other, so this expands to hundreds of gigabytes.
@@ -190,7 +255,10 @@ fn an_error_without_end_is_passed_on() {
             _ = std::io::copy(&mut std::io::repeat(b'x'), conn.stream());
         })
     });
-    let abide = Abide::proxy(&upstream.url(), "retry: {transient_errors: busy, inspect: {wait: 1h}}");
+    let abide = Abide::proxy(
+        &upstream.url(),
+        "retry: {transient_errors: busy, inspect: {wait: 1h}}",
+    );
     let mut client = abide.begin("GET", "/", "");
     assert_eq!(client.read_head().unwrap().status, 400);
     client.0.read_exact(&mut vec![0; 2 << 20]).unwrap();
@@ -200,7 +268,14 @@ fn an_error_without_end_is_passed_on() {
 fn a_request_that_has_looped_or_is_a_connect_is_refused() {
     let upstream = ok();
     let abide = Abide::proxy(&upstream.url(), "");
-    assert!(problem(&abide.call("GET", "/", &["Via: 1.1 abide"; 8], ""), 508, "proxy_loop_detected").contains("loops"));
+    assert!(
+        problem(
+            &abide.call("GET", "/", &["Via: 1.1 abide"; 8], ""),
+            508,
+            "proxy_loop_detected"
+        )
+        .contains("loops")
+    );
     let connect = abide.call("CONNECT", &upstream.address.to_string(), &[], "");
     assert!(problem(&connect, 405, "http_request_denied").contains("forward_proxy"));
     assert_eq!(upstream.count(""), 0);
@@ -209,12 +284,19 @@ fn a_request_that_has_looped_or_is_a_connect_is_refused() {
 #[test]
 fn running_out_of_descriptors_only_slows_accepting() {
     let (upstream, sandbox) = (ok(), Sandbox::new());
-    sandbox.configure_api(&upstream.url(), "deadline: 1h\nretry: {backoff: {initial: 5ms, max: 50ms}}", "");
+    sandbox.configure_api(
+        &upstream.url(),
+        "deadline: 1h\nretry: {backoff: {initial: 5ms, max: 50ms}}",
+        "",
+    );
     let abide = sandbox.serve_after("ulimit -n 64");
     abide.ask_admin("POST", "/upstreams/api/pause");
     let clients: Vec<_> = (0..100).map(|_| abide.begin("POST", "/", "spec")).collect();
     abide.await_log("file descriptors");
-    assert_eq!(abide.ask_admin("POST", "/upstreams/api/resume").status / 100, 2);
+    assert_eq!(
+        abide.ask_admin("POST", "/upstreams/api/resume").status / 100,
+        2
+    );
     for mut client in clients {
         assert_eq!(client.read().unwrap().text(), "ok");
     }
@@ -231,11 +313,19 @@ fn the_files_of_held_writes_leave_enough_descriptors_to_deliver_them() {
     );
     let abide = sandbox.serve_after("ulimit -n 96");
     abide.ask_admin("POST", "/upstreams/api/pause");
-    let clients: Vec<_> = (0..40).map(|n| abide.begin("POST", &format!("/{n}"), "x".repeat(2000))).collect();
+    let clients: Vec<_> = (0..40)
+        .map(|n| abide.begin("POST", &format!("/{n}"), "x".repeat(2000)))
+        .collect();
     abide.await_log("file descriptors");
     assert_eq!(abide.ask_admin("POST", "/upstreams/api/resume").status, 200);
-    let statuses: Vec<u16> = clients.into_iter().map(|mut client| client.read().unwrap().status).collect();
+    let statuses: Vec<u16> = clients
+        .into_iter()
+        .map(|mut client| client.read().unwrap().status)
+        .collect();
     let delivered = statuses.iter().filter(|status| **status == 200).count();
-    assert!(delivered > 0 && statuses.iter().all(|status| [200, 503].contains(status)), "{statuses:?}");
+    assert!(
+        delivered > 0 && statuses.iter().all(|status| [200, 503].contains(status)),
+        "{statuses:?}"
+    );
     assert_eq!(upstream.count("/"), delivered);
 }

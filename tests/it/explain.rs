@@ -19,13 +19,20 @@ fn configured(keys: &str) -> Sandbox {
 
 #[test]
 fn it_reads_whatever_curl_prints() {
-    let sandbox = configured("retry: {rules: {name: busy, response: {status: 409, headers: {A: b}, json: {$.c: é}}}}");
+    let sandbox = configured(
+        "retry: {rules: {name: busy, response: {status: 409, headers: {A: b}, json: {$.c: é}}}}",
+    );
     let plain = "HTTP/1.1 409 Conflict\r\nA: b\r\n\r\n{\"c\": \"é\"}";
     let texts = [
         plain.to_owned(),
         plain.replace("\r\n", "\n") + "\n",
-        plain.replace("HTTP/1.1 409 Conflict", "HTTP/2 409 ").replace("A:", "a:"),
-        plain.replace("A: b", "A: b\r\nContent-Encoding: gzip\r\nContent-Length: 3\r\nTransfer-Encoding: chunked"),
+        plain
+            .replace("HTTP/1.1 409 Conflict", "HTTP/2 409 ")
+            .replace("A:", "a:"),
+        plain.replace(
+            "A: b",
+            "A: b\r\nContent-Encoding: gzip\r\nContent-Length: 3\r\nTransfer-Encoding: chunked",
+        ),
         format!("\u{feff}\n{plain}"),
         format!("HTTP/1.1 100 Continue\r\n\r\n{plain}"),
         format!("HTTP/1.1 200 Connection established\r\n\r\n{plain}"),
@@ -36,24 +43,56 @@ fn it_reads_whatever_curl_prints() {
         format!("{head}\r\nContent-Encoding: zstd\r\n\r\n").into_bytes(),
         zstd::encode_all(body.as_bytes(), 0).unwrap(),
     ];
-    let utf16 = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for input in texts.map(String::into_bytes).into_iter().chain([encoded.concat(), utf16]) {
+    let utf16 = format!("\u{feff}{plain}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for input in texts
+        .map(String::into_bytes)
+        .into_iter()
+        .chain([encoded.concat(), utf16])
+    {
         let report = explain(&sandbox, &[], &input);
-        assert!(report["action"] == "retry" && report["rule"] == "busy", "{}", String::from_utf8_lossy(&input));
+        assert!(
+            report["action"] == "retry" && report["rule"] == "busy",
+            "{}",
+            String::from_utf8_lossy(&input)
+        );
     }
-    let quoting = explain(&sandbox, &[], format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\n{plain}"));
-    assert_eq!(json!([quoting["action"], quoting["rule"]]), json!(["pass", null]));
+    let quoting = explain(
+        &sandbox,
+        &[],
+        format!("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\n{plain}"),
+    );
+    assert_eq!(
+        json!([quoting["action"], quoting["rule"]]),
+        json!(["pass", null])
+    );
 }
 
 #[test]
 fn it_shows_the_verdict_the_rule_the_text_and_the_wait() {
     let sandbox = configured(r"retry: {transient_errors: 'worker \d+ is busy'}");
-    sandbox.write("response.txt", "HTTP/1.1 400 Bad Request\nRetry-After: 3\n\nSorry, worker 7 is busy.");
+    sandbox.write(
+        "response.txt",
+        "HTTP/1.1 400 Bad Request\nRetry-After: 3\n\nSorry, worker 7 is busy.",
+    );
     let ran = sandbox.run(&["explain", "--method", "post", "response.txt"]);
-    let lines: Vec<String> =
-        ran.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    for line in ["verdict: retry", "rule: transient_errors[0]", "matched: worker 7 is busy", "wait: 3.0s"] {
-        assert!(lines.iter().any(|own| own == line), "no {line:?} in {ran:?}");
+    let lines: Vec<String> = ran
+        .stdout
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    for line in [
+        "verdict: retry",
+        "rule: transient_errors[0]",
+        "matched: worker 7 is busy",
+        "wait: 3.0s",
+    ] {
+        assert!(
+            lines.iter().any(|own| own == line),
+            "no {line:?} in {ran:?}"
+        );
     }
 }
 
@@ -64,33 +103,84 @@ fn it_decides_as_the_proxy_does() {
 routes: [{request: {query: dry}, idempotent: true}, {request: {body: ^once}, max_attempts: 1}]",
     );
     for (args, response, expected) in [
-        (&[][..], "503\n\nfatal", json!(["pass", "permanent_errors[0]", null])),
+        (
+            &[][..],
+            "503\n\nfatal",
+            json!(["pass", "permanent_errors[0]", null]),
+        ),
         (&[], "503\n\nsealed", json!(["hold", "sealed", null])),
-        (&[], "429\nRetry-After: 3600\n\n", json!(["pass", "throttled", "retry_after"])),
-        (&["-X", "POST"], "503\n\n", json!(["pass", "unavailable", "not_idempotent"])),
-        (&["-X", "POST", "-H", "Idempotency-Key: 1"], "503\n\n", json!(["retry", "unavailable", null])),
-        (&["-X", "POST", "--path", "/jobs?dry"], "503\n\n", json!(["retry", "unavailable", null])),
-        (&["--data", "once"], "503\n\n", json!(["pass", "unavailable", "attempts"])),
+        (
+            &[],
+            "429\nRetry-After: 3600\n\n",
+            json!(["pass", "throttled", "retry_after"]),
+        ),
+        (
+            &["-X", "POST"],
+            "503\n\n",
+            json!(["pass", "unavailable", "not_idempotent"]),
+        ),
+        (
+            &["-X", "POST", "-H", "Idempotency-Key: 1"],
+            "503\n\n",
+            json!(["retry", "unavailable", null]),
+        ),
+        (
+            &["-X", "POST", "--path", "/jobs?dry"],
+            "503\n\n",
+            json!(["retry", "unavailable", null]),
+        ),
+        (
+            &["--data", "once"],
+            "503\n\n",
+            json!(["pass", "unavailable", "attempts"]),
+        ),
         (&[], "200\n\nsealed", json!(["pass", null, null])),
     ] {
         let report = explain(&sandbox, args, format!("HTTP/2 {response}"));
-        assert_eq!(json!([report["action"], report["rule"], report["gave_up"]]), expected, "{args:?} {response}");
+        assert_eq!(
+            json!([report["action"], report["rule"], report["gave_up"]]),
+            expected,
+            "{args:?} {response}"
+        );
     }
 }
 
 #[test]
 fn it_names_near_misses() {
     for (rules, response, why) in [
-        ("{response: {body: busy}}, {safe_to_resend: true}", "400\n\nbusy", "POST is not safe to resend"),
-        ("{response: {status: 409, body: busy}}", "400\n\nbusy", "found `busy`, but the status does not match"),
-        ("{response: {body: busy, not: {body: quota}}}", "400\n\nbusy quota", "`not` rules it out"),
-        ("{response: {body: busy, headers: {A: b}}}", "400\nA: bb\n\nbusy", "header a does not match"),
-        ("{request: {path: ^/jobs}, response: {body: busy}}", "400\n\nbusy", "the request does not"),
+        (
+            "{response: {body: busy}}, {safe_to_resend: true}",
+            "400\n\nbusy",
+            "POST is not safe to resend",
+        ),
+        (
+            "{response: {status: 409, body: busy}}",
+            "400\n\nbusy",
+            "found `busy`, but the status does not match",
+        ),
+        (
+            "{response: {body: busy, not: {body: quota}}}",
+            "400\n\nbusy quota",
+            "`not` rules it out",
+        ),
+        (
+            "{response: {body: busy, headers: {A: b}}}",
+            "400\nA: bb\n\nbusy",
+            "header a does not match",
+        ),
+        (
+            "{request: {path: ^/jobs}, response: {body: busy}}",
+            "400\n\nbusy",
+            "the request does not",
+        ),
     ] {
         let sandbox = configured(&format!("retry: {{rules: [{rules}]}}"));
         let report = explain(&sandbox, &["-X", "POST"], format!("HTTP/2 {response}"));
         let miss = &report["near_misses"][0];
-        assert!(miss["rule"] == "rules[0]" && miss["why"].as_str().unwrap().contains(why), "{report}");
+        assert!(
+            miss["rule"] == "rules[0]" && miss["why"].as_str().unwrap().contains(why),
+            "{report}"
+        );
     }
 }
 
@@ -99,21 +189,37 @@ fn the_suggested_rule_matches_its_error_and_not_a_sibling() {
     // Each body has `@` where one error differs from another.
     for (body, error) in [
         ("@", "it's busy (code 7) ${HOME} #1: [a]"),
-        (r#"{"error_code": "BAD_REQUEST", "message": "@"}"#, r#"Worker \"w-123\" isn\u0027t ready yet"#),
+        (
+            r#"{"error_code": "BAD_REQUEST", "message": "@"}"#,
+            r#"Worker \"w-123\" isn\u0027t ready yet"#,
+        ),
         (r#"{"error": {"code": "@"}}"#, "Busy.Now"),
         (r#"{"error_description": "@"}"#, "busy"),
         (r#"{"message": "@"}"#, "服务繁忙"),
-        (r#"<?xml version="1.0"?><Error><Code>@</Code></Error>"#, "SlowDown"),
-        ("<html><style>p {font-family: Helvetica Neue Light}</style><p>@</p></html>", "Too busy"),
+        (
+            r#"<?xml version="1.0"?><Error><Code>@</Code></Error>"#,
+            "SlowDown",
+        ),
+        (
+            "<html><style>p {font-family: Helvetica Neue Light}</style><p>@</p></html>",
+            "Too busy",
+        ),
     ] {
-        let [own, sibling] = [error, "Denied"].map(|text| format!("HTTP/2 400\n\n{}", body.replace('@', text)));
-        let printed = Sandbox::new().run_with_input(&["explain", "-"], &own).stdout;
+        let [own, sibling] =
+            [error, "Denied"].map(|text| format!("HTTP/2 400\n\n{}", body.replace('@', text)));
+        let printed = Sandbox::new()
+            .run_with_input(&["explain", "-"], &own)
+            .stdout;
         let pasted = configured(&printed[printed.find("retry:\n").unwrap()..]);
         assert_eq!(pasted.run(&["check"]).stderr, "");
-        let actions = [own, sibling].map(|response| explain(&pasted, &[], response)["action"].take());
+        let actions =
+            [own, sibling].map(|response| explain(&pasted, &[], response)["action"].take());
         assert_eq!(actions, ["retry", "pass"], "{printed}");
     }
-    assert_eq!(explain(&Sandbox::new(), &[], "HTTP/2 200\n\nall is well")["suggested_rule"], Value::Null);
+    assert_eq!(
+        explain(&Sandbox::new(), &[], "HTTP/2 200\n\nall is well")["suggested_rule"],
+        Value::Null
+    );
 }
 
 #[test]
@@ -121,12 +227,17 @@ fn several_upstreams_need_a_name_and_bad_input_is_explained() {
     let sandbox = Sandbox::new();
     sandbox
         .configure("upstreams: {a: {url: 'https://a.test'}, b: {url: 'https://b.test', retry: {transient_errors: x}}}");
-    let actions = ["a", "b"].map(|name| explain(&sandbox, &["--name", name], "HTTP/2 400\n\nx")["action"].take());
+    let actions = ["a", "b"]
+        .map(|name| explain(&sandbox, &["--name", name], "HTTP/2 400\n\nx")["action"].take());
     assert_eq!(actions, ["pass", "retry"]);
     for (args, input, said) in [
         (&["-"][..], "HTTP/2 400", "--name with one of: a, b"),
         (&["--name", "c", "-"], "HTTP/2 400", "unknown upstream `c`"),
-        (&["--name", "a", "-"], r#"{"error": "only a body"}"#, "curl -si"),
+        (
+            &["--name", "a", "-"],
+            r#"{"error": "only a body"}"#,
+            "curl -si",
+        ),
         (&["--name", "a", "-"], "", "curl"),
         (&["--name", "a", "absent.txt"], "", "cannot read absent.txt"),
     ] {

@@ -8,31 +8,62 @@ use crate::harness::{Abide, Conn, PATIENCE, Reply, Upstream, eventually};
 
 /// Probes `/health` often. `more` goes into the readiness section.
 pub fn probing(more: &str) -> String {
-    format!("deadline: 1h\nreadiness: {{probes: {{path: /health}}, interval: 10ms, ready_interval: 10ms, {more}}}\n")
+    format!(
+        "deadline: 1h\nreadiness: {{probes: {{path: /health}}, interval: 10ms, ready_interval: 10ms, {more}}}\n"
+    )
 }
 
 /// An upstream whose `/health` answers with a status that the test can change. All else gets 200.
 pub fn switchable(status: u16) -> (Upstream, Arc<AtomicU16>) {
     let health = Arc::new(AtomicU16::new(status));
     let current = health.clone();
-    let status = move |target: &str| if target == "/health" { current.load(SeqCst) } else { 200 };
-    (Upstream::start(move |request, _| Reply::new(status(&request.target), "")), health)
+    let status = move |target: &str| {
+        if target == "/health" {
+            current.load(SeqCst)
+        } else {
+            200
+        }
+    };
+    (
+        Upstream::start(move |request, _| Reply::new(status(&request.target), "")),
+        health,
+    )
 }
 
 /// An upstream that answers each request with the next status that the test sends.
 pub fn in_lock_step() -> (Upstream, mpsc::Sender<u16>) {
     let (answer, answers) = mpsc::channel();
     let answers = Mutex::new(answers);
-    (Upstream::start(move |_, _| answers.lock().unwrap().recv().map_or(Reply::close(), |s| Reply::new(s, ""))), answer)
+    (
+        Upstream::start(move |_, _| {
+            answers
+                .lock()
+                .unwrap()
+                .recv()
+                .map_or(Reply::close(), |s| Reply::new(s, ""))
+        }),
+        answer,
+    )
 }
 
 fn urls(upstreams: &[&Upstream]) -> String {
-    format!("{:?}", upstreams.iter().map(|upstream| upstream.url()).collect::<Vec<_>>())
+    format!(
+        "{:?}",
+        upstreams
+            .iter()
+            .map(|upstream| upstream.url())
+            .collect::<Vec<_>>()
+    )
 }
 
 fn await_endpoints(abide: &Abide, states: &[&str]) {
     eventually(&format!("the endpoints are {states:?}"), || {
-        abide.status()["endpoints"].as_array().unwrap().iter().map(|endpoint| &endpoint["state"]).eq(states)
+        abide.status()["endpoints"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|endpoint| &endpoint["state"])
+            .eq(states)
     });
 }
 
@@ -47,22 +78,42 @@ fn line_up(abide: &Abide, count: u64) -> Vec<Conn> {
 }
 
 fn all_succeed(clients: Vec<Conn>) {
-    clients.into_iter().for_each(|mut client| assert_eq!(client.read().unwrap().status, 200));
+    clients
+        .into_iter()
+        .for_each(|mut client| assert_eq!(client.read().unwrap().status, 200));
 }
 
 #[test]
 fn only_consecutive_rounds_open_or_close_the_gate() {
     let (upstream, answer) = in_lock_step();
-    let abide = Abide::proxy(&upstream.url(), &probing("passes: 3, failures: 2, timeout: 1h"));
+    let abide = Abide::proxy(
+        &upstream.url(),
+        &probing("passes: 3, failures: 2, timeout: 1h"),
+    );
     let opening = [200, 503, 200, 503, 200, 200].map(|status| (status, "waiting"));
-    let closing = [(200, "ready"), (503, "ready"), (200, "ready"), (503, "ready"), (503, "waiting"), (200, "waiting")];
+    let closing = [
+        (200, "ready"),
+        (503, "ready"),
+        (200, "ready"),
+        (503, "ready"),
+        (503, "waiting"),
+        (200, "waiting"),
+    ];
     for (round, (status, state)) in opening.into_iter().chain(closing).enumerate() {
         answer.send(status).unwrap();
-        eventually("the next round starts", || upstream.count("/health") == round + 2);
+        eventually("the next round starts", || {
+            upstream.count("/health") == round + 2
+        });
         assert_eq!(abide.status()["state"], state, "round {round}");
     }
-    assert_eq!(abide.metric("abide_probes_total", &[r#"result="pass""#]), 7.0);
-    assert_eq!(abide.metric("abide_probes_total", &[r#"result="fail""#]), 5.0);
+    assert_eq!(
+        abide.metric("abide_probes_total", &[r#"result="pass""#]),
+        7.0
+    );
+    assert_eq!(
+        abide.metric("abide_probes_total", &[r#"result="fail""#]),
+        5.0
+    );
 }
 
 #[test]
@@ -73,7 +124,10 @@ fn a_request_is_held_until_probes_pass_and_being_held_is_no_attempt() {
         let mut client = line_up(&abide, 1).remove(0);
         health.store(200, SeqCst);
         let response = client.read().unwrap();
-        assert_eq!((response.status, response.attempts(), response.gave_up()), (200, Some(1), None));
+        assert_eq!(
+            (response.status, response.attempts(), response.gave_up()),
+            (200, Some(1), None)
+        );
         assert!(response.header("abide-waited-ms").is_some());
         health.store(503, SeqCst);
         abide.await_state("waiting");
@@ -84,20 +138,37 @@ fn a_request_is_held_until_probes_pass_and_being_held_is_no_attempt() {
 #[test]
 fn a_request_held_to_its_deadline_is_told_of_the_last_probe() {
     let (upstream, _) = switchable(500);
-    let abide = Abide::proxy(&upstream.url(), &(probing("") + "routes: {deadline: 100ms}"));
+    let abide = Abide::proxy(
+        &upstream.url(),
+        &(probing("") + "routes: {deadline: 100ms}"),
+    );
     abide.await_log("upstream is waiting");
     let response = abide.post("/jobs", "");
-    assert_eq!((response.status, response.gave_up(), response.attempts()), (503, Some("not_ready"), Some(0)));
+    assert_eq!(
+        (response.status, response.gave_up(), response.attempts()),
+        (503, Some("not_ready"), Some(0))
+    );
     assert!(response.header("retry-after").is_some() && response.header("proxy-status").is_some());
-    assert!(response.json()["message"].as_str().unwrap().contains("GET /health answered 500"), "{response:?}");
+    assert!(
+        response.json()["message"]
+            .as_str()
+            .unwrap()
+            .contains("GET /health answered 500"),
+        "{response:?}"
+    );
     assert_eq!(upstream.count("/jobs"), 0);
 }
 
 #[test]
 fn every_probe_must_pass_and_a_200_can_be_judged_by_a_json_field() {
-    let (upstream_state, other) = (Arc::new(Mutex::new("LOADING")), Upstream::stopped(|_, _| Reply::new(204, "")));
+    let (upstream_state, other) = (
+        Arc::new(Mutex::new("LOADING")),
+        Upstream::stopped(|_, _| Reply::new(204, "")),
+    );
     let state = upstream_state.clone();
-    let upstream = Upstream::start(move |_, _| Reply::new(200, format!(r#"{{"state": "{}"}}"#, state.lock().unwrap())));
+    let upstream = Upstream::start(move |_, _| {
+        Reply::new(200, format!(r#"{{"state": "{}"}}"#, state.lock().unwrap()))
+    });
     let keys = format!(
         "readiness:
   interval: 10ms
@@ -108,7 +179,11 @@ fn every_probe_must_pass_and_a_200_can_be_judged_by_a_json_field() {
         other.url()
     );
     let abide = Abide::proxy(&upstream.url(), &keys);
-    let blames = |text: &str| eventually(text, || abide.status()["reason"].as_str().unwrap().contains(text));
+    let blames = |text: &str| {
+        eventually(text, || {
+            abide.status()["reason"].as_str().unwrap().contains(text)
+        })
+    };
     blames("JSON field $.state does not match");
     *upstream_state.lock().unwrap() = "RUNNING";
     blames("refused");
@@ -131,54 +206,95 @@ readiness:
     );
     Abide::proxy(&format!("{}/base/", upstream.url()), &keys).await_state("ready");
     let (own, foreign) = (&upstream.seen()[0], &other.seen()[0]);
-    assert_eq!((&*own.method, &*own.target, &*own.body), ("POST", "/base/ping?deep=1", &[0, 255][..]));
-    assert_eq!((own.header("authorization"), own.header("x-probe")), (Some("Bearer own"), Some("one")));
-    assert_eq!((&*foreign.target, &*foreign.text(), foreign.header("authorization")), ("/ready", "text", None));
+    assert_eq!(
+        (&*own.method, &*own.target, &*own.body),
+        ("POST", "/base/ping?deep=1", &[0, 255][..])
+    );
+    assert_eq!(
+        (own.header("authorization"), own.header("x-probe")),
+        (Some("Bearer own"), Some("one"))
+    );
+    assert_eq!(
+        (
+            &*foreign.target,
+            &*foreign.text(),
+            foreign.header("authorization")
+        ),
+        ("/ready", "text", None)
+    );
 }
 
 #[test]
 fn a_probe_that_gets_no_answer_fails_at_its_timeout() {
     let upstream = Upstream::start(|_, _| Reply::hang());
     let abide = Abide::proxy(&upstream.url(), &probing("timeout: 50ms"));
-    eventually("the reason is the timeout", || abide.status()["reason"].as_str().unwrap().contains("timeout"));
+    eventually("the reason is the timeout", || {
+        abide.status()["reason"]
+            .as_str()
+            .unwrap()
+            .contains("timeout")
+    });
     assert_eq!(abide.status()["state"], "waiting");
 }
 
 #[test]
 fn requests_rotate_over_ready_endpoints_and_dead_ones_hide_nobody() {
-    let (hanging, dead) = (Upstream::start(|_, _| Reply::hang()), Upstream::stopped(|_, _| Reply::close()));
+    let (hanging, dead) = (
+        Upstream::start(|_, _| Reply::hang()),
+        Upstream::stopped(|_, _| Reply::close()),
+    );
     let [first, second] = [(); 2].map(|()| switchable(200).0);
-    let abide = Abide::proxy(&urls(&[&hanging, &first, &dead, &second]), &probing("timeout: 1h"));
+    let abide = Abide::proxy(
+        &urls(&[&hanging, &first, &dead, &second]),
+        &probing("timeout: 1h"),
+    );
     await_endpoints(&abide, &["waiting", "ready", "waiting", "ready"]);
     (0..6).for_each(|_| assert_eq!(abide.get("/work").status, 200));
-    assert_eq!([&hanging, &first, &second].map(|upstream| upstream.count("/work")), [0, 3, 3]);
+    assert_eq!(
+        [&hanging, &first, &second].map(|upstream| upstream.count("/work")),
+        [0, 3, 3]
+    );
     assert_eq!(abide.status()["reason"], "2 of 4 endpoints ready");
     assert_eq!(abide.metric("abide_endpoint_ready", &[]), 2.0);
 }
 
 #[test]
 fn a_retry_goes_to_another_endpoint() {
-    let (failing, well) = (Upstream::start(|_, _| Reply::new(503, "")), switchable(200).0);
-    let abide = Abide::proxy(&urls(&[&failing, &well]), "retry: {max_attempts: 2, backoff: {initial: 20ms}}");
+    let (failing, well) = (
+        Upstream::start(|_, _| Reply::new(503, "")),
+        switchable(200).0,
+    );
+    let abide = Abide::proxy(
+        &urls(&[&failing, &well]),
+        "retry: {max_attempts: 2, backoff: {initial: 20ms}}",
+    );
     all_succeed((0..20).map(|_| abide.begin("GET", "/", "")).collect());
     assert!(failing.count("/") > 0);
 }
 
 #[test]
 fn without_probes_a_dead_endpoint_is_skipped_and_rejoins() {
-    let (fickle, well) = (Upstream::stopped(|_, _| Reply::new(200, "")), switchable(200).0);
+    let (fickle, well) = (
+        Upstream::stopped(|_, _| Reply::new(200, "")),
+        switchable(200).0,
+    );
     let abide = Abide::proxy(&urls(&[&fickle, &well]), "retry: {max_attempts: 1}");
     (0..4).for_each(|_| assert_eq!(abide.post("/", "").status, 200));
     await_endpoints(&abide, &["waiting", "ready"]);
     fickle.up();
-    eventually("it serves again", || abide.get("/").status == 200 && fickle.count("/") > 0);
+    eventually("it serves again", || {
+        abide.get("/").status == 200 && fickle.count("/") > 0
+    });
 }
 
 #[test]
 fn requests_are_held_below_the_quorum() {
     for (quorum, needed) in [("2", 2), ("all", 3)] {
         let members = [(); 3].map(|()| Upstream::stopped(|_, _| Reply::new(200, "")));
-        let abide = Abide::proxy(&urls(&members.each_ref()), &probing(&format!("quorum: {quorum}")));
+        let abide = Abide::proxy(
+            &urls(&members.each_ref()),
+            &probing(&format!("quorum: {quorum}")),
+        );
         members[..needed - 1].iter().for_each(Upstream::up);
         let tally = format!("{} of 3 endpoints ready, {needed} needed", needed - 1);
         for _ in 0..2 {
@@ -188,12 +304,17 @@ fn requests_are_held_below_the_quorum() {
             all_succeed(clients);
             members[needed - 1].down();
         }
-        assert_eq!(members.iter().map(|member| member.count("/0")).sum::<usize>(), 2);
+        assert_eq!(
+            members
+                .iter()
+                .map(|member| member.count("/0"))
+                .sum::<usize>(),
+            2
+        );
     }
 }
 
-const BLOCKING: &str =
-    "readiness:\n  probes: {path: /health, blocked_on: {status: 401}}\n  interval: 10ms\n  ready_interval: 10ms\n";
+const BLOCKING: &str = "readiness:\n  probes: {path: /health, blocked_on: {status: 401}}\n  interval: 10ms\n  ready_interval: 10ms\n";
 
 #[test]
 fn a_blocked_gate_refuses_held_and_new_requests_and_recovers_by_itself() {
@@ -202,10 +323,20 @@ fn a_blocked_gate_refuses_held_and_new_requests_and_recovers_by_itself() {
     let mut held = line_up(&abide, 1).remove(0);
     health.store(401, SeqCst);
     for response in [held.read().unwrap(), abide.post("/0", "")] {
-        assert_eq!((response.status, response.gave_up(), response.header("retry-after")), (502, Some("blocked"), None));
+        assert_eq!(
+            (
+                response.status,
+                response.gave_up(),
+                response.header("retry-after")
+            ),
+            (502, Some("blocked"), None)
+        );
         assert!(response.text().contains("answered 401"), "{response:?}");
     }
-    assert_eq!((&abide.status()["state"], upstream.count("/0")), (&"blocked".into(), 0));
+    assert_eq!(
+        (&abide.status()["state"], upstream.count("/0")),
+        (&"blocked".into(), 0)
+    );
     health.store(200, SeqCst);
     abide.await_state("ready");
     assert_eq!(abide.post("/0", "").status, 200);
@@ -214,7 +345,10 @@ fn a_blocked_gate_refuses_held_and_new_requests_and_recovers_by_itself() {
 #[test]
 fn an_upstream_is_blocked_only_when_its_quorum_is_out_of_reach() {
     let [(first, _), (second, health), (third, _)] = [401, 503, 200].map(switchable);
-    let abide = Abide::proxy(&urls(&[&first, &second, &third]), &format!("{BLOCKING}  quorum: 2"));
+    let abide = Abide::proxy(
+        &urls(&[&first, &second, &third]),
+        &format!("{BLOCKING}  quorum: 2"),
+    );
     for (status, endpoint) in [(503, "waiting"), (401, "blocked"), (200, "ready")] {
         health.store(status, SeqCst);
         await_endpoints(&abide, &["blocked", endpoint, "ready"]);
@@ -231,7 +365,10 @@ fn a_pause_outranks_probes_which_go_on_beneath_it() {
     let clients = line_up(&abide, 2);
     health.store(200, SeqCst);
     await_endpoints(&abide, &["ready"]);
-    assert_eq!((&abide.status()["state"], upstream.count("/0")), (&"paused".into(), 0));
+    assert_eq!(
+        (&abide.status()["state"], upstream.count("/0")),
+        (&"paused".into(), 0)
+    );
     abide.ask_admin("POST", "/upstreams/api/resume");
     all_succeed(clients);
 }
@@ -239,7 +376,8 @@ fn a_pause_outranks_probes_which_go_on_beneath_it() {
 #[test]
 fn a_connect_failure_makes_a_probed_endpoint_earn_its_passes_again() {
     let (upstream, _) = switchable(200);
-    let keys = "deadline: 1h\nreadiness: {probes: {path: /health}, interval: 10ms, ready_interval: none}";
+    let keys =
+        "deadline: 1h\nreadiness: {probes: {path: /health}, interval: 10ms, ready_interval: none}";
     let abide = Abide::proxy(&upstream.url(), keys);
     abide.await_state("ready");
     upstream.down();
@@ -247,7 +385,11 @@ fn a_connect_failure_makes_a_probed_endpoint_earn_its_passes_again() {
     abide.await_state("waiting");
     upstream.up();
     all_succeed(clients);
-    let targets: Vec<String> = upstream.seen().into_iter().map(|request| request.target).collect();
+    let targets: Vec<String> = upstream
+        .seen()
+        .into_iter()
+        .map(|request| request.target)
+        .collect();
     assert_eq!(targets, [&["/health"; 6][..], &["/0"]].concat());
 }
 
@@ -275,23 +417,35 @@ fn after_a_hold_requests_take_turns_until_one_gets_another_answer() {
         abide.status()["state"] == "waiting"
     });
     clients.extend(line_up(&abide, 5));
-    assert!(abide.status()["reason"].as_str().unwrap().contains("`upgrade`"));
+    assert!(
+        abide.status()["reason"]
+            .as_str()
+            .unwrap()
+            .contains("`upgrade`")
+    );
     for _ in 0..4 {
         let sent = fail_once();
         abide.await_waiting(5);
         assert_eq!(upstream.count("/"), sent);
     }
     answer.send(404).unwrap();
-    eventually("the rest are sent together", || upstream.count("/") == sent + 5);
+    eventually("the rest are sent together", || {
+        upstream.count("/") == sent + 5
+    });
     (0..5).for_each(|_| answer.send(200).unwrap());
-    let attempts: u32 = clients.iter_mut().map(|client| client.read().unwrap().attempts().unwrap()).sum();
+    let attempts: u32 = clients
+        .iter_mut()
+        .map(|client| client.read().unwrap().attempts().unwrap())
+        .sum();
     assert_eq!(attempts as usize, sent + 5);
 }
 
 #[test]
 fn a_request_that_always_closes_the_gate_starves_nobody() {
     for readiness in ["", "readiness: {probes: {path: /health}, interval: 10ms}"] {
-        let upstream = Upstream::start(|request, _| Reply::new(if request.target == "/bad" { 503 } else { 200 }, ""));
+        let upstream = Upstream::start(|request, _| {
+            Reply::new(if request.target == "/bad" { 503 } else { 200 }, "")
+        });
         let abide = Abide::proxy(&upstream.url(), &format!("{HOLD}{readiness}"));
         let _bad = abide.begin("POST", "/bad", "");
         eventually("it has failed twice", || upstream.count("/bad") > 2);
@@ -317,10 +471,18 @@ fn a_holds_delay_binds_everyone() {
 fn a_hold_and_its_delay_count_when_only_a_later_rule_may_resend() {
     let upstream = Upstream::start(|_, _| Reply::new(429, "wait 1800s"));
     let rule = "{name: busy, response: {status: 429}, action: hold, delay: {body: 'wait (.*)', format: duration}}";
-    let abide = Abide::proxy(&upstream.url(), &format!("deadline: 1h\nretry: {{rules: {rule}}}"));
+    let abide = Abide::proxy(
+        &upstream.url(),
+        &format!("deadline: 1h\nretry: {{rules: {rule}}}"),
+    );
     let _first = abide.begin("POST", "/", "");
     abide.await_state("waiting");
-    assert!(abide.status()["reason"].as_str().unwrap().contains("`busy` and asked for 30m"));
+    assert!(
+        abide.status()["reason"]
+            .as_str()
+            .unwrap()
+            .contains("`busy` and asked for 30m")
+    );
     let _second = abide.begin("POST", "/", "");
     abide.await_waiting(2);
     assert_eq!(upstream.count("/"), 1);
@@ -344,7 +506,11 @@ fn held_requests_leave_oldest_first() {
     let clients = line_up(&abide, 12);
     abide.ask_admin("POST", "/upstreams/api/resume");
     all_succeed(clients);
-    let order: Vec<u32> = upstream.seen().iter().map(|request| request.target[1..].parse().unwrap()).collect();
+    let order: Vec<u32> = upstream
+        .seen()
+        .iter()
+        .map(|request| request.target[1..].parse().unwrap())
+        .collect();
     assert_eq!(order, Vec::from_iter(0..12));
 }
 
@@ -359,7 +525,14 @@ fn a_backlog_stays_under_max_concurrent() {
             std::thread::sleep(Duration::from_millis(5));
         }
         std::thread::sleep(Duration::from_millis(20));
-        Reply::new(if busy.fetch_sub(1, SeqCst) > 20 { 500 } else { 200 }, "")
+        Reply::new(
+            if busy.fetch_sub(1, SeqCst) > 20 {
+                500
+            } else {
+                200
+            },
+            "",
+        )
     });
     let abide = Abide::proxy(&upstream.url(), "deadline: 1h\nmax_concurrent: 20");
     let clients = (0..300).map(|_| abide.begin("POST", "/", "")).collect();
@@ -375,7 +548,10 @@ fn a_full_line_refuses_at_once_and_a_client_that_leaves_frees_its_place() {
     let abide = Abide::proxy_with(&upstream.url(), &probing(""), "limits: {waiting: 2}");
     let mut clients = line_up(&abide, 2);
     let refused = abide.post("/refused", "");
-    assert_eq!((refused.status, refused.gave_up()), (503, Some("overloaded")));
+    assert_eq!(
+        (refused.status, refused.gave_up()),
+        (503, Some("overloaded"))
+    );
     assert!(refused.text().contains("limits.waiting") && refused.header("retry-after").is_some());
     clients.remove(0);
     abide.await_waiting(1);
@@ -383,5 +559,8 @@ fn a_full_line_refuses_at_once_and_a_client_that_leaves_frees_its_place() {
     abide.await_waiting(2);
     health.store(200, SeqCst);
     all_succeed(clients);
-    assert_eq!(["/0", "/1", "/refused", "/late"].map(|path| upstream.count(path)), [0, 1, 0, 1]);
+    assert_eq!(
+        ["/0", "/1", "/refused", "/late"].map(|path| upstream.count(path)),
+        [0, 1, 0, 1]
+    );
 }

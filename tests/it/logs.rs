@@ -19,9 +19,19 @@ fn finish(mut abide: Abide) -> String {
 
 /// The given fields of each JSON line that has the field `having`.
 fn lines(log: &str, having: &str, fields: &[&str]) -> Value {
-    let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let pick = |line: Value| fields.iter().map(|field| line[field].clone()).collect::<Value>();
-    lines.filter(|line| line.get(having).is_some()).map(pick).collect()
+    let lines = log
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let pick = |line: Value| {
+        fields
+            .iter()
+            .map(|field| line[field].clone())
+            .collect::<Value>()
+    };
+    lines
+        .filter(|line| line.get(having).is_some())
+        .map(pick)
+        .collect()
 }
 
 fn failing(times: usize) -> Upstream {
@@ -30,13 +40,25 @@ fn failing(times: usize) -> Upstream {
 
 #[test]
 fn a_retried_request_takes_two_lines_and_a_healthy_one_none() {
-    for (requests, expected) in
-        [("eventful", &["retrying", "recovered"][..]), ("all", &["retrying", "recovered", "passed"]), ("none", &[])]
-    {
+    for (requests, expected) in [
+        ("eventful", &["retrying", "recovered"][..]),
+        ("all", &["retrying", "recovered", "passed"]),
+        ("none", &[]),
+    ] {
         let upstream = failing(5);
-        let abide = Abide::proxy_with(&upstream.url(), QUICK, &format!("log: {{format: json, requests: {requests}}}"));
-        assert_eq!([abide.get("/").attempts(), abide.get("/").attempts()], [Some(6), None]);
-        assert_eq!(lines(&finish(abide), "path", &["message"]), json!(expected.chunks(1).collect::<Vec<_>>()));
+        let abide = Abide::proxy_with(
+            &upstream.url(),
+            QUICK,
+            &format!("log: {{format: json, requests: {requests}}}"),
+        );
+        assert_eq!(
+            [abide.get("/").attempts(), abide.get("/").attempts()],
+            [Some(6), None]
+        );
+        assert_eq!(
+            lines(&finish(abide), "path", &["message"]),
+            json!(expected.chunks(1).collect::<Vec<_>>())
+        );
     }
 }
 
@@ -47,8 +69,14 @@ fn the_story_names_the_rule_the_attempts_the_wait_and_the_outcome() {
     let abide = Abide::proxy_with(&upstream.url(), keys, "log: {format: text}");
     abide.get("/jobs?page=2");
     let request = "upstream=api method=GET path=/jobs rule=unavailable";
-    assert!(abide.await_log("retrying").ends_with(&format!("INFO  retrying {request} got=503 attempt=1 wait=10ms")));
-    assert!(abide.await_log("recovered").contains(&format!("{request} status=200 attempts=3 waited=")));
+    assert!(abide.await_log("retrying").ends_with(&format!(
+        "INFO  retrying {request} got=503 attempt=1 wait=10ms"
+    )));
+    assert!(
+        abide
+            .await_log("recovered")
+            .contains(&format!("{request} status=200 attempts=3 waited="))
+    );
 }
 
 #[test]
@@ -57,8 +85,15 @@ fn giving_up_is_a_warning_that_says_what_to_change() {
     let abide = Abide::proxy(&upstream.url(), "");
     abide.post("/jobs", "");
     let log = finish(abide);
-    let story = lines(&log, "path", &["level", "message", "reason", "rule", "status"]);
-    assert_eq!(story, json!([["warn", "gave up", "not_idempotent", "unavailable", 503]]));
+    let story = lines(
+        &log,
+        "path",
+        &["level", "message", "reason", "rule", "status"],
+    );
+    assert_eq!(
+        story,
+        json!([["warn", "gave up", "not_idempotent", "unavailable", 503]])
+    );
     assert!(log.contains("safe_to_resend"));
 }
 
@@ -78,7 +113,10 @@ fn each_change_of_a_gate_is_one_line() {
         ["upstream is waiting", "GET /health answered 500"],
         ["upstream is paused", "by me"],
     ]);
-    assert_eq!(lines(&finish(abide), "reason", &["message", "reason"]), expected);
+    assert_eq!(
+        lines(&finish(abide), "reason", &["message", "reason"]),
+        expected
+    );
 }
 
 #[test]
@@ -89,8 +127,12 @@ fn an_outage_does_not_flood_the_log_and_what_is_left_out_is_counted() {
     (0..300).for_each(|_| assert_eq!(abide.post("/", "").status, 503));
     let (seconds, log) = (started.elapsed().as_secs(), finish(abide));
     let shown = log.matches("gave up").count() as u64;
-    let left_out: u64 =
-        lines(&log, "count", &["count"]).as_array().unwrap().iter().map(|line| line[0].as_u64().unwrap()).sum();
+    let left_out: u64 = lines(&log, "count", &["count"])
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|line| line[0].as_u64().unwrap())
+        .sum();
     assert!(shown <= 21 + seconds, "{shown} lines in {seconds} s");
     assert_eq!(shown + left_out, 300);
 }
@@ -100,18 +142,32 @@ fn text_from_outside_cannot_forge_a_line_or_steer_a_terminal() {
     let upstream = failing(usize::MAX);
     let abide = Abide::proxy_with(&upstream.url(), "", "log: {format: text}");
     abide.post(&format!("/\u{9b}2J\u{202e}%0a{}", "x".repeat(5_000)), "");
-    abide.ask_admin("POST", "/upstreams/api/pause?reason=a%0D%0Aforged%1B%5B2J%E2%80%A8");
-    let status = abide.sandbox.run(&["status", "--admin", &abide.admin.to_string()]).stdout;
+    abide.ask_admin(
+        "POST",
+        "/upstreams/api/pause?reason=a%0D%0Aforged%1B%5B2J%E2%80%A8",
+    );
+    let status = abide
+        .sandbox
+        .run(&["status", "--admin", &abide.admin.to_string()])
+        .stdout;
     for text in [finish(abide), status] {
         assert!(text.contains("forged"), "{text}");
-        assert!(text.lines().all(|line| !line.starts_with("forged") && line.len() < 1_000), "{text}");
-        assert!(text.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{text:?}");
+        assert!(
+            text.lines()
+                .all(|line| !line.starts_with("forged") && line.len() < 1_000),
+            "{text}"
+        );
+        assert!(
+            text.chars().all(|c| c == '\n' || (' '..='~').contains(&c)),
+            "{text:?}"
+        );
     }
 }
 
 #[test]
 fn no_secret_is_shown_anywhere_even_at_debug_level() {
-    let upstream = Upstream::start(|request, _| Reply::with(503, &["Set-Cookie: s=hunter2"], &request.head));
+    let upstream =
+        Upstream::start(|request, _| Reply::with(503, &["Set-Cookie: s=hunter2"], &request.head));
     let sandbox = Sandbox::new().env("SECRET", "hunter2");
     let keys = "request_headers: {set: {X-Key: '${SECRET}'}}
 retry: {max_attempts: 3, backoff: {initial: 1ms}, transient_errors: '${SECRET}'}
@@ -127,18 +183,35 @@ readiness:
     abide.await_log("upstream is waiting");
     let call = |path: &str| {
         let headers = ["Authorization: Bearer hunter2", "Cookie: s=hunter2"];
-        abide.call("POST", &format!("{path}?token=hunter2"), &headers, "hunter2")
+        abide.call(
+            "POST",
+            &format!("{path}?token=hunter2"),
+            &headers,
+            "hunter2",
+        )
     };
     assert_eq!(call("/skip").attempts(), Some(3));
     upstream.down();
-    let mut shown = vec![format!("{:?}", [call("/held"), call("/skip")].map(|made| made.text() + &made.head))];
-    shown.extend(["/status", "/activity", "/metrics", "/readyz"].map(|path| abide.ask_admin("GET", path).text()));
-    shown.extend([&["check"][..], &["wait", "--timeout", "100ms"]].map(|args| format!("{:?}", sandbox.run(args))));
+    let mut shown = vec![format!(
+        "{:?}",
+        [call("/held"), call("/skip")].map(|made| made.text() + &made.head)
+    )];
+    shown.extend(
+        ["/status", "/activity", "/metrics", "/readyz"]
+            .map(|path| abide.ask_admin("GET", path).text()),
+    );
+    shown.extend(
+        [&["check"][..], &["wait", "--timeout", "100ms"]]
+            .map(|args| format!("{:?}", sandbox.run(args))),
+    );
     sandbox.configure_api(&url, "deadline: ${SECRET}", "");
     abide.await_log("reload failed");
     shown.push(finish(abide));
     for text in shown {
         // The second is `user:hunter2` in base64.
-        assert!(!text.contains("hunter2") && !text.contains("dXNlcjpodW50ZXIy"), "{text}");
+        assert!(
+            !text.contains("hunter2") && !text.contains("dXNlcjpodW50ZXIy"),
+            "{text}"
+        );
     }
 }

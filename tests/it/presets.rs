@@ -30,19 +30,37 @@ struct Case {
 
 impl Case {
     fn body(&self) -> Vec<u8> {
-        [self.body.as_bytes(), &BASE64_STANDARD.decode(&self.body_base64).unwrap()].concat()
+        [
+            self.body.as_bytes(),
+            &BASE64_STANDARD.decode(&self.body_base64).unwrap(),
+        ]
+        .concat()
     }
 
     fn response(&self) -> Vec<u8> {
-        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let headers: String = self
+            .headers
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"))
+            .collect();
         let (status, body) = (self.status, self.body());
-        [format!("HTTP/1.1 {status} Test\r\n{headers}Content-Length: {}\r\n\r\n", body.len()).into_bytes(), body]
-            .concat()
+        [
+            format!(
+                "HTTP/1.1 {status} Test\r\n{headers}Content-Length: {}\r\n\r\n",
+                body.len()
+            )
+            .into_bytes(),
+            body,
+        ]
+        .concat()
     }
 }
 
 fn cases(lines: &str) -> Vec<Case> {
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// Checks each verdict, and returns the rules that decided.
@@ -50,10 +68,27 @@ fn explain_all(cases: &[Case]) -> BTreeSet<String> {
     let (sandbox, mut rules, mut wrong) = (Sandbox::new(), BTreeSet::new(), Vec::new());
     for case in cases {
         // A verdict says nothing about the wait, so any wait must fit.
-        let mut args = vec!["--preset", &case.preset, "--deadline", "24h", "-X", &case.method, "--path", &case.path];
-        let headers: Vec<String> =
-            case.request_headers.iter().map(|(name, value)| format!("-H{name}: {value}")).collect();
-        args.extend(headers.iter().map(String::as_str).chain(["--data", &case.request_body]));
+        let mut args = vec![
+            "--preset",
+            &case.preset,
+            "--deadline",
+            "24h",
+            "-X",
+            &case.method,
+            "--path",
+            &case.path,
+        ];
+        let headers: Vec<String> = case
+            .request_headers
+            .iter()
+            .map(|(name, value)| format!("-H{name}: {value}"))
+            .collect();
+        args.extend(
+            headers
+                .iter()
+                .map(String::as_str)
+                .chain(["--data", &case.request_body]),
+        );
         let report = explain(&sandbox, &args, case.response());
         wrong.extend((report["action"] != case.verdict).then(|| format!("{}: {report}", case.id)));
         rules.extend(report["rule"].as_str().map(str::to_owned));
@@ -69,7 +104,12 @@ fn listed() -> Vec<(String, String)> {
         let name = line.split(' ').next().unwrap();
         (name.to_owned(), sandbox.run(&["presets", name]).stdout)
     };
-    sandbox.run(&["presets"]).stdout.lines().map(print).collect()
+    sandbox
+        .run(&["presets"])
+        .stdout
+        .lines()
+        .map(print)
+        .collect()
 }
 
 #[test]
@@ -85,19 +125,29 @@ fn explain_gives_the_preset_cases_their_verdicts_and_every_rule_decides_one() {
     for (_, yaml) in listed() {
         let preset: serde_yaml::Value = serde_yaml::from_str(&yaml).unwrap();
         for rule in preset["rules"].as_sequence().into_iter().flatten() {
-            assert!(decisive.contains(rule["name"].as_str().unwrap()), "no case for {:?}", rule["name"]);
+            assert!(
+                decisive.contains(rule["name"].as_str().unwrap()),
+                "no case for {:?}",
+                rule["name"]
+            );
         }
     }
 }
 
 #[test]
 fn the_live_proxy_gives_the_corpus_its_verdicts() {
-    let responses: BTreeMap<String, Vec<u8>> =
-        cases(CORPUS).iter().map(|case| (case.id.clone(), case.response())).collect();
+    let responses: BTreeMap<String, Vec<u8>> = cases(CORPUS)
+        .iter()
+        .map(|case| (case.id.clone(), case.response()))
+        .collect();
     // Each response is given once, so each case counts one retry at most.
     let responses = Mutex::new(responses);
     let upstream = Upstream::start(move |request, _| {
-        responses.lock().unwrap().remove(request.header("x-case").unwrap()).map_or(Reply::hang(), Reply::Raw)
+        responses
+            .lock()
+            .unwrap()
+            .remove(request.header("x-case").unwrap())
+            .map_or(Reply::hang(), Reply::Raw)
     });
     let mut corpus = cases(CORPUS);
     corpus.sort_by(|a, b| a.preset.cmp(&b.preset));
@@ -107,10 +157,17 @@ fn the_live_proxy_gives_the_corpus_its_verdicts() {
         let retries = || abide.metric("abide_retries_total", &[]);
         for case in group {
             let (before, mut client) = (retries(), abide.connect());
-            let request = request(&case.method, &case.path, &[&format!("X-Case: {}", case.id)], "");
+            let request = request(
+                &case.method,
+                &case.path,
+                &[&format!("X-Case: {}", case.id)],
+                "",
+            );
             if case.verdict == "retry" {
                 client.send(request);
-                eventually(&format!("{} is retried", case.id), || retries() == before + 1.0);
+                eventually(&format!("{} is retried", case.id), || {
+                    retries() == before + 1.0
+                });
             } else {
                 let response = client.call(request);
                 assert_eq!(
@@ -127,23 +184,39 @@ fn the_live_proxy_gives_the_corpus_its_verdicts() {
 #[test]
 fn presets_lists_and_prints_every_file_in_the_folder() {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config/presets")).unwrap();
-    let files = folder
-        .map(|entry| entry.unwrap().path())
-        .map(|path| (path.file_stem().unwrap().to_str().unwrap().to_owned(), std::fs::read_to_string(&path).unwrap()));
+    let files = folder.map(|entry| entry.unwrap().path()).map(|path| {
+        (
+            path.file_stem().unwrap().to_str().unwrap().to_owned(),
+            std::fs::read_to_string(&path).unwrap(),
+        )
+    });
     let listed = BTreeMap::from_iter(listed());
     assert_eq!(listed, files.collect());
     for (name, yaml) in listed {
-        assert!(yaml.contains("\ndeadline: ") && yaml.contains("# Source") && !yaml.contains("action: hold"), "{name}");
+        assert!(
+            yaml.contains("\ndeadline: ")
+                && yaml.contains("# Source")
+                && !yaml.contains("action: hold"),
+            "{name}"
+        );
     }
     let unknown = Sandbox::new().run(&["presets", "kubernets"]);
-    assert!(unknown.code == Some(2) && unknown.stderr.contains("did you mean `kubernetes`?"), "{unknown:?}");
+    assert!(
+        unknown.code == Some(2) && unknown.stderr.contains("did you mean `kubernetes`?"),
+        "{unknown:?}"
+    );
 }
 
 #[test]
 fn a_preset_sets_the_deadline_unless_the_user_does() {
     // The preset's is two minutes, and the default 25 seconds.
     let (sandbox, preset) = (Sandbox::new(), ["--preset", "cruise-control"]);
-    let action = |args: &[&str]| explain(&sandbox, args, "HTTP/2 429\nRetry-After: 60\n\n")["action"].take();
-    let actions = [action(&[]), action(&preset), action(&[&preset[..], &["--deadline", "30s"]].concat())];
+    let action =
+        |args: &[&str]| explain(&sandbox, args, "HTTP/2 429\nRetry-After: 60\n\n")["action"].take();
+    let actions = [
+        action(&[]),
+        action(&preset),
+        action(&[&preset[..], &["--deadline", "30s"]].concat()),
+    ];
     assert_eq!(actions, ["pass", "retry", "pass"]);
 }

@@ -11,7 +11,11 @@ use crate::harness::{Abide, Conn, PATIENCE, Reply, Upstream, request};
 use crate::retries::{EAGER, failing_once, problem};
 
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
-const UPGRADE: [&str; 3] = ["Connection: keep-alive, Upgrade", "Upgrade: websocket", "Sec-WebSocket-Key: a2V5"];
+const UPGRADE: [&str; 3] = [
+    "Connection: keep-alive, Upgrade",
+    "Upgrade: websocket",
+    "Sec-WebSocket-Key: a2V5",
+];
 const SWITCHING: &str = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: b2s=\r\n\r\n";
 
 /// An upstream whose connections the test plays by hand.
@@ -31,7 +35,11 @@ impl Puppet {
             // Returning would close the connection.
             _ = ended.lock().unwrap().recv();
         });
-        Self { connections, upstream, _alive }
+        Self {
+            connections,
+            upstream,
+            _alive,
+        }
     }
 
     /// The next connection, with a request head read from it.
@@ -64,7 +72,10 @@ fn each_piece_arrives_before_the_next_is_sent() {
     ];
     for (status, content_type, rules, wait) in cases {
         let puppet = Puppet::start();
-        let abide = Abide::proxy(&puppet.upstream.url(), &format!("retry: {{{rules}, inspect: {{wait: {wait}}}}}"));
+        let abide = Abide::proxy(
+            &puppet.upstream.url(),
+            &format!("retry: {{{rules}, inspect: {{wait: {wait}}}}}"),
+        );
         let mut client = abide.begin("GET", "/", "");
         let mut server = puppet.accept();
         server.send(format!(
@@ -73,7 +84,10 @@ fn each_piece_arrives_before_the_next_is_sent() {
         assert_eq!(client.read_head().unwrap().status, status);
         for event in ["data: one\n\n", "data: busy\n\n", ""] {
             server.send(chunk(event));
-            assert_eq!(client.read_chunk().unwrap().unwrap_or_default(), event.as_bytes());
+            assert_eq!(
+                client.read_chunk().unwrap().unwrap_or_default(),
+                event.as_bytes()
+            );
         }
     }
 }
@@ -89,7 +103,10 @@ fn the_deadline_cuts_neither_a_long_poll_nor_a_stream() {
         server.send(piece);
     }
     let response = client.read().unwrap();
-    assert_eq!((response.text().as_str(), response.gave_up()), ("late", None));
+    assert_eq!(
+        (response.text().as_str(), response.gave_up()),
+        ("late", None)
+    );
 }
 
 #[test]
@@ -97,15 +114,20 @@ fn a_body_that_breaks_off_after_its_head_went_out_never_ends_cleanly() {
     let puppet = Puppet::start();
     let abide = Abide::proxy(&puppet.upstream.url(), EAGER);
     for version in ["1.1", "1.0"] {
-        for start in [format!("{CHUNKED}{}", chunk("half")), "HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf".into()]
-        {
+        for start in [
+            format!("{CHUNKED}{}", chunk("half")),
+            "HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf".into(),
+        ] {
             let mut client = abide.connect();
             client.send(format!("GET / HTTP/{version}\r\nHost: localhost\r\n\r\n"));
             let mut server = puppet.accept();
             server.send(&start);
             let mut response = client.read_head().unwrap();
             server.stream().shutdown(Shutdown::Both).unwrap();
-            assert!(client.read_body(&mut response).is_err(), "{version} {start:?}");
+            assert!(
+                client.read_body(&mut response).is_err(),
+                "{version} {start:?}"
+            );
         }
     }
     assert!(puppet.connections.try_recv().is_err());
@@ -113,9 +135,13 @@ fn a_body_that_breaks_off_after_its_head_went_out_never_ends_cleanly() {
 
 #[test]
 fn a_body_that_breaks_off_before_its_head_went_out_is_retried_if_safe() {
-    let upstream =
-        failing_once(|_| Reply::script(|conn| conn.send("HTTP/1.1 400 Bad\r\nContent-Length: 8\r\n\r\nhalf")));
-    let abide = Abide::proxy(&upstream.url(), "retry: {transient_errors: busy, inspect: {wait: 1h}}");
+    let upstream = failing_once(|_| {
+        Reply::script(|conn| conn.send("HTTP/1.1 400 Bad\r\nContent-Length: 8\r\n\r\nhalf"))
+    });
+    let abide = Abide::proxy(
+        &upstream.url(),
+        "retry: {transient_errors: busy, inspect: {wait: 1h}}",
+    );
     assert_eq!(abide.get("/read").text(), "ok");
     assert!(problem(&abide.post("/write", ""), 502, "connection_terminated").contains("broke off"));
     assert_eq!(upstream.count("/write"), 1);
@@ -127,7 +153,10 @@ fn a_silent_stream_is_cut_by_the_idle_timeout() {
     let abide = Abide::proxy(&puppet.upstream.url(), "timeouts: {idle: 100ms}");
     let mut client = abide.begin("GET", "/", "");
     puppet.accept().send(CHUNKED);
-    assert_eq!(client.read().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    assert_eq!(
+        client.read().unwrap_err().kind(),
+        std::io::ErrorKind::UnexpectedEof
+    );
 }
 
 #[test]
@@ -148,9 +177,17 @@ fn a_client_that_leaves_a_silent_stream_closes_it() {
 #[test]
 fn a_streamed_upload_is_live_in_both_directions_and_is_replayed() {
     let puppet = Puppet::start();
-    let abide = Abide::proxy(&puppet.upstream.url(), &format!("{EAGER}\nroutes: {{name: live, stream: true}}"));
+    let abide = Abide::proxy(
+        &puppet.upstream.url(),
+        &format!("{EAGER}\nroutes: {{name: live, stream: true}}"),
+    );
     let mut client = abide.connect();
-    client.send(request("POST", "/", &["Transfer-Encoding: chunked"], chunk("one")));
+    client.send(request(
+        "POST",
+        "/",
+        &["Transfer-Encoding: chunked"],
+        chunk("one"),
+    ));
     let mut first = puppet.accept();
     expect(&mut first, &chunk("one"));
     first.send("HTTP/1.1 429 Later\r\nContent-Length: 0\r\n\r\n");
@@ -185,7 +222,8 @@ fn an_upgrade_is_held_and_retried_and_then_tunnelled() {
     let response = client.read().unwrap();
     assert_eq!((response.status, response.attempts()), (101, Some(2)));
     assert_eq!(
-        ["connection", "upgrade", "sec-websocket-accept"].map(|name| response.header(name).unwrap()),
+        ["connection", "upgrade", "sec-websocket-accept"]
+            .map(|name| response.header(name).unwrap()),
         ["Upgrade", "websocket", "b2s="]
     );
     let seen = &upstream.seen()[1];
@@ -225,22 +263,38 @@ fn an_upgrade_that_is_declined_leaves_an_ordinary_connection() {
     let upstream = Upstream::start(|_, _| Reply::new(403, "no"));
     let abide = Abide::proxy(&upstream.url(), "");
     let mut client = abide.connect();
-    let h2c = ["Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"];
+    let h2c = [
+        "Connection: Upgrade, HTTP2-Settings",
+        "Upgrade: h2c",
+        "HTTP2-Settings: AAMAAABk",
+    ];
     for headers in [&UPGRADE[..], &h2c, &[]] {
         assert_eq!(client.call(request("GET", "/", headers, "")).text(), "no");
     }
     let seen = &upstream.seen()[1];
-    assert_eq!((seen.header("upgrade"), seen.header("http2-settings")), (None, None));
+    assert_eq!(
+        (seen.header("upgrade"), seen.header("http2-settings")),
+        (None, None)
+    );
 }
 
 #[test]
 fn bytes_without_framing_end_in_a_reset_if_the_upstream_or_abide_dies() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let (old, upgrade) = (b"GET / HTTP/1.0\r\n\r\n".to_vec(), request("GET", "/", &UPGRADE, ""));
-    let (chunked, switched) = (format!("{CHUNKED}{}", chunk("half")), format!("{SWITCHING}half"));
-    for (ask, answer, abide_dies) in [(&old, &chunked, true), (&upgrade, &switched, true), (&upgrade, &switched, false)]
-    {
+    let (old, upgrade) = (
+        b"GET / HTTP/1.0\r\n\r\n".to_vec(),
+        request("GET", "/", &UPGRADE, ""),
+    );
+    let (chunked, switched) = (
+        format!("{CHUNKED}{}", chunk("half")),
+        format!("{SWITCHING}half"),
+    );
+    for (ask, answer, abide_dies) in [
+        (&old, &chunked, true),
+        (&upgrade, &switched, true),
+        (&upgrade, &switched, false),
+    ] {
         let abide = Abide::proxy_with(&url, "", "shutdown: {grace: 0s}");
         let mut client = abide.connect();
         client.send(ask);
@@ -252,9 +306,14 @@ fn bytes_without_framing_end_in_a_reset_if_the_upstream_or_abide_dies() {
         if abide_dies {
             abide.signal(rustix::process::Signal::TERM);
         } else {
-            socket2::SockRef::from(&*server.stream()).set_linger(Some(Duration::ZERO)).unwrap();
+            socket2::SockRef::from(&*server.stream())
+                .set_linger(Some(Duration::ZERO))
+                .unwrap();
             drop(server);
         }
-        assert_eq!(client.0.read(&mut [0]).map_err(|error| error.kind()), Err(std::io::ErrorKind::ConnectionReset));
+        assert_eq!(
+            client.0.read(&mut [0]).map_err(|error| error.kind()),
+            Err(std::io::ErrorKind::ConnectionReset)
+        );
     }
 }

@@ -18,8 +18,12 @@ use crate::server::Server;
 use crate::telemetry::{human, log};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const SHOWN_METRICS: [&str; 4] =
-    ["abide_requests_total", "abide_retries_total", "abide_probes_total", "abide_upstream_ready"];
+const SHOWN_METRICS: [&str; 4] = [
+    "abide_requests_total",
+    "abide_retries_total",
+    "abide_probes_total",
+    "abide_upstream_ready",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,22 +33,37 @@ pub struct Args {
 }
 
 pub async fn demo(args: Args) -> Result {
-    print("A new Databricks workspace is down at first, and then answers 400, on and off, for minutes.")?;
+    print(
+        "A new Databricks workspace is down at first, and then answers 400, on and off, for minutes.",
+    )?;
     print("This stand-in does the same in seconds.\n\n1. Without abide\n")?;
     let workspace = Workspace::provision(Duration::from_millis(500))?;
     show(workspace.address, Method::GET, LIST).await?;
     sleep(Duration::from_secs(1)).await;
-    for (method, target) in [(Method::GET, LIST), (Method::GET, LIST), (Method::POST, CREATE)] {
+    for (method, target) in [
+        (Method::GET, LIST),
+        (Method::GET, LIST),
+        (Method::POST, CREATE),
+    ] {
         show(workspace.address, method, target).await?;
     }
 
     let workspace = Workspace::provision(Duration::from_secs(1))?;
     let yaml = configuration(workspace.address, args.keep);
-    print(format_args!("\n2. Another new workspace, behind abide with this configuration\n\n{yaml}"))?;
-    let config =
-        Source { file: None, flags: Flags::default(), purpose: Purpose::Private }.load_text("demo", yaml.as_bytes())?;
+    print(format_args!(
+        "\n2. Another new workspace, behind abide with this configuration\n\n{yaml}"
+    ))?;
+    let config = Source {
+        file: None,
+        flags: Flags::default(),
+        purpose: Purpose::Private,
+    }
+    .load_text("demo", yaml.as_bytes())?;
     let logging = config.log;
-    log::configure(Log { level: LogLevel::Info, ..logging });
+    log::configure(Log {
+        level: LogLevel::Info,
+        ..logging
+    });
     let server = Server::start(config, None)?;
     let proxy = server
         .sites()
@@ -53,17 +72,28 @@ pub async fn demo(args: Args) -> Result {
         .ok_or_else(|| Error::Failed("the demo has no listener".into()))?;
     let listed = show(proxy, Method::GET, LIST).await?;
     let created = show(proxy, Method::POST, CREATE).await?;
-    print(format_args!("\n   The workspace has {}.", count(workspace.clusters(), "cluster")))?;
+    print(format_args!(
+        "\n   The workspace has {}.",
+        count(workspace.clusters(), "cluster")
+    ))?;
 
     print("\n3. A permanent error is a 400 too, and comes back at once\n")?;
     let refused = show(proxy, Method::GET, GET).await?;
 
     print("\n4. The metrics\n")?;
     let metrics = server.render_metrics().await;
-    let shown = |line: &&str| SHOWN_METRICS.iter().any(|name| line.starts_with(name)) && !line.ends_with(" 0");
-    metrics.lines().filter(shown).try_for_each(|line| print(format_args!("   {line}")))?;
+    let shown = |line: &&str| {
+        SHOWN_METRICS.iter().any(|name| line.starts_with(name)) && !line.ends_with(" 0")
+    };
+    metrics
+        .lines()
+        .filter(shown)
+        .try_for_each(|line| print(format_args!("   {line}")))?;
     if ([listed, created, refused], workspace.clusters())
-        != ([StatusCode::OK, StatusCode::OK, StatusCode::BAD_REQUEST].map(Some), 1)
+        != (
+            [StatusCode::OK, StatusCode::OK, StatusCode::BAD_REQUEST].map(Some),
+            1,
+        )
     {
         return Err(Error::Failed("the demo did not go as it should".into()));
     }
@@ -89,8 +119,16 @@ pub async fn demo(args: Args) -> Result {
 }
 
 fn configuration(workspace: SocketAddr, keep: bool) -> String {
-    let admin = if keep { "admin: {listen: 127.0.0.1:9901}\n" } else { "" };
-    let often = if keep { "      ready_interval: 1s\n" } else { "" };
+    let admin = if keep {
+        "admin: {listen: 127.0.0.1:9901}\n"
+    } else {
+        ""
+    };
+    let often = if keep {
+        "      ready_interval: 1s\n"
+    } else {
+        ""
+    };
     format!(
         "\
 upstreams:
@@ -119,8 +157,13 @@ async fn show(address: SocketAddr, method: Method, target: &str) -> Result<Optio
     match &answer {
         Err(failure) => print(format_args!("     -> {failure}"))?,
         Ok(answer) => {
-            let attempts = answer.headers.get("abide-attempts").and_then(|value| value.to_str().ok());
-            let attempts = attempts.map(|attempts| format!(", Abide-Attempts: {attempts}")).unwrap_or_default();
+            let attempts = answer
+                .headers
+                .get("abide-attempts")
+                .and_then(|value| value.to_str().ok());
+            let attempts = attempts
+                .map(|attempts| format!(", Abide-Attempts: {attempts}"))
+                .unwrap_or_default();
             print(format_args!(
                 "     -> {} in {took}{attempts}: {}",
                 answer.status.as_u16(),
@@ -132,12 +175,20 @@ async fn show(address: SocketAddr, method: Method, target: &str) -> Result<Optio
 }
 
 async fn keep_busy(proxy: SocketAddr, workspace: Arc<Workspace>) {
-    let calls = [(Method::GET, LIST), (Method::POST, CREATE), (Method::GET, GET)];
+    let calls = [
+        (Method::GET, LIST),
+        (Method::POST, CREATE),
+        (Method::GET, GET),
+    ];
     for (round, (method, target)) in calls.into_iter().cycle().enumerate() {
         if round % 12 == 0 {
             workspace.relapse();
         }
-        tokio::spawn(async move { client::call(&proxy.to_string(), method, target, None, PATIENCE).await.is_ok() });
+        tokio::spawn(async move {
+            client::call(&proxy.to_string(), method, target, None, PATIENCE)
+                .await
+                .is_ok()
+        });
         sleep(Duration::from_millis(1_500)).await;
     }
 }

@@ -44,7 +44,10 @@ impl Workspace {
     pub fn provision(down: Duration) -> io::Result<Arc<Self>> {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        let workspace = Arc::new(Self { address: socket.local_addr()?, state: Mutex::default() });
+        let workspace = Arc::new(Self {
+            address: socket.local_addr()?,
+            state: Mutex::default(),
+        });
         workspace.relapse();
         tokio::spawn(workspace.clone().serve(socket, down));
         Ok(workspace)
@@ -64,33 +67,49 @@ impl Workspace {
         let listener = socket.listen(128)?;
         loop {
             let (workspace, (stream, _)) = (self.clone(), listener.accept().await?);
-            let service =
-                service_fn(move |request| std::future::ready(Ok::<_, Infallible>(workspace.answer(&request))));
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(workspace.answer(&request)))
+            });
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         }
     }
 
     fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
-        let refuse =
-            |code: &str, message: &str| (StatusCode::BAD_REQUEST, json!({"error_code": code, "message": message}));
+        let refuse = |code: &str, message: &str| {
+            (
+                StatusCode::BAD_REQUEST,
+                json!({"error_code": code, "message": message}),
+            )
+        };
         let mut state = self.state.lock();
         let (status, body) = match request.uri().path() {
-            LIST if state.listings.pop_front() == Some(0) => {
-                refuse("INVALID_PARAMETER_VALUE", "UnknownWorkerEnvironmentException: Unknown worker environment")
-            }
-            LIST => (StatusCode::OK, json!({"node_types": [{"node_type_id": "i3.xlarge"}]})),
-            CREATE if state.creations.pop_front() == Some(0) => {
-                refuse("BAD_REQUEST", "Current organization 42 does not have any associated worker environments")
-            }
+            LIST if state.listings.pop_front() == Some(0) => refuse(
+                "INVALID_PARAMETER_VALUE",
+                "UnknownWorkerEnvironmentException: Unknown worker environment",
+            ),
+            LIST => (
+                StatusCode::OK,
+                json!({"node_types": [{"node_type_id": "i3.xlarge"}]}),
+            ),
+            CREATE if state.creations.pop_front() == Some(0) => refuse(
+                "BAD_REQUEST",
+                "Current organization 42 does not have any associated worker environments",
+            ),
             CREATE => {
                 state.clusters += 1;
-                (StatusCode::OK, json!({"cluster_id": format!("demo-{}", state.clusters)}))
+                (
+                    StatusCode::OK,
+                    json!({"cluster_id": format!("demo-{}", state.clusters)}),
+                )
             }
             _ => refuse("INVALID_PARAMETER_VALUE", "Cluster nope does not exist"),
         };
         let mut response = Response::new(Full::from(body.to_string()));
         *response.status_mut() = status;
-        response.headers_mut().insert("content-type", http::HeaderValue::from_static("application/json"));
+        response.headers_mut().insert(
+            "content-type",
+            http::HeaderValue::from_static("application/json"),
+        );
         response
     }
 }

@@ -50,40 +50,76 @@ pub struct Args {
 pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     let head = request(&args.method, &args.path, &args.headers)?;
     // Rules can be tried without a server.
-    let (config, _) = args.options.load(file, Purpose::Private, Some("http://unused.invalid".into()))?;
+    let (config, _) =
+        args.options
+            .load(file, Purpose::Private, Some("http://unused.invalid".into()))?;
     let upstream = choose(&config, args.name.as_deref())?;
     let transcript = transcript::parse(&read(&args.response)?).map_err(Error::Usage)?;
 
     let sent = Sample::new(args.data.unwrap_or_default().into(), true);
     let request = RequestView::new(&head, Content::Read(&sent));
-    let sample = (!body::is_event_stream(&transcript.headers))
-        .then(|| body::decode(&transcript.headers, transcript.body.clone(), true, upstream.inspect.max));
-    let response =
-        ResponseView { status: transcript.status, headers: &transcript.headers, body: sample.as_ref().into() };
+    let sample = (!body::is_event_stream(&transcript.headers)).then(|| {
+        body::decode(
+            &transcript.headers,
+            transcript.body.clone(),
+            true,
+            upstream.inspect.max,
+        )
+    });
+    let response = ResponseView {
+        status: transcript.status,
+        headers: &transcript.headers,
+        body: sample.as_ref().into(),
+    };
 
     let terms = upstream.plan(&request).terms;
-    let progress = Progress { attempts: 1, replayable: true, ..Progress::default() };
+    let progress = Progress {
+        attempts: 1,
+        replayable: true,
+        ..Progress::default()
+    };
     let decide = |chance| {
-        decision::decide(&terms, &request, &progress, &Outcome::Response(response), || World {
-            clock: SystemTime::now(),
-            chance,
-        })
+        decision::decide(
+            &terms,
+            &request,
+            &progress,
+            &Outcome::Response(response),
+            || World {
+                clock: SystemTime::now(),
+                chance,
+            },
+        )
     };
     let report = Report::new(&terms, &request, &response, decide(0.0), decide(1.0));
-    if args.json { output::json(&report) } else { output::print(report) }
+    if args.json {
+        output::json(&report)
+    } else {
+        output::print(report)
+    }
 }
 
 fn request(method: &str, path: &str, headers: &[String]) -> Result<Parts> {
-    let method: Method =
-        method.to_uppercase().parse().map_err(|_| Error::Usage("--method is not an HTTP method".into()))?;
-    let target = if path.starts_with('/') || path.contains("://") { path.to_owned() } else { format!("/{path}") };
+    let method: Method = method
+        .to_uppercase()
+        .parse()
+        .map_err(|_| Error::Usage("--method is not an HTTP method".into()))?;
+    let target = if path.starts_with('/') || path.contains("://") {
+        path.to_owned()
+    } else {
+        format!("/{path}")
+    };
     let mut request = Request::builder().method(method).uri(target);
     for header in headers {
-        let (name, value) =
-            header.split_once(':').ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
+        let (name, value) = header
+            .split_once(':')
+            .ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
         request = request.header(name.trim(), value.trim());
     }
-    Ok(request.body(()).map_err(|error| Error::Usage(format!("--path or --header: {error}")))?.into_parts().0)
+    Ok(request
+        .body(())
+        .map_err(|error| Error::Usage(format!("--path or --header: {error}")))?
+        .into_parts()
+        .0)
 }
 
 fn choose<'c>(config: &'c Config, name: Option<&str>) -> Result<&'c Upstream> {
@@ -92,10 +128,18 @@ fn choose<'c>(config: &'c Config, name: Option<&str>) -> Result<&'c Upstream> {
         (name, all) => all.iter().find(|upstream| Some(&*upstream.name) == name),
     };
     chosen.map(|upstream| &**upstream).ok_or_else(|| {
-        let names: Vec<&str> = config.upstreams.iter().map(|upstream| &*upstream.name).collect();
-        let problem =
-            name.map_or("there are several upstreams".to_owned(), |name| format!("unknown upstream `{name}`"));
-        Error::Usage(format!("{problem}; give --name with one of: {}", names.join(", ")))
+        let names: Vec<&str> = config
+            .upstreams
+            .iter()
+            .map(|upstream| &*upstream.name)
+            .collect();
+        let problem = name.map_or("there are several upstreams".to_owned(), |name| {
+            format!("unknown upstream `{name}`")
+        });
+        Error::Usage(format!(
+            "{problem}; give --name with one of: {}",
+            names.join(", ")
+        ))
     })
 }
 
@@ -105,5 +149,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
         Some("-") => io::stdin().take(MAX_INPUT).read_to_end(&mut bytes),
         _ => File::open(path).and_then(|file| file.take(MAX_INPUT).read_to_end(&mut bytes)),
     };
-    result.map(|_| bytes).map_err(|error| Error::Usage(format!("cannot read {}: {error}", path.display())))
+    result
+        .map(|_| bytes)
+        .map_err(|error| Error::Usage(format!("cannot read {}: {error}", path.display())))
 }

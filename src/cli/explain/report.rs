@@ -46,18 +46,33 @@ impl Report {
         lucky: Decision<'_>,
         unlucky: Decision<'_>,
     ) -> Self {
-        let Decision { verdict, rule, hold, server_delay } = lucky;
+        let Decision {
+            verdict,
+            rule,
+            hold,
+            server_delay,
+        } = lucky;
         let (method, error) = (request.method, response.status.as_u16() >= 400);
         let why = match (verdict, rule) {
             (Verdict::Retry { deadline, .. }, _) => {
-                let safety =
-                    if terms.idempotent { "the request is idempotent" } else { "the rule says that resending is safe" };
-                let asked =
-                    server_delay.map(|delay| format!("; the server asks for {}", human(delay))).unwrap_or_default();
-                format!("the error is transient and {safety}{asked}; abide keeps trying for {}", human(deadline))
+                let safety = if terms.idempotent {
+                    "the request is idempotent"
+                } else {
+                    "the rule says that resending is safe"
+                };
+                let asked = server_delay
+                    .map(|delay| format!("; the server asks for {}", human(delay)))
+                    .unwrap_or_default();
+                format!(
+                    "the error is transient and {safety}{asked}; abide keeps trying for {}",
+                    human(deadline)
+                )
             }
             (Verdict::GiveUp(Reason::NotIdempotent), _) => {
-                format!("the rule matched, but this {method} is not safe to resend; {}", Reason::NotIdempotent.remedy())
+                format!(
+                    "the rule matched, but this {method} is not safe to resend; {}",
+                    Reason::NotIdempotent.remedy()
+                )
             }
             (Verdict::GiveUp(Reason::RetryAfter), _) => {
                 format!(
@@ -66,7 +81,10 @@ impl Report {
                 )
             }
             (Verdict::GiveUp(reason), _) => {
-                format!("the rule matched, but no second attempt is possible; {}", reason.remedy())
+                format!(
+                    "the rule matched, but no second attempt is possible; {}",
+                    reason.remedy()
+                )
             }
             (_, Some(_)) => "the rule says to hand this over at once".into(),
             (_, None) if response.body.sample().is_none() => {
@@ -78,9 +96,15 @@ impl Report {
             Verdict::Retry { wait, .. } => Some(wait.as_millis() as u64),
             _ => None,
         };
-        let others = terms.rules.iter().filter(|other| rule.is_none_or(|rule| !std::ptr::eq(rule, *other)));
+        let others = terms
+            .rules
+            .iter()
+            .filter(|other| rule.is_none_or(|rule| !std::ptr::eq(rule, *other)));
         let near_miss = |other: &Rule| {
-            Some(NearMiss { rule: other.name.to_string(), why: near_miss(other, terms, request, response)? })
+            Some(NearMiss {
+                rule: other.name.to_string(),
+                why: near_miss(other, terms, request, response)?,
+            })
         };
         Self {
             status: response.status.as_u16(),
@@ -90,10 +114,15 @@ impl Report {
                 _ => "pass",
             },
             rule: rule.map(|rule| rule.name.to_string()),
-            gave_up: if let Verdict::GiveUp(reason) = verdict { Some(reason.as_str()) } else { None },
+            gave_up: if let Verdict::GiveUp(reason) = verdict {
+                Some(reason.as_str())
+            } else {
+                None
+            },
             why,
             matched: rule.map(|rule| {
-                matched_text(&rule.response, response).unwrap_or_else(|| format!("status {}", response.status.as_u16()))
+                matched_text(&rule.response, response)
+                    .unwrap_or_else(|| format!("status {}", response.status.as_u16()))
             }),
             wait_ms: wait(verdict).map(|least| [least, wait(unlucky.verdict).unwrap_or(least)]),
             near_misses: others.filter_map(near_miss).collect(),
@@ -105,9 +134,14 @@ impl Report {
 /// The text that a matcher's body, JSON or header part found.
 fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Option<String> {
     let sample = response.body.sample();
-    let in_body = matcher.body.iter().find_map(|pattern| pattern.regex().find(&sample?.bytes));
+    let in_body = matcher
+        .body
+        .iter()
+        .find_map(|pattern| pattern.regex().find(&sample?.bytes));
     let in_json = matcher.json.iter().find_map(|(path, patterns)| {
-        let text = sample?.select(path).find(|text| crate::policy::pattern::any(patterns, text.as_bytes()))?;
+        let text = sample?
+            .select(path)
+            .find(|text| crate::policy::pattern::any(patterns, text.as_bytes()))?;
         Some(format!("{path} = {text}"))
     });
     let in_header = matcher.headers.iter().find_map(|(name, patterns)| {
@@ -116,24 +150,53 @@ fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Optio
             .get_all(name)
             .iter()
             .find(|value| crate::policy::pattern::any(patterns, value.as_bytes()))?;
-        Some(format!("{name}: {}", String::from_utf8_lossy(value.as_bytes())))
+        Some(format!(
+            "{name}: {}",
+            String::from_utf8_lossy(value.as_bytes())
+        ))
     });
-    let text = in_body.map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned()).or(in_json).or(in_header)?;
-    Some(text.trim_matches(|c: char| c.is_whitespace() || ":\">".contains(c)).chars().take(MAX_QUOTED).collect())
+    let text = in_body
+        .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned())
+        .or(in_json)
+        .or(in_header)?;
+    Some(
+        text.trim_matches(|c: char| c.is_whitespace() || ":\">".contains(c))
+            .chars()
+            .take(MAX_QUOTED)
+            .collect(),
+    )
 }
 
 /// Why a rule that found something in this response did not decide.
-fn near_miss(rule: &Rule, terms: &Terms<'_>, request: &RequestView<'_>, response: &ResponseView<'_>) -> Option<String> {
-    match (rule.response.matches(response) == Some(true), rule.request.matches(request) == Some(true)) {
-        (true, true) if rule.action != Action::Pass && !rule.safe_to_resend && !terms.idempotent => {
-            Some(format!("matched, but this {} is not safe to resend", request.method))
+fn near_miss(
+    rule: &Rule,
+    terms: &Terms<'_>,
+    request: &RequestView<'_>,
+    response: &ResponseView<'_>,
+) -> Option<String> {
+    match (
+        rule.response.matches(response) == Some(true),
+        rule.request.matches(request) == Some(true),
+    ) {
+        (true, true)
+            if rule.action != Action::Pass && !rule.safe_to_resend && !terms.idempotent =>
+        {
+            Some(format!(
+                "matched, but this {} is not safe to resend",
+                request.method
+            ))
         }
         (true, true) => Some("matched, but an earlier rule comes first".into()),
-        (true, false) => matched_text(&rule.response, response)
-            .map(|_| "the response matches, but the request does not (see --method, --path and --header)".into()),
+        (true, false) => matched_text(&rule.response, response).map(|_| {
+            "the response matches, but the request does not (see --method, --path and --header)"
+                .into()
+        }),
         (false, true) => {
             let text = matched_text(&rule.response, response).filter(|text| !text.is_empty())?;
-            Some(format!("found `{text}`, but {}", rule.response.shortfall(response)))
+            Some(format!(
+                "found `{text}`, but {}",
+                rule.response.shortfall(response)
+            ))
         }
         (false, false) => None,
     }
@@ -141,12 +204,22 @@ fn near_miss(rule: &Rule, terms: &Terms<'_>, request: &RequestView<'_>, response
 
 /// A rule that matches this response, on its steadiest part.
 fn suggest(response: &ResponseView<'_>) -> String {
-    let quote = |text: &str| format!("'{}'", regex::escape(text).replace('\'', "''").replace("${", "$${"));
-    let part = response.body.sample().and_then(|sample| match error_code(sample) {
-        Some((path, code)) => Some(format!("json: {{'{path}': {}}}", quote(&code))),
-        None => Some(format!("body: {}", quote(phrase(sample)?.as_str()))),
-    });
-    let part = part.map(|part| format!("\n        {part}")).unwrap_or_default();
+    let quote = |text: &str| {
+        format!(
+            "'{}'",
+            regex::escape(text).replace('\'', "''").replace("${", "$${")
+        )
+    };
+    let part = response
+        .body
+        .sample()
+        .and_then(|sample| match error_code(sample) {
+            Some((path, code)) => Some(format!("json: {{'{path}': {}}}", quote(&code))),
+            None => Some(format!("body: {}", quote(phrase(sample)?.as_str()))),
+        });
+    let part = part
+        .map(|part| format!("\n        {part}"))
+        .unwrap_or_default();
     let status = response.status.as_u16();
     format!(
         "retry:\n  rules:\n    - name: transient-{status}\n      response:\n        status: {status}{part}\n      \
@@ -157,45 +230,98 @@ fn suggest(response: &ResponseView<'_>) -> String {
 /// A code is the steadiest part, unless there is a message: vendors put many errors under one code.
 fn error_code(sample: &Sample) -> Option<(&'static str, String)> {
     let code = |path: &'static str| {
-        Some((path, field(sample, path).filter(|code| code.starts_with(char::is_alphabetic) && code.is_ascii())?))
+        Some((
+            path,
+            field(sample, path)
+                .filter(|code| code.starts_with(char::is_alphabetic) && code.is_ascii())?,
+        ))
     };
     message(sample).map_or_else(
-        || ["$.error_code", "$.error.code", "$.error.type", "$.code", "$.reason"].into_iter().find_map(code),
+        || {
+            [
+                "$.error_code",
+                "$.error.code",
+                "$.error.type",
+                "$.code",
+                "$.reason",
+            ]
+            .into_iter()
+            .find_map(code)
+        },
         |_| None,
     )
 }
 
 fn message(sample: &Sample) -> Option<String> {
-    let paths =
-        ["$.message", "$.error.message", "$.errorMessage", "$.detail", "$.errors[0].message", "$.errors[0]", "$.error"];
-    paths.into_iter().find_map(|path| field(sample, path).filter(|text| !text.starts_with(['{', '['])))
+    let paths = [
+        "$.message",
+        "$.error.message",
+        "$.errorMessage",
+        "$.detail",
+        "$.errors[0].message",
+        "$.errors[0]",
+        "$.error",
+    ];
+    paths
+        .into_iter()
+        .find_map(|path| field(sample, path).filter(|text| !text.starts_with(['{', '['])))
 }
 
 fn field(sample: &Sample, path: &str) -> Option<String> {
-    Some(sample.select(&JsonPath::parse(path).ok()?).next()?.into_owned())
+    Some(
+        sample
+            .select(&JsonPath::parse(path).ok()?)
+            .next()?
+            .into_owned(),
+    )
 }
 
 /// The longest run of plain words, which leaves out ids, markup and anything that JSON would escape.
 fn phrase(sample: &Sample) -> Option<String> {
     let raw = String::from_utf8_lossy(&sample.bytes);
     let values = JsonPath::parse("$..*").ok()?;
-    let values: Vec<_> = sample.nodes(&values).into_iter().filter_map(serde_json::Value::as_str).collect();
+    let values: Vec<_> = sample
+        .nodes(&values)
+        .into_iter()
+        .filter_map(serde_json::Value::as_str)
+        .collect();
     let markup = regex::Regex::new(r"(?is)<(style|script)\b.*?</(style|script)>|<[^>]*>").ok()?;
-    let text = message(sample)
-        .unwrap_or_else(|| if values.is_empty() { markup.replace_all(&raw, "\n").into() } else { values.join("\n") });
-    let runs = text.split(|c: char| !c.is_alphabetic() && !" _".contains(c)).map(str::trim);
-    let longest = runs.filter(|run| run.len() >= 4 && raw.contains(run)).rev().max_by_key(|run| run.len())?;
-    Some(longest.chars().take(80).collect::<String>().trim_end().to_owned())
+    let text = message(sample).unwrap_or_else(|| {
+        if values.is_empty() {
+            markup.replace_all(&raw, "\n").into()
+        } else {
+            values.join("\n")
+        }
+    });
+    let runs = text
+        .split(|c: char| !c.is_alphabetic() && !" _".contains(c))
+        .map(str::trim);
+    let longest = runs
+        .filter(|run| run.len() >= 4 && raw.contains(run))
+        .rev()
+        .max_by_key(|run| run.len())?;
+    Some(
+        longest
+            .chars()
+            .take(80)
+            .collect::<String>()
+            .trim_end()
+            .to_owned(),
+    )
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "verdict:   {}", self.action)?;
-        let wait = self.wait_ms.map(|ends| match ends.map(|ms| human(Duration::from_millis(ms))) {
-            [least, most] if least == most => least,
-            [least, most] => format!("{least} to {most}, then longer each time"),
-        });
-        let gave_up = self.gave_up.map(|reason| format!("Abide-Gave-Up: {reason}"));
+        let wait = self.wait_ms.map(
+            |ends| match ends.map(|ms| human(Duration::from_millis(ms))) {
+                [least, most] if least == most => least,
+                [least, most] => format!("{least} to {most}, then longer each time"),
+            },
+        );
+        let gave_up = self
+            .gave_up
+            .map(|reason| format!("Abide-Gave-Up: {reason}"));
         let facts = [
             ("status", Some(self.status.to_string())),
             ("rule", self.rule.clone()),
@@ -204,12 +330,20 @@ impl fmt::Display for Report {
             ("wait", wait),
             ("header", gave_up),
         ];
-        let misses = self.near_misses.iter().map(|miss| ("near miss", Some(format!("{}: {}", miss.rule, miss.why))));
-        for (label, text) in facts.into_iter().chain(misses) {
-            text.iter().try_for_each(|text| write!(f, "\n{:<11}{}", format!("{label}:"), printable(text)))?;
-        }
-        self.suggested_rule
+        let misses = self
+            .near_misses
             .iter()
-            .try_for_each(|rule| write!(f, "\n\nIf this error is transient, put this under the upstream:\n\n{rule}"))
+            .map(|miss| ("near miss", Some(format!("{}: {}", miss.rule, miss.why))));
+        for (label, text) in facts.into_iter().chain(misses) {
+            text.iter().try_for_each(|text| {
+                write!(f, "\n{:<11}{}", format!("{label}:"), printable(text))
+            })?;
+        }
+        self.suggested_rule.iter().try_for_each(|rule| {
+            write!(
+                f,
+                "\n\nIf this error is transient, put this under the upstream:\n\n{rule}"
+            )
+        })
     }
 }

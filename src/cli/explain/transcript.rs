@@ -16,19 +16,36 @@ pub fn parse(input: &[u8]) -> Result<Transcript, String> {
     // PowerShell's `>` writes UTF-16.
     let recoded = from_utf16(input).and_then(Result::ok);
     let input = recoded.as_deref().map_or(input, str::as_bytes);
-    let mut rest = input.strip_prefix(b"\xef\xbb\xbf").unwrap_or(input).trim_ascii_start();
+    let mut rest = input
+        .strip_prefix(b"\xef\xbb\xbf")
+        .unwrap_or(input)
+        .trim_ascii_start();
     if rest.is_empty() {
         return Err("the input is empty; `curl -s` prints nothing when it cannot connect".into());
     }
     loop {
-        let greeting = take_line(&mut &*rest).to_ascii_lowercase().ends_with(b"connection established");
+        let greeting = take_line(&mut &*rest)
+            .to_ascii_lowercase()
+            .ends_with(b"connection established");
         let (status, headers) = head(&mut rest)?;
-        let has_body = [header::CONTENT_TYPE, header::TRANSFER_ENCODING].iter().any(|name| headers.contains_key(name))
-            || headers.get(header::CONTENT_LENGTH).is_some_and(|length| length != "0");
-        let interim =
-            status.is_informational() || status.is_redirection() || matches!(status.as_u16(), 401 | 407) || !has_body;
-        if !((interim || greeting) && status_line(take_line(&mut rest.trim_ascii_start())).is_some()) {
-            return Ok(Transcript { status, body: body(rest, &headers), headers });
+        let has_body = [header::CONTENT_TYPE, header::TRANSFER_ENCODING]
+            .iter()
+            .any(|name| headers.contains_key(name))
+            || headers
+                .get(header::CONTENT_LENGTH)
+                .is_some_and(|length| length != "0");
+        let interim = status.is_informational()
+            || status.is_redirection()
+            || matches!(status.as_u16(), 401 | 407)
+            || !has_body;
+        if !((interim || greeting)
+            && status_line(take_line(&mut rest.trim_ascii_start())).is_some())
+        {
+            return Ok(Transcript {
+                status,
+                body: body(rest, &headers),
+                headers,
+            });
         }
         rest = rest.trim_ascii_start();
     }
@@ -47,9 +64,13 @@ fn head(rest: &mut &[u8]) -> Result<(StatusCode, HeaderMap), String> {
         }
         let colon = line.iter().position(|byte| *byte == b':');
         let name = colon.and_then(|colon| HeaderName::from_bytes(line[..colon].trim_ascii()).ok());
-        match name.zip(colon.and_then(|colon| HeaderValue::from_bytes(line[colon + 1..].trim_ascii()).ok())) {
+        match name.zip(
+            colon.and_then(|colon| HeaderValue::from_bytes(line[colon + 1..].trim_ascii()).ok()),
+        ) {
             Some((name, value)) => {
-                _ = headers.try_append(name, value).map_err(|_| "the response has too many headers")?
+                _ = headers
+                    .try_append(name, value)
+                    .map_err(|_| "the response has too many headers")?
             }
             // The rest of a folded header.
             None if line[0].is_ascii_whitespace() => {}
@@ -64,22 +85,36 @@ fn head(rest: &mut &[u8]) -> Result<(StatusCode, HeaderMap), String> {
 
 /// Drops the line break that an editor adds, where Content-Length shows that it is not the body's.
 fn body(rest: &[u8], headers: &HeaderMap) -> Bytes {
-    let length = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let exact =
-        length.and_then(|length| rest.split_at_checked(length)).filter(|(_, extra)| extra.trim_ascii().is_empty());
+    let length = headers
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok());
+    let exact = length
+        .and_then(|length| rest.split_at_checked(length))
+        .filter(|(_, extra)| extra.trim_ascii().is_empty());
     Bytes::copy_from_slice(exact.map_or(rest, |(body, _)| body))
 }
 
 fn status_line(line: &[u8]) -> Option<StatusCode> {
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    words.next()?.get(..5).filter(|name| name.eq_ignore_ascii_case(b"HTTP/"))?;
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
+    words
+        .next()?
+        .get(..5)
+        .filter(|name| name.eq_ignore_ascii_case(b"HTTP/"))?;
     StatusCode::from_bytes(words.next()?).ok()
 }
 
 /// A line, however it ends, without its ending.
 fn take_line<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
-    let (line, tail) = rest.split_at(rest.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(rest.len()));
-    *rest =
-        [&b"\r\r\n"[..], b"\r\n", b"\n", b"\r"].iter().find_map(|ending| tail.strip_prefix(*ending)).unwrap_or(tail);
+    let (line, tail) = rest.split_at(
+        rest.iter()
+            .position(|byte| b"\r\n".contains(byte))
+            .unwrap_or(rest.len()),
+    );
+    *rest = [&b"\r\r\n"[..], b"\r\n", b"\n", b"\r"]
+        .iter()
+        .find_map(|ending| tail.strip_prefix(*ending))
+        .unwrap_or(tail);
     line.trim_ascii_end()
 }

@@ -51,25 +51,50 @@ pub struct Args {
 pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
     let mut signals = Signals::catch()?;
     let origin = args.env.first().map(|name| environment::origin_in(name));
-    let (config, mut watcher) =
-        match (args.options.load(file, Purpose::Private, origin.clone().and_then(|origin| origin.ok())), origin) {
-            (Err(Error::Usage(_)), Some(Err(why))) => return Err(Error::Usage(why)),
-            (loaded, _) => loaded?,
-        };
+    let (config, mut watcher) = match (
+        args.options.load(
+            file,
+            Purpose::Private,
+            origin.clone().and_then(|origin| origin.ok()),
+        ),
+        origin,
+    ) {
+        (Err(Error::Usage(_)), Some(Err(why))) => return Err(Error::Usage(why)),
+        (loaded, _) => loaded?,
+    };
     log::configure(config.log);
-    config.warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
-    let authority = Authority::ephemeral(&config).map_err(|error| StartError::Tls(error.to_string()))?.map(Arc::new);
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| say(format!("warning: {warning}")));
+    let authority = Authority::ephemeral(&config)
+        .map_err(|error| StartError::Tls(error.to_string()))?
+        .map(Arc::new);
     let users_limit = descriptors::raise_limit();
     let server = Server::start(config, authority.clone())?;
-    let file = watcher.source.file.as_ref().map(|file| format!(" -c {}", file.display())).unwrap_or_default();
+    let file = watcher
+        .source
+        .file
+        .as_ref()
+        .map(|file| format!(" -c {}", file.display()))
+        .unwrap_or_default();
     let list = format!("`abide undelivered list{file}`");
     let environment = Environment::new(&server, &args.env, authority.as_deref())?;
-    server.admin.inspect(|address| say(format!("status page at http://{address}/")));
+    server
+        .admin
+        .inspect(|address| say(format!("status page at http://{address}/")));
     if let earlier @ 1.. = server.count_undelivered().await {
-        say(format!("{} undelivered from before; see {list}", count(earlier, "saved write")));
+        say(format!(
+            "{} undelivered from before; see {list}",
+            count(earlier, "saved write")
+        ));
     }
     if args.wait {
-        let services: Vec<_> = server.sites().iter().map(|site| site.service.clone()).collect();
+        let services: Vec<_> = server
+            .sites()
+            .iter()
+            .map(|site| site.service.clone())
+            .collect();
         tokio::select! {
             ready = wait::until_ready(&services, args.timeout) => ready?,
             signal = signals.next() => return Err(Error::Exit(128 + signal.as_raw() as u8)),
@@ -80,18 +105,19 @@ pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
     signals.summon_witness();
     // A program that uses select() breaks under a raised limit.
     descriptors::set_limit(users_limit);
-    let mut child =
-        Command::new(&args.command[0]).args(&args.command[1..]).envs(environment.variables()).spawn().map_err(
-            |error| {
-                let missing = error.kind() == ErrorKind::NotFound;
-                say(if missing {
-                    format!("{program}: command not found")
-                } else {
-                    format!("cannot run {program}: {error}")
-                });
-                Error::Exit(if missing { 127 } else { 126 })
-            },
-        )?;
+    let mut child = Command::new(&args.command[0])
+        .args(&args.command[1..])
+        .envs(environment.variables())
+        .spawn()
+        .map_err(|error| {
+            let missing = error.kind() == ErrorKind::NotFound;
+            say(if missing {
+                format!("{program}: command not found")
+            } else {
+                format!("cannot run {program}: {error}")
+            });
+            Error::Exit(if missing { 127 } else { 126 })
+        })?;
     descriptors::raise_limit();
     let commentary = tokio::spawn(Commentary::default().follow(server.clone()));
     let status = loop {
@@ -105,7 +131,11 @@ pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
     finish(&server, &mut signals).await;
     commentary.abort();
     let left = commentary::summarize(&server, &program, &list);
-    match status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8 {
+    match status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(1) as u8
+    {
         0 if left => Err(Error::Exit(1)),
         0 => Ok(()),
         code => Err(Error::Exit(code)),
@@ -118,7 +148,10 @@ async fn finish(server: &Server, signals: &mut Signals) {
     _ = timeout(STRAGGLERS, server.drain()).await;
     if let unfinished @ 1.. = server.shared.deliveries.len() {
         signals.forget_pending().await;
-        say(format!("finishing {}; Ctrl-C stops, and keeps what is left on disk", count(unfinished, "saved write")));
+        say(format!(
+            "finishing {}; Ctrl-C stops, and keeps what is left on disk",
+            count(unfinished, "saved write")
+        ));
         tokio::select! {
             () = server.deliveries_done() => {}
             _ = signals.next() => {}

@@ -36,24 +36,42 @@ pub struct Signals {
 impl Signals {
     /// From here on none of them ends abide: the command may still have state to send.
     pub fn catch() -> io::Result<Self> {
-        let catch = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        let wanted = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2]
-            .into_iter()
-            .filter(|signal| !is_ignored(*signal));
-        Ok(Self { caught: wanted.map(catch).collect::<io::Result<_>>()?, witness: None })
+        let catch =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let wanted = [
+            Signal::INT,
+            Signal::TERM,
+            Signal::HUP,
+            Signal::QUIT,
+            Signal::USR1,
+            Signal::USR2,
+        ]
+        .into_iter()
+        .filter(|signal| !is_ignored(*signal));
+        Ok(Self {
+            caught: wanted.map(catch).collect::<io::Result<_>>()?,
+            witness: None,
+        })
     }
 
     pub fn summon_witness(&mut self) {
         let spawn = |program| {
-            Command::new(program).arg(WITNESS).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+            Command::new(program)
+                .arg(WITNESS)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
         };
         self.witness = std::env::current_exe().and_then(spawn).ok();
     }
 
     pub async fn next(&mut self) -> Signal {
         std::future::poll_fn(|cx| {
-            let arrived =
-                self.caught.iter_mut().find_map(|(signal, stream)| stream.poll_recv(cx).is_ready().then_some(*signal));
+            let arrived = self
+                .caught
+                .iter_mut()
+                .find_map(|(signal, stream)| stream.poll_recv(cx).is_ready().then_some(*signal));
             arrived.map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -67,15 +85,31 @@ impl Signals {
         sleep(SAME_EVENT).await;
         // Waiting closes the witness's input. A signal that is already pending kills it before it sees that.
         let died_of = match &mut self.witness {
-            Some(witness) => timeout(WITNESS_WAIT, witness.wait()).await.ok().and_then(|status| status.ok()?.signal()),
+            Some(witness) => timeout(WITNESS_WAIT, witness.wait())
+                .await
+                .ok()
+                .and_then(|status| status.ok()?.signal()),
             None => (signal == Signal::INT).then_some(signal.as_raw()),
         };
         self.summon_witness();
-        let witnessed = self.caught.iter_mut().find(|(caught, _)| Some(caught.as_raw()) == died_of);
-        let Some((to_group, stream)) = witnessed else { return send(signal, command) };
+        let witnessed = self
+            .caught
+            .iter_mut()
+            .find(|(caught, _)| Some(caught.as_raw()) == died_of);
+        let Some((to_group, stream)) = witnessed else {
+            return send(signal, command);
+        };
         // abide may have had its own copy as well as the group's. And signals can overtake each other, so the group's
         // may be another one that is yet to be seen here.
-        _ = timeout(if *to_group == signal { Duration::ZERO } else { OVERTAKEN }, stream.recv()).await;
+        _ = timeout(
+            if *to_group == signal {
+                Duration::ZERO
+            } else {
+                OVERTAKEN
+            },
+            stream.recv(),
+        )
+        .await;
         // A command may leave the group, as `timeout` does.
         if pid_of(command).is_some_and(|pid| getpgid(Some(pid)) != Ok(getpgrp())) {
             send(*to_group, command);
@@ -97,6 +131,8 @@ fn send(signal: Signal, command: &Child) {
 /// Under `nohup`, catching SIGHUP would take the command's own immunity away.
 fn is_ignored(signal: Signal) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     signal == Signal::HUP && mask.is_some_and(|mask| mask & (1 << (signal.as_raw() - 1)) != 0)
 }

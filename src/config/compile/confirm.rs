@@ -22,17 +22,30 @@ pub struct Confirm {
 }
 
 impl Confirm {
-    pub(super) fn compile(written: &Located<file::Confirm>, route: &RequestMatcher) -> Result<Self, Fault> {
+    pub(super) fn compile(
+        written: &Located<file::Confirm>,
+        route: &RequestMatcher,
+    ) -> Result<Self, Fault> {
         const EXAMPLE: &str = "for example `probe: {path: '{{path}}', expect: {status: 404}}`";
-        let probe =
-            written.probe.clone().ok_or_else(|| written.fault(format!("`confirm` needs a `probe`\n{EXAMPLE}")))?;
-        let Some(path) = probe.path.as_ref().filter(|_| probe.url.is_none() && !probe.tcp) else {
-            return Err(
-                probe.fault(format!("a `confirm` probe goes only to this upstream, so it takes a `path`\n{EXAMPLE}"))
-            );
+        let probe = written
+            .probe
+            .clone()
+            .ok_or_else(|| written.fault(format!("`confirm` needs a `probe`\n{EXAMPLE}")))?;
+        let Some(path) = probe
+            .path
+            .as_ref()
+            .filter(|_| probe.url.is_none() && !probe.tcp)
+        else {
+            return Err(probe.fault(format!(
+                "a `confirm` probe goes only to this upstream, so it takes a `path`\n{EXAMPLE}"
+            )));
         };
         let template = Template::parse(path).map_err(|why| path.fault(why))?;
-        if template.variables().any(|variable| *variable == Variable::Location) && !path.starts_with("{{") {
+        if template
+            .variables()
+            .any(|variable| *variable == Variable::Location)
+            && !path.starts_with("{{")
+        {
             return Err(path.fault("`{{location}}` is a whole path\nput it at the start"));
         }
         let confirm = Self {
@@ -43,8 +56,11 @@ impl Confirm {
             probe,
         };
         // A rehearsal with made-up values finds every fault that does not depend on them.
-        let groups: Vec<&str> =
-            route.patterns().flat_map(|pattern| pattern.regex().capture_names()).flatten().collect();
+        let groups: Vec<&str> = route
+            .patterns()
+            .flat_map(|pattern| pattern.regex().capture_names())
+            .flatten()
+            .collect();
         confirm.fill(&|variable| match variable {
             Variable::Group(name) if !groups.contains(&name.as_str()) => Err(format!(
                 "the route's request matcher has no such group\nname one with `(?<{name}>...)`, or use {{{{path}}}}, {{{{location}}}} or {{{{json:$.id}}}}"
@@ -63,7 +79,10 @@ impl Confirm {
     fn fill(&self, lookup: Lookup<'_>) -> Result<HttpProbe, Fault> {
         let mut written = self.probe.clone();
         let filled = &mut written.value;
-        filled.path.iter_mut().try_for_each(|path| fill_text(path, Place::Url, lookup))?;
+        filled
+            .path
+            .iter_mut()
+            .try_for_each(|path| fill_text(path, Place::Url, lookup))?;
         [&mut filled.expect, &mut filled.blocked_on]
             .into_iter()
             .flatten()
@@ -72,7 +91,10 @@ impl Confirm {
         // What fills the path is the upstream's text, and may be a secret.
         probe.label = "the confirming probe".into();
         if let Some(body) = &self.probe.body {
-            let content_type = probe.headers.get("content-type").and_then(|value| value.to_str().ok());
+            let content_type = probe
+                .headers
+                .get("content-type")
+                .and_then(|value| value.to_str().ok());
             let looks_like_json = body.trim_start().starts_with(['{', '[']) && body.contains('"');
             let place = match content_type {
                 Some(name) if name.contains("x-www-form-urlencoded") => Place::Form,
@@ -89,7 +111,13 @@ impl Confirm {
 fn fill(text: &Text, place: Place, lookup: Lookup<'_>) -> Result<Vec<u8>, Fault> {
     Template::parse(text)
         .and_then(|template| template.fill(place, lookup))
-        .map_err(|why| text.fault(if text.expanded { "cannot fill this template".into() } else { why }))
+        .map_err(|why| {
+            text.fault(if text.expanded {
+                "cannot fill this template".into()
+            } else {
+                why
+            })
+        })
 }
 
 fn fill_text(text: &mut Text, place: Place, lookup: Lookup<'_>) -> Result<(), Fault> {
@@ -98,8 +126,22 @@ fn fill_text(text: &mut Text, place: Place, lookup: Lookup<'_>) -> Result<(), Fa
 }
 
 fn fill_matcher(matcher: &mut file::ResponseMatcher, lookup: Lookup<'_>) -> Result<(), Fault> {
-    matcher.json.0.iter_mut().try_for_each(|(path, _)| fill_text(path, Place::Quoted, lookup))?;
-    let keyed = matcher.headers.0.iter_mut().chain(&mut matcher.json.0).flat_map(|(_, regexes)| regexes);
-    keyed.chain(&mut matcher.body).try_for_each(|regex| fill_text(regex, Place::Regex, lookup))?;
-    matcher.not.iter_mut().try_for_each(|not| fill_matcher(not, lookup))
+    matcher
+        .json
+        .0
+        .iter_mut()
+        .try_for_each(|(path, _)| fill_text(path, Place::Quoted, lookup))?;
+    let keyed = matcher
+        .headers
+        .0
+        .iter_mut()
+        .chain(&mut matcher.json.0)
+        .flat_map(|(_, regexes)| regexes);
+    keyed
+        .chain(&mut matcher.body)
+        .try_for_each(|regex| fill_text(regex, Place::Regex, lookup))?;
+    matcher
+        .not
+        .iter_mut()
+        .try_for_each(|not| fill_matcher(not, lookup))
 }

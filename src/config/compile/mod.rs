@@ -20,17 +20,26 @@ use super::values::{Count, FOREVER, OrNone, Period, Size, Text};
 use super::{Config, Inputs, Limits, Log, LogLevel, LogRequests, Purpose, Shutdown};
 
 /// The settings, and warnings about them.
-pub fn config(file: File, purpose: Purpose, inputs: &mut Inputs) -> Result<(Config, Vec<Fault>), Fault> {
-    const NO_UPSTREAM: &str = "there is no upstream\nadd `upstreams:`, a name under that, and a `url:`";
-    let declared =
-        file.upstreams.ok_or_else(|| <Fault as serde::de::Error>::custom(NO_UPSTREAM).at(Origin::Node(0)))?;
+pub fn config(
+    file: File,
+    purpose: Purpose,
+    inputs: &mut Inputs,
+) -> Result<(Config, Vec<Fault>), Fault> {
+    const NO_UPSTREAM: &str =
+        "there is no upstream\nadd `upstreams:`, a name under that, and a `url:`";
+    let declared = file
+        .upstreams
+        .ok_or_else(|| <Fault as serde::de::Error>::custom(NO_UPSTREAM).at(Origin::Node(0)))?;
     if declared.0.is_empty() {
         return Err(declared.fault(NO_UPSTREAM));
     }
     let mut listeners = Listeners::new(purpose);
     let admin = listeners.admin(file.admin)?;
 
-    let intercepting = declared.0.iter().find_map(|(_, upstream)| upstream.intercept.first());
+    let intercepting = declared
+        .0
+        .iter()
+        .find_map(|(_, upstream)| upstream.intercept.first());
     let forward_proxy = match (file.forward_proxy, intercepting) {
         (Some(OrNone(None)), Some(host)) => {
             return Err(
@@ -39,12 +48,19 @@ pub fn config(file: File, purpose: Purpose, inputs: &mut Inputs) -> Result<(Conf
         }
         (Some(OrNone(None)), None) | (None, None) => None,
         (None, Some(_)) => Some(listeners.claim("the forward proxy", None, 8888)?),
-        (Some(OrNone(Some(proxy))), _) => {
-            Some(listeners.claim("the forward proxy", proxy.listen.map(|listen| (listen.0, listen.origin)), 8888)?)
-        }
+        (Some(OrNone(Some(proxy))), _) => Some(listeners.claim(
+            "the forward proxy",
+            proxy.listen.map(|listen| (listen.0, listen.origin)),
+            8888,
+        )?),
     };
 
-    let several = declared.0.iter().filter(|(_, upstream)| upstream.intercept.is_empty()).count() > 1;
+    let several = declared
+        .0
+        .iter()
+        .filter(|(_, upstream)| upstream.intercept.is_empty())
+        .count()
+        > 1;
     let (mut upstreams, mut warnings) = (Vec::new(), Vec::new());
     for (name, written) in &declared.0 {
         let mut upstream = upstream::compile(name, written, inputs, &mut warnings)?;
@@ -54,11 +70,18 @@ pub fn config(file: File, purpose: Purpose, inputs: &mut Inputs) -> Result<(Conf
                     name.fault("with several upstreams, each needs its own `listen`\nadd one, such as `listen: 8081`")
                 );
             }
-            let given = written.listen.as_ref().map(|listen| (listen.0, listen.origin));
-            upstream.listen = Some(listeners.claim(&format!("upstream `{}`", name.value), given, 8080)?);
+            let given = written
+                .listen
+                .as_ref()
+                .map(|listen| (listen.0, listen.origin));
+            upstream.listen =
+                Some(listeners.claim(&format!("upstream `{}`", name.value), given, 8080)?);
         }
         if upstream.lends_credentials()
-            && upstream.listen.or(forward_proxy).is_some_and(|at| !at.address.ip().is_loopback())
+            && upstream
+                .listen
+                .or(forward_proxy)
+                .is_some_and(|at| !at.address.ip().is_loopback())
         {
             warnings.push(name.fault(
                 "this upstream adds credentials, and its listener is not on loopback\nanyone who can connect acts with them; listen on 127.0.0.1",
@@ -68,7 +91,11 @@ pub fn config(file: File, purpose: Purpose, inputs: &mut Inputs) -> Result<(Conf
     }
     for (upstream, (_, written)) in upstreams.iter().zip(&declared.0) {
         for (url, text) in upstream.urls.iter().zip(&written.url) {
-            if let Some((owner, address)) = listeners.taken.iter().find(|(_, address)| url.reaches(*address)) {
+            if let Some((owner, address)) = listeners
+                .taken
+                .iter()
+                .find(|(_, address)| url.reaches(*address))
+            {
                 return Err(text.fault(format!(
                     "this upstream is abide itself: {owner} listens on {address}, so requests would loop\npoint `url` at the real service, or choose another `listen` port"
                 )));
@@ -82,7 +109,8 @@ pub fn config(file: File, purpose: Purpose, inputs: &mut Inputs) -> Result<(Conf
         admin,
         forward_proxy,
         limits: Limits {
-            waiting: count_or(&file.limits.waiting, Some(10_000)).map_or(usize::MAX, |count| count as usize),
+            waiting: count_or(&file.limits.waiting, Some(10_000))
+                .map_or(usize::MAX, |count| count as usize),
             body_memory: size_or(&file.limits.body_memory, 1 << 20),
             body: size_or(&file.limits.body, 1 << 30),
             total_memory: size_or(&file.limits.total_memory, 64 << 20),
@@ -94,16 +122,21 @@ pub fn config(file: File, purpose: Purpose, inputs: &mut Inputs) -> Result<(Conf
             grace: file
                 .shutdown
                 .grace
-                .map_or(Duration::from_secs(25), |grace| grace.0.map_or(FOREVER, |grace| grace.0)),
+                .map_or(Duration::from_secs(25), |grace| {
+                    grace.0.map_or(FOREVER, |grace| grace.0)
+                }),
         },
         // A private proxy shares its terminal with a tool, and reports in its own words.
         log: Log {
             format: file.log.format,
-            level: file.log.level.unwrap_or(if private && file.log.requests.is_none() {
-                LogLevel::Error
-            } else {
-                LogLevel::Info
-            }),
+            level: file
+                .log
+                .level
+                .unwrap_or(if private && file.log.requests.is_none() {
+                    LogLevel::Error
+                } else {
+                    LogLevel::Info
+                }),
             requests: file.log.requests.unwrap_or(LogRequests::Eventful),
         },
         data_dir: data_dir(file.data_dir, inputs),
@@ -120,8 +153,12 @@ pub fn data_dir(given: Option<Text>, inputs: &Inputs) -> PathBuf {
     if let Some(path) = given {
         return inputs.resolve(&path.value);
     }
-    let state = env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    state.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/state")).join("abide")
+    let state = env::var_os("XDG_STATE_HOME")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    state
+        .unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".local/state"))
+        .join("abide")
 }
 
 fn period_or(given: Option<Period>, default_millis: u64) -> Duration {
@@ -130,13 +167,19 @@ fn period_or(given: Option<Period>, default_millis: u64) -> Duration {
 
 /// `None` if the key is absent, and `FOREVER` if it is `none`.
 fn limit(given: &Option<OrNone<Period>>) -> Option<Duration> {
-    given.as_ref().map(|given| given.0.map_or(FOREVER, |period| period.0))
+    given
+        .as_ref()
+        .map(|given| given.0.map_or(FOREVER, |period| period.0))
 }
 
 fn size_or(given: &Option<OrNone<Size>>, default: u64) -> u64 {
-    given.as_ref().map_or(default, |given| given.0.map_or(u64::MAX, |size| size.0))
+    given
+        .as_ref()
+        .map_or(default, |given| given.0.map_or(u64::MAX, |size| size.0))
 }
 
 fn count_or(given: &Option<OrNone<Count>>, default: Option<u32>) -> Option<u32> {
-    given.as_ref().map_or(default, |given| given.0.map(|count| count.0))
+    given
+        .as_ref()
+        .map_or(default, |given| given.0.map(|count| count.0))
 }

@@ -18,16 +18,30 @@ use crate::policy::rule::{Action, Rule};
 pub fn own_rules(retry: &file::Retry) -> Result<Vec<Located<Rule>>, Fault> {
     let shorthand = |key: &str, regexes: &[Text], action| {
         let rule = |(index, regex): (usize, &Text)| {
-            let response =
-                ResponseMatcher { body: vec![search(regex)?], ..ResponseMatcher::with_statuses([400..=599]) };
+            let response = ResponseMatcher {
+                body: vec![search(regex)?],
+                ..ResponseMatcher::with_statuses([400..=599])
+            };
             let value = Rule::new(&format!("{key}[{index}]"), response, action, true);
-            Ok(Located { value, origin: regex.origin, expanded: regex.expanded })
+            Ok(Located {
+                value,
+                origin: regex.origin,
+                expanded: regex.expanded,
+            })
         };
-        regexes.iter().enumerate().map(rule).collect::<Result<Vec<_>, Fault>>()
+        regexes
+            .iter()
+            .enumerate()
+            .map(rule)
+            .collect::<Result<Vec<_>, Fault>>()
     };
     let mut all = shorthand("permanent_errors", &retry.permanent_errors, Action::Pass)?;
     all.extend(rules(&retry.rules)?);
-    all.extend(shorthand("transient_errors", &retry.transient_errors, Action::Retry)?);
+    all.extend(shorthand(
+        "transient_errors",
+        &retry.transient_errors,
+        Action::Retry,
+    )?);
     Ok(all)
 }
 
@@ -36,8 +50,8 @@ pub fn rules(written: &[Located<file::Rule>]) -> Result<Vec<Located<Rule>>, Faul
     let compile = |(index, rule): (usize, &Located<file::Rule>)| {
         let name = label(rule.name.as_ref(), "rules", index)?;
         if !names.insert(name.clone()) {
-            let fault =
-                Fault::new(format!("duplicate rule name `{name}`")).help("rename one: the name is a metric label");
+            let fault = Fault::new(format!("duplicate rule name `{name}`"))
+                .help("rename one: the name is a metric label");
             return Err(fault.at(rule.name.as_ref().map_or(rule.origin, |name| name.origin)));
         }
         let mut response = response_matcher(&rule.response)?;
@@ -55,7 +69,11 @@ pub fn rules(written: &[Located<file::Rule>]) -> Result<Vec<Located<Rule>>, Faul
             delays: rule.delay.iter().map(delay).collect::<Result<_, _>>()?,
             ..Rule::new(&name, response, action, rule.safe_to_resend)
         };
-        Ok(Located { value, origin: rule.origin, expanded: false })
+        Ok(Located {
+            value,
+            origin: rule.origin,
+            expanded: false,
+        })
     };
     written.iter().enumerate().map(compile).collect()
 }
@@ -75,14 +93,19 @@ fn delay(written: &Located<Either<Span, file::Delay>>) -> Result<Delay, Fault> {
     match (&source.header, &source.body) {
         (Some(header), None) => Ok(Delay::Header(header_name(header)?, format)),
         (None, Some(body)) => Ok(Delay::Body(search(body)?, format)),
-        _ => Err(written.fault("a delay needs one of `header` and `body`\nlist two delays to try both")),
+        _ => {
+            Err(written
+                .fault("a delay needs one of `header` and `body`\nlist two delays to try both"))
+        }
     }
 }
 
 pub fn routes(written: &[Located<file::Route>]) -> Result<Vec<Route>, Fault> {
     let compile = |(index, route): (usize, &Located<file::Route>)| {
         let request = request_matcher(&route.request)?;
-        if route.stream == Some(true) && (request.reads_body() || route.outlive_client == Some(true)) {
+        if route.stream == Some(true)
+            && (request.reads_body() || route.outlive_client == Some(true))
+        {
             return Err(route.fault(
                 "a streamed body can be neither matched nor saved\nremove `stream`, or else `outlive_client` and `request.body`",
             ));
@@ -94,11 +117,18 @@ pub fn routes(written: &[Located<file::Route>]) -> Result<Vec<Route>, Fault> {
             response_timeout: limit(&route.timeouts.response),
             idle_timeout: route.timeouts.idle.as_ref().map(|idle| Some(idle.0?.0)),
             idempotent: route.idempotent,
-            max_attempts: route.max_attempts.is_some().then(|| count_or(&route.max_attempts, None)),
+            max_attempts: route
+                .max_attempts
+                .is_some()
+                .then(|| count_or(&route.max_attempts, None)),
             gate: route.gate,
             stream: route.stream,
             outlive_client: route.outlive_client,
-            confirm: route.confirm.as_ref().map(|confirm| Confirm::compile(confirm, &request)).transpose()?,
+            confirm: route
+                .confirm
+                .as_ref()
+                .map(|confirm| Confirm::compile(confirm, &request))
+                .transpose()?,
             request,
         })
     };
@@ -109,7 +139,9 @@ fn label(name: Option<&Text>, list: &str, index: usize) -> Result<String, Fault>
     match name {
         None => Ok(format!("{list}[{index}]")),
         Some(name) if name.expanded || name.is_empty() || name.contains(char::is_control) => {
-            Err(name.fault("a name is shown in logs and metrics\nwrite it out on one line, without `${...}`"))
+            Err(name.fault(
+                "a name is shown in logs and metrics\nwrite it out on one line, without `${...}`",
+            ))
         }
         Some(name) => Ok(name.value.clone()),
     }
@@ -117,22 +149,38 @@ fn label(name: Option<&Text>, list: &str, index: usize) -> Result<String, Fault>
 
 fn request_matcher(written: &file::RequestMatcher) -> Result<RequestMatcher, Fault> {
     Ok(RequestMatcher {
-        methods: written.method.iter().map(|method| method.0.clone()).collect(),
+        methods: written
+            .method
+            .iter()
+            .map(|method| method.0.clone())
+            .collect(),
         path: searches(&written.path)?,
         query: searches(&written.query)?,
         headers: keyed(&written.headers, header_name)?,
         body: searches(&written.body)?,
-        not: written.not.iter().map(request_matcher).collect::<Result<_, _>>()?,
+        not: written
+            .not
+            .iter()
+            .map(request_matcher)
+            .collect::<Result<_, _>>()?,
     })
 }
 
 pub fn response_matcher(written: &file::ResponseMatcher) -> Result<ResponseMatcher, Fault> {
     Ok(ResponseMatcher {
-        statuses: written.status.iter().map(|status| status.0.clone()).collect(),
+        statuses: written
+            .status
+            .iter()
+            .map(|status| status.0.clone())
+            .collect(),
         headers: keyed(&written.headers, header_name)?,
         body: searches(&written.body)?,
         json: keyed(&written.json, json_path)?,
-        not: written.not.iter().map(response_matcher).collect::<Result<_, _>>()?,
+        not: written
+            .not
+            .iter()
+            .map(response_matcher)
+            .collect::<Result<_, _>>()?,
     })
 }
 
@@ -145,9 +193,18 @@ pub fn success_matcher(written: &file::ResponseMatcher) -> Result<ResponseMatche
     Ok(matcher)
 }
 
-fn keyed<K>(written: &Entries<Vec<Text>>, key: fn(&Text) -> Result<K, Fault>) -> Result<Vec<(K, Vec<Pattern>)>, Fault> {
+fn keyed<K>(
+    written: &Entries<Vec<Text>>,
+    key: fn(&Text) -> Result<K, Fault>,
+) -> Result<Vec<(K, Vec<Pattern>)>, Fault> {
     let entry = |(name, regexes): &(Text, Vec<Text>)| {
-        Ok((key(name)?, regexes.iter().map(|regex| pattern(regex, Pattern::whole)).collect::<Result<_, _>>()?))
+        Ok((
+            key(name)?,
+            regexes
+                .iter()
+                .map(|regex| pattern(regex, Pattern::whole))
+                .collect::<Result<_, _>>()?,
+        ))
     };
     written.0.iter().map(entry).collect()
 }
@@ -201,13 +258,22 @@ fn json_path(path: &Text) -> Result<JsonPath, Fault> {
 }
 
 pub fn header_name(name: &Text) -> Result<HeaderName, Fault> {
-    name.parse().map_err(|_| name.fault("invalid header name\nuse letters, digits and `-`, with no spaces or colon"))
+    name.parse().map_err(|_| {
+        name.fault("invalid header name\nuse letters, digits and `-`, with no spaces or colon")
+    })
 }
 
 /// A header that the user may change: not one that frames the message.
 pub fn end_to_end_header(text: &Text) -> Result<HeaderName, Fault> {
     let name = header_name(text)?;
-    if ["content-length", "transfer-encoding", "connection", "upgrade"].contains(&name.as_str()) {
+    if [
+        "content-length",
+        "transfer-encoding",
+        "connection",
+        "upgrade",
+    ]
+    .contains(&name.as_str())
+    {
         return Err(text.fault("this header frames the message, so abide sets it\nremove it"));
     }
     Ok(name)
@@ -216,12 +282,19 @@ pub fn end_to_end_header(text: &Text) -> Result<HeaderName, Fault> {
 pub fn header_values(written: &Entries<Text>) -> Result<HeaderMap, Fault> {
     let mut headers = HeaderMap::new();
     for (name, text) in &written.0 {
-        let invalid =
-            |_| text.fault("invalid header value\nuse printable ASCII: no line break, accent or non-breaking space");
+        let invalid = |_| {
+            text.fault("invalid header value\nuse printable ASCII: no line break, accent or non-breaking space")
+        };
         let mut value = HeaderValue::from_str(text.trim()).map_err(invalid)?;
         value.set_sensitive(true);
-        if headers.try_insert(end_to_end_header(name)?, value).map_err(|_| name.fault("too many headers"))?.is_some() {
-            return Err(name.fault("duplicate header\nheader names ignore case; remove one of the two"));
+        if headers
+            .try_insert(end_to_end_header(name)?, value)
+            .map_err(|_| name.fault("too many headers"))?
+            .is_some()
+        {
+            return Err(
+                name.fault("duplicate header\nheader names ignore case; remove one of the two")
+            );
         }
     }
     Ok(headers)

@@ -14,13 +14,17 @@ pub fn listener(
     written: Option<&Located<Either<file::ListenTlsMode, file::Identity>>>,
     inputs: &mut Inputs,
 ) -> Result<ListenTls, Fault> {
-    let Some(written) = written else { return Ok(ListenTls::None) };
+    let Some(written) = written else {
+        return Ok(ListenTls::None);
+    };
     match &written.value {
         Either::Short(file::ListenTlsMode::None) => Ok(ListenTls::None),
         Either::Short(file::ListenTlsMode::Auto) => Ok(ListenTls::Auto),
         Either::Long(files) => identity(files.cert.as_ref(), files.key.as_ref(), inputs)?
             .map(ListenTls::Files)
-            .ok_or_else(|| written.fault("`listen_tls` needs `cert` and `key`\ngive both, or write `auto`")),
+            .ok_or_else(|| {
+                written.fault("`listen_tls` needs `cert` and `key`\ngive both, or write `auto`")
+            }),
     }
 }
 
@@ -30,30 +34,45 @@ pub fn client(written: &file::Tls, inputs: &mut Inputs) -> Result<Tls, Fault> {
             .map_err(|_| name.fault("invalid server name\nwrite a host name, without a port"))
     };
     Ok(Tls {
-        ca: written.ca.as_ref().map(|path| certificates(path, inputs)).transpose()?.unwrap_or_default(),
+        ca: written
+            .ca
+            .as_ref()
+            .map(|path| certificates(path, inputs))
+            .transpose()?
+            .unwrap_or_default(),
         identity: identity(written.cert.as_ref(), written.key.as_ref(), inputs)?,
         server_name: written.server_name.as_ref().map(server_name).transpose()?,
         insecure: written.insecure,
     })
 }
 
-fn identity(cert: Option<&Text>, key: Option<&Text>, inputs: &mut Inputs) -> Result<Option<Identity>, Fault> {
+fn identity(
+    cert: Option<&Text>,
+    key: Option<&Text>,
+    inputs: &mut Inputs,
+) -> Result<Option<Identity>, Fault> {
     let (cert, key) = match (cert, key) {
         (Some(cert), Some(key)) => (cert, key),
-        (Some(alone), None) | (None, Some(alone)) => return Err(alone.fault("`cert` and `key` go together\ngive both")),
+        (Some(alone), None) | (None, Some(alone)) => {
+            return Err(alone.fault("`cert` and `key` go together\ngive both"));
+        }
         (None, None) => return Ok(None),
     };
     let chain = certificates(cert, inputs)?;
-    let private = PrivateKeyDer::from_pem_slice(&read(key, inputs)?)
-        .map_err(|_| key.fault("this file holds no private key\nit must be PEM, and not encrypted"))?;
-    let signer = CRYPTO
-        .key_provider
-        .load_private_key(private)
-        .map_err(|_| key.fault("this key cannot be used\nuse RSA of 2048 bits or more, ECDSA or Ed25519"))?;
+    let private = PrivateKeyDer::from_pem_slice(&read(key, inputs)?).map_err(|_| {
+        key.fault("this file holds no private key\nit must be PEM, and not encrypted")
+    })?;
+    let signer = CRYPTO.key_provider.load_private_key(private).map_err(|_| {
+        key.fault("this key cannot be used\nuse RSA of 2048 bits or more, ECDSA or Ed25519")
+    })?;
     let certified = CertifiedKey::new(chain, signer);
     // Any other error only means that this side cannot read the certificate, as with X.509 v1. The peer may.
-    if let Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) = certified.keys_match() {
-        return Err(key.fault("this key does not match the certificate\ncheck that the two files are a pair"));
+    if let Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) =
+        certified.keys_match()
+    {
+        return Err(key.fault(
+            "this key does not match the certificate\ncheck that the two files are a pair",
+        ));
     }
     Ok(Some(Identity(Arc::new(certified))))
 }
@@ -61,11 +80,17 @@ fn identity(cert: Option<&Text>, key: Option<&Text>, inputs: &mut Inputs) -> Res
 fn certificates(path: &Text, inputs: &mut Inputs) -> Result<Vec<CertificateDer<'static>>, Fault> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path, inputs)?).collect();
     let found = parsed.ok().filter(|certificates| !certificates.is_empty());
-    found.ok_or_else(|| path.fault("this file holds no certificate\nit must be PEM, with a `BEGIN CERTIFICATE` line"))
+    found.ok_or_else(|| {
+        path.fault(
+            "this file holds no certificate\nit must be PEM, with a `BEGIN CERTIFICATE` line",
+        )
+    })
 }
 
 fn read(path: &Text, inputs: &mut Inputs) -> Result<Vec<u8>, Fault> {
     inputs.read(&path.value).map_err(|error| {
-        path.fault(format!("cannot read this file: {error}\npaths are relative to the configuration file"))
+        path.fault(format!(
+            "cannot read this file: {error}\npaths are relative to the configuration file"
+        ))
     })
 }

@@ -40,17 +40,28 @@ pub fn check(ledger: &Ledger) -> Vec<Finding> {
             match &call.outcome {
                 Outcome::Answered(reply) => judge_reply(ledger, call, reply, attempts),
                 Outcome::Unanswered(_) => Some(Breach::Unanswered),
-                Outcome::SeenToLeave => {
-                    attempts_allowed(ledger, call).filter(|most| attempts.len() > *most).map(|_| Breach::Zombie)
-                }
+                Outcome::SeenToLeave => attempts_allowed(ledger, call)
+                    .filter(|most| attempts.len() > *most)
+                    .map(|_| Breach::Zombie),
                 Outcome::Left => None,
             },
         ];
-        findings.extend(breaches.into_iter().flatten().map(|breach| Finding { breach, request: Some(call.id) }));
+        findings.extend(breaches.into_iter().flatten().map(|breach| Finding {
+            breach,
+            request: Some(call.id),
+        }));
     }
-    let grew = ledger.memory_trend().is_some_and(|(early, late)| late > early + early / 10 + MEMORY_NOISE);
-    let breaches = [(ledger.after != ledger.before).then_some(Breach::NotAtRest), grew.then_some(Breach::MemoryGrew)];
-    findings.extend(breaches.into_iter().flatten().map(|breach| Finding { breach, request: None }));
+    let grew = ledger
+        .memory_trend()
+        .is_some_and(|(early, late)| late > early + early / 10 + MEMORY_NOISE);
+    let breaches = [
+        (ledger.after != ledger.before).then_some(Breach::NotAtRest),
+        grew.then_some(Breach::MemoryGrew),
+    ];
+    findings.extend(breaches.into_iter().flatten().map(|breach| Finding {
+        breach,
+        request: None,
+    }));
     findings
 }
 
@@ -64,26 +75,47 @@ fn was_altered(call: &Call, attempts: &[Attempt]) -> bool {
     bodies.any(|body| body != call.body || call.conduct == Conduct::QuitsUploading)
 }
 
-fn judge_reply(ledger: &Ledger, call: &Call, reply: &Reply, attempts: &[Attempt]) -> Option<Breach> {
+fn judge_reply(
+    ledger: &Ledger,
+    call: &Call,
+    reply: &Reply,
+    attempts: &[Attempt],
+) -> Option<Breach> {
     if reply.author == Author::Abide {
         return match reply.status {
             _ if reply.body.is_none() => Some(Breach::BrokenForNoReason),
-            503 => attempts.iter().any(Attempt::ran).then_some(Breach::FalseAllClear),
+            503 => attempts
+                .iter()
+                .any(Attempt::ran)
+                .then_some(Breach::FalseAllClear),
             502 | 504 => None,
             _ => Some(Breach::Unanswered),
         };
     }
-    let source = attempts.iter().find(|attempt| reply.author == Author::Upstream(attempt.serial));
-    let Some((fault, (status, sent))) = source.and_then(|attempt| Some((attempt.fault, attempt.response?))) else {
+    let source = attempts
+        .iter()
+        .find(|attempt| reply.author == Author::Upstream(attempt.serial));
+    let Some((fault, (status, sent))) =
+        source.and_then(|attempt| Some((attempt.fault, attempt.response?)))
+    else {
         return Some(Breach::AlteredResponse);
     };
-    let cut = matches!(fault, Fault::Truncated | Fault::TruncatedError | Fault::StalledBody);
+    let cut = matches!(
+        fault,
+        Fault::Truncated | Fault::TruncatedError | Fault::StalledBody
+    );
     match reply.body {
         _ if reply.status != status => Some(Breach::AlteredResponse),
         Some(body) if cut || body.is_shorter_than(sent) => Some(Breach::TruncatedButLooksWhole),
         Some(body) => (body != sent).then_some(Breach::AlteredResponse),
         // Closing with the request unread is a reset, and a slow machine can run into the idle timeout.
-        None if cut || !fault.reads_body() || ledger.met_a_stop(call) || call.ended - call.began >= TIMEOUT => None,
+        None if cut
+            || !fault.reads_body()
+            || ledger.met_a_stop(call)
+            || call.ended - call.began >= TIMEOUT =>
+        {
+            None
+        }
         None => Some(Breach::BrokenForNoReason),
     }
 }
@@ -97,16 +129,28 @@ fn judge_reply(ledger: &Ledger, call: &Call, reply: &Reply, attempts: &[Attempt]
 ///
 /// `None` if the ledger sets no bound, as when a stopping endpoint may have ended an attempt early.
 pub fn attempts_allowed(ledger: &Ledger, call: &Call) -> Option<usize> {
-    if ledger.outages.iter().any(|outage| outage.from <= call.began && call.ended <= outage.to) {
+    if ledger
+        .outages
+        .iter()
+        .any(|outage| outage.from <= call.began && call.ended <= outage.to)
+    {
         return Some(0);
     }
     if ledger.met_a_stop(call) {
         return None;
     }
     let outlasts_client = |attempt: &Attempt| match attempt.fault {
-        Fault::Throttled(delay) => attempt.arrived + Duration::from_millis(delay.into()) > call.ended,
+        Fault::Throttled(delay) => {
+            attempt.arrived + Duration::from_millis(delay.into()) > call.ended
+        }
         _ => true,
     };
     let attempts = ledger.attempts_of(call.id);
-    Some(attempts.iter().position(outlasts_client).unwrap_or(attempts.len()) + 1)
+    Some(
+        attempts
+            .iter()
+            .position(outlasts_client)
+            .unwrap_or(attempts.len())
+            + 1,
+    )
 }

@@ -19,29 +19,51 @@ pub struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(script: &'a Script, address: SocketAddr) -> Self {
-        Self { script, address, idle: None }
+        Self {
+            script,
+            address,
+            idle: None,
+        }
     }
 
     pub fn call(&mut self, id: usize) -> Call {
         let (plan, began) = (self.script.plan(id), Instant::now());
-        let outcome = self.follow(&plan).unwrap_or_else(|error| Outcome::Unanswered(error.kind()));
+        let outcome = self
+            .follow(&plan)
+            .unwrap_or_else(|error| Outcome::Unanswered(error.kind()));
         let ended = Instant::now();
-        Call { id, kind: plan.kind, conduct: plan.conduct, body: Digest::of(plan.body), began, ended, outcome }
+        Call {
+            id,
+            kind: plan.kind,
+            conduct: plan.conduct,
+            body: Digest::of(plan.body),
+            began,
+            ended,
+            outcome,
+        }
     }
 
     fn follow(&mut self, plan: &Plan) -> io::Result<Outcome> {
         let mut conn = self.idle.take().unwrap_or_else(|| self.connect());
         let request = encode(plan);
-        let withheld = if plan.conduct == Conduct::QuitsUploading { plan.body.len() / 2 + 1 } else { 0 };
+        let withheld = if plan.conduct == Conduct::QuitsUploading {
+            plan.body.len() / 2 + 1
+        } else {
+            0
+        };
         // A streamed request can be answered before it is all sent, so a failure here decides nothing.
-        _ = conn.stream().write_all(&request[..request.len() - withheld]);
+        _ = conn
+            .stream()
+            .write_all(&request[..request.len() - withheld]);
         match plan.conduct {
             Conduct::Stays => self.read_reply(conn, plan),
             Conduct::QuitsUploading => Ok(Outcome::Left),
             Conduct::QuitsDownloading => conn.read_head().map(|_| Outcome::Left),
             Conduct::Vanishes => {
                 self.linger(plan, conn.stream())?;
-                SockRef::from(&*conn.stream()).set_linger(Some(Duration::ZERO)).map(|()| Outcome::Left)
+                SockRef::from(&*conn.stream())
+                    .set_linger(Some(Duration::ZERO))
+                    .map(|()| Outcome::Left)
             }
             Conduct::HangsUp => {
                 self.linger(plan, conn.stream())?;
@@ -86,21 +108,39 @@ impl<'a> Client<'a> {
             None if response.header("proxy-status").is_some() => Author::Abide,
             _ => Author::Unknown,
         };
-        if body.is_some() && !plan.http10 && !plan.streamed && response.header("connection") != Some("close") {
+        if body.is_some()
+            && !plan.http10
+            && !plan.streamed
+            && response.header("connection") != Some("close")
+        {
             self.idle = Some(conn);
         }
-        Ok(Outcome::Answered(Reply { status: response.status, author, body }))
+        Ok(Outcome::Answered(Reply {
+            status: response.status,
+            author,
+            body,
+        }))
     }
 }
 
 fn encode(plan: &Plan) -> Vec<u8> {
     let version = if plan.http10 { "1.0" } else { "1.1" };
-    let mut head = format!("{} {} HTTP/{version}\r\nHost: localhost\r\n", plan.method(), plan.target());
+    let mut head = format!(
+        "{} {} HTTP/{version}\r\nHost: localhost\r\n",
+        plan.method(),
+        plan.target()
+    );
     if plan.kind == Kind::KeyedPost {
         head += &format!("Idempotency-Key: {}\r\n", plan.id);
     }
     if plan.chunked {
-        return [head.as_bytes(), b"Transfer-Encoding: chunked\r\n\r\n", &chunks(plan.body), LAST_CHUNK].concat();
+        return [
+            head.as_bytes(),
+            b"Transfer-Encoding: chunked\r\n\r\n",
+            &chunks(plan.body),
+            LAST_CHUNK,
+        ]
+        .concat();
     }
     if !plan.body.is_empty() {
         head += &format!("Content-Length: {}\r\n", plan.body.len());

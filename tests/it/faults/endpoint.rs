@@ -31,7 +31,11 @@ enum Sequel {
 
 impl Service {
     pub fn new(script: Script) -> Arc<Self> {
-        Arc::new(Self { script, attempts: Mutex::default(), serials: AtomicU64::new(0) })
+        Arc::new(Self {
+            script,
+            attempts: Mutex::default(),
+            serials: AtomicU64::new(0),
+        })
     }
 
     fn serve(&self, stream: &TcpStream) -> io::Result<()> {
@@ -49,20 +53,45 @@ impl Service {
 
     fn answer(&self, conn: &mut Conn<&TcpStream>) -> io::Result<Sequel> {
         let mut request = conn.read_head()?;
-        let Some(id) = request.target.rsplit('/').next().and_then(|id| id.parse().ok()) else {
-            return conn.stream().write_all(b"HTTP/1.1 204 Healthy\r\n\r\n").map(|()| Sequel::KeepAlive);
+        let Some(id) = request
+            .target
+            .rsplit('/')
+            .next()
+            .and_then(|id| id.parse().ok())
+        else {
+            return conn
+                .stream()
+                .write_all(b"HTTP/1.1 204 Healthy\r\n\r\n")
+                .map(|()| Sequel::KeepAlive);
         };
-        let (serial, next) = (self.serials.fetch_add(1, Relaxed), self.script.next_move(&self.script.plan(id)));
-        let read = if next.fault.reads_body() { conn.read_body(&mut request) } else { Ok(()) };
+        let (serial, next) = (
+            self.serials.fetch_add(1, Relaxed),
+            self.script.next_move(&self.script.plan(id)),
+        );
+        let read = if next.fault.reads_body() {
+            conn.read_body(&mut request)
+        } else {
+            Ok(())
+        };
         let body = (next.fault.reads_body() && read.is_ok()).then(|| Digest::of(&request.body));
         let content = content(&next);
-        let response = content.as_ref().map(|(status, body)| (*status, Digest::of(body)));
-        let attempt = Attempt { id, serial, arrived: Instant::now(), body, fault: next.fault, response };
+        let response = content
+            .as_ref()
+            .map(|(status, body)| (*status, Digest::of(body)));
+        let attempt = Attempt {
+            id,
+            serial,
+            arrived: Instant::now(),
+            body,
+            fault: next.fault,
+            response,
+        };
         self.attempts.lock().unwrap().push(attempt);
         read?;
 
         if let Some((status, body)) = content {
-            conn.stream().write_all(&encode(&next, serial, status, &body))?;
+            conn.stream()
+                .write_all(&encode(&next, serial, status, &body))?;
         } else if next.fault == Fault::Garbage {
             conn.stream().write_all(b"this is not HTTP\r\n\r\n")?;
         }
@@ -79,10 +108,16 @@ fn content(next: &Move) -> Option<(u16, Vec<u8>)> {
         Fault::Throttled(_) | Fault::ThrottledEarly => (429, ""),
         Fault::TruncatedError => (500, ""),
         Fault::Unavailable => (503, ""),
-        Fault::ResetEarly | Fault::Reset | Fault::Close | Fault::Stall | Fault::Garbage => return None,
+        Fault::ResetEarly | Fault::Reset | Fault::Close | Fault::Stall | Fault::Garbage => {
+            return None;
+        }
     };
     // A long early answer could block while abide is still writing the request.
-    let body = if next.fault.reads_body() { next.body } else { &next.body[..2] };
+    let body = if next.fault.reads_body() {
+        next.body
+    } else {
+        &next.body[..2]
+    };
     Some((status, [text.as_bytes(), body].concat()))
 }
 
@@ -94,18 +129,25 @@ fn encode(next: &Move, serial: u64, status: u16, body: &[u8]) -> Vec<u8> {
         _ => {}
     }
     // Closing with the request unread is a reset, so it cannot mark the end of a body.
-    let framing = if next.fault.reads_body() { next.framing } else { Framing::Sized };
+    let framing = if next.fault.reads_body() {
+        next.framing
+    } else {
+        Framing::Sized
+    };
     let (field, mut framed) = match framing {
         Framing::Sized => (format!("Content-Length: {}", body.len()), body.to_vec()),
         Framing::Chunked => ("Transfer-Encoding: chunked".into(), chunks(body)),
         Framing::UntilClose => ("Connection: close".into(), body.to_vec()),
     };
-    let cut = matches!(next.fault, Fault::Truncated | Fault::TruncatedError | Fault::StalledBody);
+    let cut = matches!(
+        next.fault,
+        Fault::Truncated | Fault::TruncatedError | Fault::StalledBody
+    );
     match (cut, framing) {
         // The worst cut leaves out only the last byte, or the last chunk.
-        (true, _) => {
-            framed.truncate(((framed.len() - usize::from(framing == Framing::Sized)) as f64 * next.share) as usize)
-        }
+        (true, _) => framed.truncate(
+            ((framed.len() - usize::from(framing == Framing::Sized)) as f64 * next.share) as usize,
+        ),
         (false, Framing::Chunked) => framed.extend(LAST_CHUNK),
         (false, _) => {}
     }
@@ -118,9 +160,14 @@ fn sequel(next: &Move) -> Sequel {
         (Fault::Reset | Fault::ResetEarly, _) => Sequel::Reset,
         // Nobody could tell a clean close from the end of such a body.
         (Fault::Truncated | Fault::TruncatedError, Framing::UntilClose) => Sequel::Reset,
-        (Fault::Truncated | Fault::TruncatedError | Fault::Close | Fault::Garbage | Fault::ThrottledEarly, _) => {
-            Sequel::Close
-        }
+        (
+            Fault::Truncated
+            | Fault::TruncatedError
+            | Fault::Close
+            | Fault::Garbage
+            | Fault::ThrottledEarly,
+            _,
+        ) => Sequel::Close,
         (_, Framing::UntilClose) => Sequel::Close,
         _ => Sequel::KeepAlive,
     }
@@ -140,7 +187,11 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn start(service: &Arc<Service>) -> Self {
         let reservation = Upstream::stopped(|_, _| Reply::close());
-        let mut endpoint = Self { service: service.clone(), reservation, running: None };
+        let mut endpoint = Self {
+            service: service.clone(),
+            reservation,
+            running: None,
+        };
         endpoint.up();
         endpoint
     }
@@ -155,7 +206,10 @@ impl Endpoint {
         socket.bind(&self.address().into()).unwrap();
         socket.listen(4096).unwrap();
         let (listener, service) = (TcpListener::from(socket), self.service.clone());
-        self.running = Some((listener.try_clone().unwrap(), thread::spawn(move || accept(&listener, &service))));
+        self.running = Some((
+            listener.try_clone().unwrap(),
+            thread::spawn(move || accept(&listener, &service)),
+        ));
     }
 
     /// Refuses new connections, and returns once every open one has been reset.

@@ -12,7 +12,10 @@ pub struct Digest {
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self { length: bytes.len(), checksum: crc32fast::hash(bytes) }
+        Self {
+            length: bytes.len(),
+            checksum: crc32fast::hash(bytes),
+        }
     }
 
     pub fn is_shorter_than(self, other: Self) -> bool {
@@ -129,7 +132,9 @@ impl Ledger {
     }
 
     pub fn met_a_stop(&self, call: &Call) -> bool {
-        self.stops.iter().any(|stop| stop.from <= call.ended && call.began <= stop.to)
+        self.stops
+            .iter()
+            .any(|stop| stop.from <= call.ended && call.began <= stop.to)
     }
 
     /// The medians of the second and the last quarter. The first is left for pools and heaps to fill.
@@ -140,6 +145,7 @@ impl Ledger {
             sorted.sort_unstable();
             sorted.get(quarter / 2).copied()
         };
-        median(&self.memory[quarter..2 * quarter]).zip(median(&self.memory[self.memory.len() - quarter..]))
+        median(&self.memory[quarter..2 * quarter])
+            .zip(median(&self.memory[self.memory.len() - quarter..]))
     }
 }

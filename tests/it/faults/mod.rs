@@ -29,7 +29,11 @@ use self::run::Run;
 const LONG_FORM: usize = 50_000;
 
 fn variable(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+    std::env::var(name).ok().map(|value| {
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} must be a whole number"))
+    })
 }
 
 #[test]
@@ -45,16 +49,36 @@ fn promises_hold_under_faults() {
     summary::print(&run, &ledger);
     let findings = check(&ledger);
     println!("breaches: {}", findings.len());
-    assert!(findings.is_empty(), "{}", summary::explain(&findings, &ledger));
+    assert!(
+        findings.is_empty(),
+        "{}",
+        summary::explain(&findings, &ledger)
+    );
 
     // A run in which little got through would keep every promise too.
-    let succeeded = ledger.calls.iter().filter(|call| call.reply().is_some_and(|reply| reply.status == 200)).count();
-    assert!(succeeded > run.requests / 10, "only {succeeded} requests succeeded");
+    let succeeded = ledger
+        .calls
+        .iter()
+        .filter(|call| call.reply().is_some_and(|reply| reply.status == 200))
+        .count();
+    assert!(
+        succeeded > run.requests / 10,
+        "only {succeeded} requests succeeded"
+    );
 }
 
 fn breaches_with(route: &'static str) -> Vec<Breach> {
-    let (ledger, _) = Run { seed: 1, requests: 600, watch_memory: false, sabotage: Some(route) }.perform();
-    check(&ledger).into_iter().map(|finding| finding.breach).collect()
+    let (ledger, _) = Run {
+        seed: 1,
+        requests: 600,
+        watch_memory: false,
+        sabotage: Some(route),
+    }
+    .perform();
+    check(&ledger)
+        .into_iter()
+        .map(|finding| finding.breach)
+        .collect()
 }
 
 #[test]
@@ -65,6 +89,8 @@ fn the_checker_catches_a_route_that_resends_posts() {
 
 #[test]
 fn the_checker_catches_a_route_that_outlives_its_clients() {
-    let breaches = breaches_with("{name: sabotage, request: {path: '^/buffered/patient/'}, outlive_client: true}");
+    let breaches = breaches_with(
+        "{name: sabotage, request: {path: '^/buffered/patient/'}, outlive_client: true}",
+    );
     assert!(breaches.contains(&Breach::Zombie), "{breaches:?}");
 }

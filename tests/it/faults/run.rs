@@ -31,7 +31,18 @@ enum Disturbance {
 /// Shuffled and dealt again and again, so that even the short form has them all.
 const DECK: [Disturbance; 10] = {
     use Disturbance::*;
-    [Reload, Reload, Reload, Reload, BadReload, Restart(0), Restart(0), Restart(1), Restart(1), Outage]
+    [
+        Reload,
+        Reload,
+        Reload,
+        Reload,
+        BadReload,
+        Restart(0),
+        Restart(0),
+        Restart(1),
+        Restart(1),
+        Outage,
+    ]
 };
 
 pub struct Run {
@@ -51,44 +62,77 @@ impl Run {
         sandbox.configure(&self.configuration(&endpoints, 0));
         let abide = sandbox.serve();
         let ledger = Ledger {
-            before: Holdings { descriptors: descriptors(&abide), ..Holdings::default() },
+            before: Holdings {
+                descriptors: descriptors(&abide),
+                ..Holdings::default()
+            },
             ..Ledger::default()
         };
-        let mut stage = Stage { run: self, abide: &abide, endpoints, ledger, dice: Rng::with_seed(self.seed) };
+        let mut stage = Stage {
+            run: self,
+            abide: &abide,
+            endpoints,
+            ledger,
+            dice: Rng::with_seed(self.seed),
+        };
 
         let (next, unanswered) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let progress = || if unanswered.load(Relaxed) < MOST_UNANSWERED { next.load(Relaxed) } else { usize::MAX };
+        let progress = || {
+            if unanswered.load(Relaxed) < MOST_UNANSWERED {
+                next.load(Relaxed)
+            } else {
+                usize::MAX
+            }
+        };
         let work = || {
             let mut client = Client::new(&service.script, abide.address);
             let ids = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            let calls = ids.take_while(|id| *id < self.requests && progress() != usize::MAX).map(|id| client.call(id));
+            let calls = ids
+                .take_while(|id| *id < self.requests && progress() != usize::MAX)
+                .map(|id| client.call(id));
             let count = |call: &Call| {
-                unanswered.fetch_add(matches!(call.outcome, Outcome::Unanswered(_)).into(), Relaxed);
+                unanswered.fetch_add(
+                    matches!(call.outcome, Outcome::Unanswered(_)).into(),
+                    Relaxed,
+                );
             };
             calls.inspect(count).collect::<Vec<_>>()
         };
         stage.ledger.calls = thread::scope(|scope| {
             let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(work)).collect();
             if self.sabotage.is_none() {
-                stage.disturb(progress, || clients.iter().all(|client| client.is_finished()));
+                stage.disturb(progress, || {
+                    clients.iter().all(|client| client.is_finished())
+                });
             }
-            clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
+            clients
+                .into_iter()
+                .flat_map(|client| client.join().unwrap())
+                .collect()
         });
         if self.sabotage.is_none() {
             stage.await_rest();
         }
 
-        let Stage { mut ledger, endpoints, .. } = stage;
+        let Stage {
+            mut ledger,
+            endpoints,
+            ..
+        } = stage;
         drop(endpoints);
         ledger.attempts = std::mem::take(&mut service.attempts.lock().unwrap());
-        ledger.attempts.sort_by_key(|attempt| (attempt.id, attempt.arrived));
+        ledger
+            .attempts
+            .sort_by_key(|attempt| (attempt.id, attempt.arrived));
         ledger.calls.sort_by_key(|call| call.id);
         (ledger, abide)
     }
 
     /// Each bit of `variant` changes one setting. None of them changes what may be resent.
     fn configuration(&self, endpoints: &[Endpoint; 2], variant: u8) -> String {
-        let either = |bit: u8, off: &'static str, on: &'static str| if variant >> bit & 1 == 0 { off } else { on };
+        let either = |bit: u8, off: &'static str, on: &'static str| {
+            if variant >> bit & 1 == 0 { off } else { on }
+        };
         let [first, second] = [0, 1].map(|at| endpoints[at ^ usize::from(variant & 1)].address());
         let max_attempts = either(1, "4", "6");
         let max_concurrent = either(2, "none", "32");
@@ -96,7 +140,10 @@ impl Run {
         let body_memory = either(4, "16KiB", "32KiB");
         let total_memory = either(5, "64MiB", "128KiB");
         let deadline = either(6, "10s", "1s");
-        let sabotage = self.sabotage.map(|route| format!("- {route}")).unwrap_or_default();
+        let sabotage = self
+            .sabotage
+            .map(|route| format!("- {route}"))
+            .unwrap_or_default();
         format!(
             "
 upstreams:
@@ -134,7 +181,10 @@ struct Stage<'a> {
 impl Stage<'_> {
     /// Paced by the count of requests begun, so that a slow machine gets the same disturbances as a fast one.
     fn disturb(&mut self, progress: impl Fn() -> usize, finished: impl Fn() -> bool) {
-        let (mut deck, step) = (Vec::new(), (self.run.requests / (DECK.len() + 1)).clamp(1, 5_000));
+        let (mut deck, step) = (
+            Vec::new(),
+            (self.run.requests / (DECK.len() + 1)).clamp(1, 5_000),
+        );
         for due in (step..self.run.requests).step_by(step) {
             while progress() < due && !finished() {
                 sleep(Duration::from_millis(2));
@@ -143,7 +193,9 @@ impl Stage<'_> {
                 return;
             }
             if self.run.watch_memory {
-                self.ledger.memory.push(self.abide.metric("process_resident_memory_bytes", &[]) as u64);
+                self.ledger
+                    .memory
+                    .push(self.abide.metric("process_resident_memory_bytes", &[]) as u64);
             }
             if deck.is_empty() {
                 deck = DECK.to_vec();
@@ -164,7 +216,9 @@ impl Stage<'_> {
         let before = self.abide.metric("abide_config_reloads_total", &[]);
         let configuration = self.run.configuration(&self.endpoints, self.dice.u8(..));
         self.install(&configuration, 1.0);
-        eventually("abide reloads", || self.abide.metric("abide_config_reloads_total", &[]) > before);
+        eventually("abide reloads", || {
+            self.abide.metric("abide_config_reloads_total", &[]) > before
+        });
         self.ledger.reloads += 1;
     }
 
@@ -172,7 +226,9 @@ impl Stage<'_> {
         self.abide.sandbox.configure(configuration);
         self.abide.signal(Signal::HUP);
         eventually("abide reads the file", || {
-            self.abide.metric("abide_config_last_reload_successful", &[]) == successful
+            self.abide
+                .metric("abide_config_last_reload_successful", &[])
+                == successful
         });
     }
 
@@ -181,9 +237,15 @@ impl Stage<'_> {
         let stopping = Instant::now();
         which.iter().for_each(|&at| self.endpoints[at].down());
         let stopped = Instant::now();
-        self.ledger.stops.push(Span { from: stopping, to: stopped });
+        self.ledger.stops.push(Span {
+            from: stopping,
+            to: stopped,
+        });
         sleep(Duration::from_millis(self.dice.u64(10..100)));
-        let down = Span { from: stopped, to: Instant::now() };
+        let down = Span {
+            from: stopped,
+            to: Instant::now(),
+        };
         which.iter().for_each(|&at| self.endpoints[at].up());
         down
     }
@@ -193,7 +255,10 @@ impl Stage<'_> {
     fn await_rest(&mut self) {
         let from = Instant::now();
         self.endpoints.iter_mut().for_each(Endpoint::down);
-        self.ledger.stops.push(Span { from, to: Instant::now() });
+        self.ledger.stops.push(Span {
+            from,
+            to: Instant::now(),
+        });
         loop {
             self.ledger.after = holdings(self.abide);
             if self.ledger.after == self.ledger.before || from.elapsed() > PATIENCE {
@@ -206,7 +271,9 @@ impl Stage<'_> {
 
 /// Spool files have no name, so one that is left open shows only here.
 fn descriptors(abide: &Abide) -> usize {
-    fs::read_dir(format!("/proc/{}/fd", abide.pid())).unwrap().count()
+    fs::read_dir(format!("/proc/{}/fd", abide.pid()))
+        .unwrap()
+        .count()
 }
 
 fn holdings(abide: &Abide) -> Holdings {

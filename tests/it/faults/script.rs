@@ -103,8 +103,20 @@ impl Plan<'_> {
     }
 
     pub fn target(&self) -> String {
-        let upload = if self.streamed { "streamed" } else { "buffered" };
-        format!("/{upload}/{}/{}", if self.is_patient() { "patient" } else { "hasty" }, self.id)
+        let upload = if self.streamed {
+            "streamed"
+        } else {
+            "buffered"
+        };
+        format!(
+            "/{upload}/{}/{}",
+            if self.is_patient() {
+                "patient"
+            } else {
+                "hasty"
+            },
+            self.id
+        )
     }
 }
 
@@ -129,12 +141,24 @@ impl Script {
     pub fn new(seed: u64, requests: usize) -> Self {
         let mut noise = vec![0; NOISE];
         Rng::with_seed(seed).fill(&mut noise);
-        Self { seed, noise, arrivals: (0..requests).map(|_| AtomicU32::new(0)).collect() }
+        Self {
+            seed,
+            noise,
+            arrivals: (0..requests).map(|_| AtomicU32::new(0)).collect(),
+        }
     }
 
     pub fn plan(&self, id: usize) -> Plan<'_> {
         let dice = &mut self.dice(id, 0);
-        let kind = pick(dice, &[(40, Kind::Get), (10, Kind::Put), (40, Kind::Post), (10, Kind::KeyedPost)]);
+        let kind = pick(
+            dice,
+            &[
+                (40, Kind::Get),
+                (10, Kind::Put),
+                (40, Kind::Post),
+                (10, Kind::KeyedPost),
+            ],
+        );
         let conduct = pick(
             dice,
             &[
@@ -163,9 +187,17 @@ impl Script {
     pub fn next_move(&self, plan: &Plan) -> Move<'_> {
         let dice = &mut self.dice(plan.id, 1 + self.arrivals[plan.id].fetch_add(1, SeqCst));
         let faults: &[(u32, Fault)] = if plan.is_patient() {
-            &[(2, Fault::Throttled(1)), (3, Fault::Throttled(250)), (1, Fault::Stall)]
+            &[
+                (2, Fault::Throttled(1)),
+                (3, Fault::Throttled(250)),
+                (1, Fault::Stall),
+            ]
         } else if plan.doomed {
-            &[(2, Fault::WarmingUp), (2, Fault::Unavailable), (1, Fault::Reset)]
+            &[
+                (2, Fault::WarmingUp),
+                (2, Fault::Unavailable),
+                (1, Fault::Reset),
+            ]
         } else {
             &[
                 (8_248, Fault::None),
@@ -186,12 +218,24 @@ impl Script {
             ]
         };
         let fault = pick(dice, faults);
-        let framing = match pick(dice, &[(70, Framing::Sized), (28, Framing::Chunked), (2, Framing::UntilClose)]) {
+        let framing = match pick(
+            dice,
+            &[
+                (70, Framing::Sized),
+                (28, Framing::Chunked),
+                (2, Framing::UntilClose),
+            ],
+        ) {
             _ if plan.is_patient() => Framing::Sized,
             framing => framing,
         };
         let (body, anywhere) = (self.body(dice), dice.f64());
-        Move { fault, body, framing, share: pick(dice, &[(1, 0.0), (3, anywhere), (1, 1.0)]) }
+        Move {
+            fault,
+            body,
+            framing,
+            share: pick(dice, &[(1, 0.0), (3, anywhere), (1, 1.0)]),
+        }
     }
 
     pub fn has_arrived(&self, id: usize) -> bool {
@@ -200,7 +244,10 @@ impl Script {
 
     /// About one in thirty is too large for `limits.body_memory`.
     fn body(&self, dice: &mut Rng) -> &[u8] {
-        let most = pick(dice, &[(700, 512), (250, 8 << 10), (45, 64 << 10), (5, 512 << 10)]);
+        let most = pick(
+            dice,
+            &[(700, 512), (250, 8 << 10), (45, 64 << 10), (5, 512 << 10)],
+        );
         let length = dice.usize(2..most);
         &self.noise[dice.usize(..NOISE - length)..][..length]
     }
@@ -224,7 +271,8 @@ fn pick<T: Copy>(dice: &mut Rng, choices: &[(u32, T)]) -> T {
 
 /// The body in chunks, without the empty one that ends it.
 pub fn chunks(body: &[u8]) -> Vec<u8> {
-    let framed = |chunk: &[u8]| [format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat();
+    let framed =
+        |chunk: &[u8]| [format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat();
     body.chunks(5_000).map(framed).collect::<Vec<_>>().concat()
 }
 

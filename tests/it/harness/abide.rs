@@ -30,7 +30,10 @@ pub struct Ran {
 
 impl Sandbox {
     pub fn new() -> Self {
-        let sandbox = Self { folder: Arc::new(TempDir::new().unwrap()), variables: Vec::new() };
+        let sandbox = Self {
+            folder: Arc::new(TempDir::new().unwrap()),
+            variables: Vec::new(),
+        };
         std::fs::create_dir(sandbox.path("tmp")).unwrap();
         sandbox
     }
@@ -53,26 +56,49 @@ impl Sandbox {
 
     /// Writes `abide.yaml`, adding a free admin port, JSON logs and `data_dir: data` where it has none.
     pub fn configure(&self, yaml: &str) {
-        let defaults = ["admin: {listen: 0}", "log: {format: json}", "data_dir: data"];
-        let absent = |default: &&str| !yaml.lines().any(|line| line.starts_with(default.split(' ').next().unwrap()));
+        let defaults = [
+            "admin: {listen: 0}",
+            "log: {format: json}",
+            "data_dir: data",
+        ];
+        let absent = |default: &&str| {
+            !yaml
+                .lines()
+                .any(|line| line.starts_with(default.split(' ').next().unwrap()))
+        };
         self.write(
             "abide.yaml",
-            [yaml].into_iter().chain(defaults.into_iter().filter(absent)).collect::<Vec<_>>().join("\n"),
+            [yaml]
+                .into_iter()
+                .chain(defaults.into_iter().filter(absent))
+                .collect::<Vec<_>>()
+                .join("\n"),
         );
     }
 
     /// Configures one upstream named `api`. `keys` go under its name, and `top` at the top level.
     pub fn configure_api(&self, url: &str, keys: &str, top: &str) {
         let keys: String = keys.lines().map(|line| format!("    {line}\n")).collect();
-        self.configure(&format!("upstreams:\n  api:\n    url: {url}\n    listen: 0\n{keys}{top}"));
+        self.configure(&format!(
+            "upstreams:\n  api:\n    url: {url}\n    listen: 0\n{keys}{top}"
+        ));
     }
 
     /// Any program, in this folder and environment.
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.folder.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("HOME", self.folder.path()).env("TMPDIR", self.path("tmp")).envs(self.variables.iter().cloned());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(self.folder.path())
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .env("HOME", self.folder.path())
+            .env("TMPDIR", self.path("tmp"))
+            .envs(self.variables.iter().cloned());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -91,7 +117,11 @@ impl Sandbox {
         _ = child.stdin.take().unwrap().write_all(input.as_ref());
         let output = child.wait_with_output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Ran {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     /// Serves after a shell command, such as a `ulimit`.
@@ -133,21 +163,38 @@ impl Abide {
     /// `command` must end up as an abide that logs, in either format, that its admin listener is up.
     pub fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
         let mut child = command.spawn().unwrap();
-        let (stderr, log) = (BufReader::new(child.stderr.take().unwrap()), Arc::new(Mutex::new(String::new())));
+        let (stderr, log) = (
+            BufReader::new(child.stderr.take().unwrap()),
+            Arc::new(Mutex::new(String::new())),
+        );
         let lines = log.clone();
         let reader = thread::spawn(move || {
-            stderr.lines().map_while(Result::ok).for_each(|line| *lines.lock().unwrap() += &(line + "\n"))
+            stderr
+                .lines()
+                .map_while(Result::ok)
+                .for_each(|line| *lines.lock().unwrap() += &(line + "\n"))
         });
         let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
-        let mut abide =
-            Self { sandbox: sandbox.clone(), address: nowhere, admin: nowhere, child, log, reader: Some(reader) };
+        let mut abide = Self {
+            sandbox: sandbox.clone(),
+            address: nowhere,
+            admin: nowhere,
+            child,
+            log,
+            reader: Some(reader),
+        };
         eventually("abide listens", || {
-            assert!(!abide.reader.as_ref().unwrap().is_finished(), "abide ended at start-up");
+            assert!(
+                !abide.reader.as_ref().unwrap().is_finished(),
+                "abide ended at start-up"
+            );
             abide.log().contains("admin listening")
         });
         let pattern = regex::Regex::new(r#"address\W+?([\d.]+:\d+|\[[\da-f:]+\]:\d+)"#).unwrap();
-        let addresses: Vec<SocketAddr> =
-            pattern.captures_iter(&abide.log()).map(|found| found[1].parse().unwrap()).collect();
+        let addresses: Vec<SocketAddr> = pattern
+            .captures_iter(&abide.log())
+            .map(|found| found[1].parse().unwrap())
+            .collect();
         (abide.address, abide.admin) = (addresses[0], addresses[addresses.len() - 1]);
         abide
     }
@@ -157,7 +204,13 @@ impl Abide {
     }
 
     #[track_caller]
-    pub fn call(&self, method: &str, target: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Message {
+    pub fn call(
+        &self,
+        method: &str,
+        target: &str,
+        headers: &[&str],
+        body: impl AsRef<[u8]>,
+    ) -> Message {
         self.connect().call(request(method, target, headers, body))
     }
 
@@ -190,12 +243,16 @@ impl Abide {
 
     #[track_caller]
     pub fn await_state(&self, state: &str) {
-        eventually(&format!("the gate is {state}"), || self.status()["state"] == state);
+        eventually(&format!("the gate is {state}"), || {
+            self.status()["state"] == state
+        });
     }
 
     #[track_caller]
     pub fn await_waiting(&self, count: u64) {
-        eventually(&format!("{count} requests wait"), || self.status()["waiting"] == count);
+        eventually(&format!("{count} requests wait"), || {
+            self.status()["waiting"] == count
+        });
     }
 
     /// The sum of the series of `name` that have every one of `labels`, each written `key="value"`.
@@ -203,10 +260,14 @@ impl Abide {
     pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
         let text = self.ask_admin("GET", "/metrics").text();
         let wanted = |line: &&str| {
-            line.split(['{', ' ']).next() == Some(name) && labels.iter().all(|label| line.contains(label))
+            line.split(['{', ' ']).next() == Some(name)
+                && labels.iter().all(|label| line.contains(label))
         };
-        let values: Vec<f64> =
-            text.lines().filter(wanted).map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+        let values: Vec<f64> = text
+            .lines()
+            .filter(wanted)
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect();
         assert!(!values.is_empty(), "no series {name} {labels:?}");
         values.iter().sum()
     }
@@ -218,8 +279,14 @@ impl Abide {
     /// The first line that contains `text`, once there is one.
     #[track_caller]
     pub fn await_log(&self, text: &str) -> String {
-        eventually(&format!("a log line with {text:?}"), || self.log().contains(text));
-        self.log().lines().find(|line| line.contains(text)).unwrap().to_owned()
+        eventually(&format!("a log line with {text:?}"), || {
+            self.log().contains(text)
+        });
+        self.log()
+            .lines()
+            .find(|line| line.contains(text))
+            .unwrap()
+            .to_owned()
     }
 
     pub fn pid(&self) -> u32 {

@@ -28,17 +28,26 @@ static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
 
 #[track_caller]
 pub fn wait<T>(future: impl Future<Output = T>) -> T {
-    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, future).await }).expect("never happened")
+    RUNTIME
+        .block_on(async { tokio::time::timeout(PATIENCE, future).await })
+        .expect("never happened")
 }
 
 /// Each header is a whole `name: value`.
 pub fn fields(headers: &[&str]) -> HeaderMap {
-    let pairs = headers.iter().map(|header| header.split_once(": ").unwrap());
-    pairs.map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap())).collect()
+    let pairs = headers
+        .iter()
+        .map(|header| header.split_once(": ").unwrap());
+    pairs
+        .map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap()))
+        .collect()
 }
 
 fn pairs(headers: &HeaderMap) -> Vec<(String, String)> {
-    headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned())).collect()
+    headers
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned()))
+        .collect()
 }
 
 /// A head that has arrived, and a body that may still be on its way.
@@ -51,8 +60,9 @@ pub struct Received {
 impl Received {
     #[track_caller]
     pub fn chunk(&mut self) -> Option<Result<Bytes, h2::Error>> {
-        wait(self.body.data())
-            .map(|chunk| chunk.inspect(|chunk| _ = self.body.flow_control().release_capacity(chunk.len())))
+        wait(self.body.data()).map(|chunk| {
+            chunk.inspect(|chunk| _ = self.body.flow_control().release_capacity(chunk.len()))
+        })
     }
 
     /// The head, with whatever is left of the body.
@@ -91,7 +101,9 @@ impl Client {
     }
 
     fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
-        let handshake = h2::client::Builder::new().initial_connection_window_size(CONNECTION_WINDOW).handshake(stream);
+        let handshake = h2::client::Builder::new()
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .handshake(stream);
         let (sender, connection) = wait(handshake).unwrap();
         RUNTIME.spawn(connection);
         Self { sender }
@@ -117,9 +129,16 @@ impl Client {
     }
 
     fn start(&self, method: &str, target: &str, headers: &[&str], end: bool) -> Call {
-        let mut request = Request::builder().method(method).uri(format!("http://localhost{target}")).body(()).unwrap();
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("http://localhost{target}"))
+            .body(())
+            .unwrap();
         *request.headers_mut() = fields(headers);
-        let (response, upload) = wait(self.sender.clone().ready()).unwrap().send_request(request, end).unwrap();
+        let (response, upload) = wait(self.sender.clone().ready())
+            .unwrap()
+            .send_request(request, end)
+            .unwrap();
         Call { upload, response }
     }
 }
@@ -128,7 +147,11 @@ impl Call {
     #[track_caller]
     pub fn response(&mut self) -> Result<Received, h2::Error> {
         let (head, body) = wait(&mut self.response)?.into_parts();
-        let head = Message { status: head.status.as_u16(), headers: pairs(&head.headers), ..Message::default() };
+        let head = Message {
+            status: head.status.as_u16(),
+            headers: pairs(&head.headers),
+            ..Message::default()
+        };
         Ok(Received { head, body })
     }
 
@@ -162,13 +185,24 @@ impl Server {
             let connection = connections.fetch_add(1, Relaxed);
             _ = tls::with_tokio(conn, async |stream| {
                 let mut builder = h2::server::Builder::new();
-                builder.max_concurrent_streams(limit).initial_connection_window_size(CONNECTION_WINDOW);
+                builder
+                    .max_concurrent_streams(limit)
+                    .initial_connection_window_size(CONNECTION_WINDOW);
                 let mut streams = builder.handshake(stream).await?;
                 while let Some(Ok((request, respond))) = streams.accept().await {
                     let (head, body) = request.into_parts();
                     let (method, target) = (head.method.to_string(), head.uri.to_string());
-                    let head = Message { method, target, headers: pairs(&head.headers), ..Message::default() };
-                    _ = sender.send(Served { request: Received { head, body }, respond, connection });
+                    let head = Message {
+                        method,
+                        target,
+                        headers: pairs(&head.headers),
+                        ..Message::default()
+                    };
+                    _ = sender.send(Served {
+                        request: Received { head, body },
+                        respond,
+                        connection,
+                    });
                 }
                 Ok::<(), h2::Error>(())
             });
@@ -182,7 +216,9 @@ impl Server {
 
     #[track_caller]
     pub fn next(&self) -> Served {
-        self.requests.recv_timeout(PATIENCE).expect("no request came")
+        self.requests
+            .recv_timeout(PATIENCE)
+            .expect("no request came")
     }
 }
 
@@ -198,7 +234,9 @@ impl Served {
     #[track_caller]
     pub fn answer(mut self, status: u16, body: &str) -> Message {
         let request = self.request.finish().unwrap();
-        self.head(status, &[], false).send_data(body.to_owned().into(), true).unwrap();
+        self.head(status, &[], false)
+            .send_data(body.to_owned().into(), true)
+            .unwrap();
         request
     }
 }

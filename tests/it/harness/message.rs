@@ -21,7 +21,11 @@ pub struct Message {
 
 impl Message {
     pub fn all(&self, name: &str) -> Vec<&str> {
-        self.headers.iter().filter(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str()).collect()
+        self.headers
+            .iter()
+            .filter(|(own, _)| own.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
+            .collect()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -34,7 +38,8 @@ impl Message {
 
     #[track_caller]
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error}: {}", self.text()))
+        serde_json::from_slice(&self.body)
+            .unwrap_or_else(|error| panic!("{error}: {}", self.text()))
     }
 
     pub fn gave_up(&self) -> Option<&str> {
@@ -42,13 +47,18 @@ impl Message {
     }
 
     pub fn attempts(&self) -> Option<u32> {
-        self.header("abide-attempts").map(|value| value.parse().unwrap())
+        self.header("abide-attempts")
+            .map(|value| value.parse().unwrap())
     }
 }
 
 /// The bytes of an HTTP/1.1 request. Each header is a whole `Name: value`.
 pub fn request(method: &str, target: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> {
-    let has = |name: &str| headers.iter().any(|header| header.to_lowercase().starts_with(name));
+    let has = |name: &str| {
+        headers
+            .iter()
+            .any(|header| header.to_lowercase().starts_with(name))
+    };
     let mut head = format!("{method} {target} HTTP/1.1\r\n");
     if !has("host:") {
         head += "Host: localhost\r\n";
@@ -89,7 +99,12 @@ impl<S: Read + Write> Conn<S> {
     #[track_caller]
     pub fn call(&mut self, request: impl AsRef<[u8]>) -> Message {
         self.send(&request);
-        if request.as_ref().starts_with(b"HEAD ") { self.read_head() } else { self.read() }.unwrap()
+        if request.as_ref().starts_with(b"HEAD ") {
+            self.read_head()
+        } else {
+            self.read()
+        }
+        .unwrap()
     }
 
     pub fn read(&mut self) -> io::Result<Message> {
@@ -99,13 +114,18 @@ impl<S: Read + Write> Conn<S> {
 
     pub fn read_head(&mut self) -> io::Result<Message> {
         let first = self.line()?;
-        let mut message = Message { head: format!("{first}\r\n"), ..Message::default() };
+        let mut message = Message {
+            head: format!("{first}\r\n"),
+            ..Message::default()
+        };
         let words: Vec<&str> = first.splitn(3, ' ').collect();
         match words[..] {
             [version, status, ..] if version.starts_with("HTTP/") => {
                 message.status = status.parse().map_err(io::Error::other)?
             }
-            [method, target, _] => (message.method, message.target) = (method.into(), target.into()),
+            [method, target, _] => {
+                (message.method, message.target) = (method.into(), target.into())
+            }
             _ => return Err(io::Error::other(format!("not HTTP: {first}"))),
         }
         message.headers = self.fields(&mut message.head)?;
@@ -124,7 +144,13 @@ impl<S: Read + Write> Conn<S> {
             message.trailers = self.fields(&mut String::new())?;
         } else if let Some(length) = message.header("content-length") {
             let length: u64 = length.parse().map_err(io::Error::other)?;
-            if (self.0.by_ref().take(length).read_to_end(&mut message.body)? as u64) < length {
+            if (self
+                .0
+                .by_ref()
+                .take(length)
+                .read_to_end(&mut message.body)? as u64)
+                < length
+            {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
         } else if message.status != 0 {
@@ -135,7 +161,8 @@ impl<S: Read + Write> Conn<S> {
 
     /// `None` for the last, empty one.
     pub fn read_chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let mut chunk = vec![0; usize::from_str_radix(&self.line()?, 16).map_err(io::Error::other)?];
+        let mut chunk =
+            vec![0; usize::from_str_radix(&self.line()?, 16).map_err(io::Error::other)?];
         if chunk.is_empty() {
             return Ok(None);
         }
@@ -148,7 +175,9 @@ impl<S: Read + Write> Conn<S> {
         loop {
             let line = self.line()?;
             *raw += &format!("{line}\r\n");
-            let Some((name, value)) = line.split_once(':') else { return Ok(fields) };
+            let Some((name, value)) = line.split_once(':') else {
+                return Ok(fields);
+            };
             fields.push((name.to_owned(), value.trim().to_owned()));
         }
     }
@@ -156,6 +185,9 @@ impl<S: Read + Write> Conn<S> {
     fn line(&mut self) -> io::Result<String> {
         let mut line = Vec::new();
         self.0.read_until(b'\n', &mut line)?;
-        Ok(String::from_utf8_lossy(line.strip_suffix(b"\r\n").ok_or(ErrorKind::UnexpectedEof)?).into_owned())
+        Ok(
+            String::from_utf8_lossy(line.strip_suffix(b"\r\n").ok_or(ErrorKind::UnexpectedEof)?)
+                .into_owned(),
+        )
     }
 }

@@ -10,7 +10,10 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned, SupportedProtocolVersion};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned,
+    SupportedProtocolVersion,
+};
 use tokio::io::AsyncWriteExt;
 use tokio_rustls::TlsAcceptor;
 
@@ -33,8 +36,12 @@ pub struct Identity {
 /// Every certificate gets a subject of its own, so that no two are taken for each other.
 fn params(names: &[&str], is_ca: bool) -> CertificateParams {
     static SERIAL: AtomicUsize = AtomicUsize::new(0);
-    let mut params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
-    params.distinguished_name.push(DnType::CommonName, format!("test {}", SERIAL.fetch_add(1, Relaxed)));
+    let mut params =
+        CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+    params.distinguished_name.push(
+        DnType::CommonName,
+        format!("test {}", SERIAL.fetch_add(1, Relaxed)),
+    );
     if is_ca {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     }
@@ -44,7 +51,10 @@ fn params(names: &[&str], is_ca: bool) -> CertificateParams {
 impl Ca {
     pub fn new() -> Self {
         let (params, key) = (params(&[], true), KeyPair::generate().unwrap());
-        Self { pem: params.self_signed(&key).unwrap().pem(), issuer: Issuer::new(params, key) }
+        Self {
+            pem: params.self_signed(&key).unwrap().pem(),
+            issuer: Issuer::new(params, key),
+        }
     }
 
     pub fn issue(&self, names: &[&str]) -> Identity {
@@ -53,8 +63,14 @@ impl Ca {
 
     pub fn issue_for_years(&self, names: &[&str], from: i32, until: i32) -> Identity {
         let (mut params, key) = (params(names, false), KeyPair::generate().unwrap());
-        (params.not_before, params.not_after) = (rcgen::date_time_ymd(from, 1, 1), rcgen::date_time_ymd(until, 1, 1));
-        Identity { cert: params.signed_by(&key, &self.issuer).unwrap().pem(), key: key.serialize_pem() }
+        (params.not_before, params.not_after) = (
+            rcgen::date_time_ymd(from, 1, 1),
+            rcgen::date_time_ymd(until, 1, 1),
+        );
+        Identity {
+            cert: params.signed_by(&key, &self.issuer).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 }
 
@@ -62,7 +78,10 @@ impl Identity {
     /// With `is_ca`, it is what `openssl req -x509` makes.
     pub fn self_signed(names: &[&str], is_ca: bool) -> Self {
         let key = KeyPair::generate().unwrap();
-        Self { cert: params(names, is_ca).self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+        Self {
+            cert: params(names, is_ca).self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn server(&self) -> ServerConfig {
@@ -70,16 +89,24 @@ impl Identity {
     }
 
     /// With `clients`, it demands a certificate from that CA.
-    pub fn server_with(&self, versions: &[&'static SupportedProtocolVersion], clients: Option<&Ca>) -> ServerConfig {
+    pub fn server_with(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+        clients: Option<&Ca>,
+    ) -> ServerConfig {
         let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
-            WebPkiClientVerifier::builder_with_provider(roots(&ca.pem).into(), provider()).build().unwrap()
+            WebPkiClientVerifier::builder_with_provider(roots(&ca.pem).into(), provider())
+                .build()
+                .unwrap()
         });
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
         let builder = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(versions)
             .unwrap()
             .with_client_cert_verifier(verifier);
-        builder.with_single_cert(certificates(&self.cert), key).unwrap()
+        builder
+            .with_single_cert(certificates(&self.cert), key)
+            .unwrap()
     }
 }
 
@@ -88,7 +115,9 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::unwrap).collect()
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn roots(pem: &str) -> RootCertStore {
@@ -98,9 +127,16 @@ fn roots(pem: &str) -> RootCertStore {
 }
 
 pub fn client_config(ca_pem: &str, alpn: &[&str]) -> Arc<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-    let mut config = builder.with_root_certificates(roots(ca_pem)).with_no_client_auth();
-    config.alpn_protocols = alpn.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let mut config = builder
+        .with_root_certificates(roots(ca_pem))
+        .with_no_client_auth();
+    config.alpn_protocols = alpn
+        .iter()
+        .map(|protocol| protocol.as_bytes().to_vec())
+        .collect();
     Arc::new(config)
 }
 
@@ -128,7 +164,10 @@ impl TlsFront {
     }
 
     pub fn by_protocol(config: ServerConfig, http1: SocketAddr, http2: SocketAddr) -> Self {
-        let (acceptor, names) = (TlsAcceptor::from(Arc::new(config)), Arc::new(Mutex::new(Vec::new())));
+        let (acceptor, names) = (
+            TlsAcceptor::from(Arc::new(config)),
+            Arc::new(Mutex::new(Vec::new())),
+        );
         let record = names.clone();
         let listener = Upstream::raw(move |conn| {
             _ = with_tokio(conn, async |stream| {
@@ -137,17 +176,32 @@ impl TlsFront {
                     // Closing with bytes unread would reset the connection, and could destroy the alert.
                     Err((_, mut stream)) => {
                         stream.shutdown().await?;
-                        return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop);
+                        return tokio::io::copy(&mut stream, &mut tokio::io::sink())
+                            .await
+                            .map(drop);
                     }
                 };
-                record.lock().unwrap().push(stream.get_ref().1.server_name().map(String::from));
-                let backend = if stream.get_ref().1.alpn_protocol() == Some(b"h2") { http2 } else { http1 };
+                record
+                    .lock()
+                    .unwrap()
+                    .push(stream.get_ref().1.server_name().map(String::from));
+                let backend = if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+                    http2
+                } else {
+                    http1
+                };
                 let mut backend = tokio::net::TcpStream::connect(backend).await?;
                 backend.set_nodelay(true)?;
-                tokio::io::copy_bidirectional(&mut stream, &mut backend).await.map(drop)
+                tokio::io::copy_bidirectional(&mut stream, &mut backend)
+                    .await
+                    .map(drop)
             });
         });
-        Self { address: listener.address, names, _listener: listener }
+        Self {
+            address: listener.address,
+            names,
+            _listener: listener,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -164,6 +218,9 @@ impl TlsFront {
 pub fn with_tokio<T>(conn: Conn, serve: impl AsyncFnOnce(tokio::net::TcpStream) -> T) -> T {
     let stream = conn.0.into_inner();
     stream.set_nonblocking(true).unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     runtime.block_on(async { serve(tokio::net::TcpStream::from_std(stream).unwrap()).await })
 }

@@ -23,8 +23,14 @@ impl Reply {
 
     /// Each header is a whole `Name: value`.
     pub fn with(status: u16, headers: &[&str], body: impl AsRef<[u8]>) -> Self {
-        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        let head = format!("HTTP/1.1 {status} Test\r\n{headers}Content-Length: {}\r\n\r\n", body.as_ref().len());
+        let headers: String = headers
+            .iter()
+            .map(|header| format!("{header}\r\n"))
+            .collect();
+        let head = format!(
+            "HTTP/1.1 {status} Test\r\n{headers}Content-Length: {}\r\n\r\n",
+            body.as_ref().len()
+        );
         Self::Raw([head.as_bytes(), body.as_ref()].concat())
     }
 
@@ -92,10 +98,18 @@ impl Upstream {
     fn reserve(serve: Serve, seen: Arc<Mutex<Vec<Message>>>) -> Self {
         // Sharing is switched on only after binding, or the kernel could hand out another test's port.
         let reservation = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        reservation.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        reservation
+            .bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())
+            .unwrap();
         reservation.set_reuse_port(true).unwrap();
         let address = reservation.local_addr().unwrap().as_socket().unwrap();
-        Self { address, _reservation: reservation, serve, seen, running: Mutex::default() }
+        Self {
+            address,
+            _reservation: reservation,
+            serve,
+            seen,
+            running: Mutex::default(),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -108,7 +122,12 @@ impl Upstream {
 
     /// How many requests had a target that starts with `prefix`.
     pub fn count(&self, prefix: &str) -> usize {
-        self.seen.lock().unwrap().iter().filter(|request| request.target.starts_with(prefix)).count()
+        self.seen
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|request| request.target.starts_with(prefix))
+            .count()
     }
 
     pub fn up(&self) {
@@ -122,7 +141,11 @@ impl Upstream {
             let mut open: Vec<(TcpStream, JoinHandle<()>)> = Vec::new();
             while let Ok((stream, _)) = listener.accept() {
                 open.retain(|(_, thread)| !thread.is_finished());
-                let (serve, kept, closer) = (serve.clone(), stream.try_clone().unwrap(), stream.try_clone().unwrap());
+                let (serve, kept, closer) = (
+                    serve.clone(),
+                    stream.try_clone().unwrap(),
+                    stream.try_clone().unwrap(),
+                );
                 let thread = thread::spawn(move || {
                     serve(Conn::tcp(stream));
                     _ = closer.shutdown(Shutdown::Both);
@@ -138,7 +161,11 @@ impl Upstream {
     pub fn down(&self) {
         if let Some((listener, accepting)) = self.running.lock().unwrap().take() {
             _ = SockRef::from(&listener).shutdown(Shutdown::Both);
-            accepting.join().unwrap().iter().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+            accepting
+                .join()
+                .unwrap()
+                .iter()
+                .for_each(|stream| _ = stream.shutdown(Shutdown::Both));
         }
     }
 }

@@ -10,7 +10,10 @@ const COUNTER: &str = r#"for name in INT TERM USR1 QUIT; do trap "echo got $name
 export -p; echo all-printed; while [ -d tmp ]; do sleep 0.01; done"#;
 
 fn received(run: &Wrapped) -> Vec<String> {
-    run.stdout().lines().filter_map(|line| line.strip_prefix("got ").map(String::from)).collect()
+    run.stdout()
+        .lines()
+        .filter_map(|line| line.strip_prefix("got ").map(String::from))
+        .collect()
 }
 
 /// abide takes signals in turn, so once a later SIGQUIT is through, a second copy of this one would be too. The
@@ -21,7 +24,9 @@ fn assert_arrives_once(run: &Wrapped, name: &str, send: impl FnOnce()) {
     send();
     run.signal(Signal::QUIT);
     eventually("both arrive", || {
-        [name, "QUIT"].iter().all(|name| received(run)[before..].iter().any(|got| got == name))
+        [name, "QUIT"]
+            .iter()
+            .all(|name| received(run)[before..].iter().any(|got| got == name))
     });
     let mut got = received(run).split_off(before);
     got.retain(|signal| signal != "QUIT");
@@ -31,7 +36,11 @@ fn assert_arrives_once(run: &Wrapped, name: &str, send: impl FnOnce()) {
 #[test]
 fn a_signal_to_abide_or_to_its_group_reaches_the_command_once_and_the_proxy_outlives_it() {
     let upstream = accepting();
-    let run = Wrapped::script(&Sandbox::new().env("API", upstream.url()), &["--env", "API"], COUNTER);
+    let run = Wrapped::script(
+        &Sandbox::new().env("API", upstream.url()),
+        &["--env", "API"],
+        COUNTER,
+    );
     run.await_stdout("all-printed");
     for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM")].repeat(2) {
         assert_arrives_once(&run, name, || run.signal_group(signal));
@@ -43,7 +52,11 @@ fn a_signal_to_abide_or_to_its_group_reaches_the_command_once_and_the_proxy_outl
 #[test]
 fn a_user_signal_is_passed_on_too() {
     let upstream = accepting();
-    let run = Wrapped::script(&Sandbox::new().env("API", upstream.url()), &["--env", "API"], COUNTER);
+    let run = Wrapped::script(
+        &Sandbox::new().env("API", upstream.url()),
+        &["--env", "API"],
+        COUNTER,
+    );
     run.await_stdout("all-printed");
     run.signal(Signal::USR1);
     run.await_stdout("got USR1");
@@ -55,7 +68,10 @@ fn a_user_signal_is_passed_on_too() {
 #[test]
 fn ctrl_c_reaches_a_command_that_has_made_a_group_of_its_own() {
     let sandbox = Sandbox::new().env("API", accepting().url());
-    let run = Wrapped::spawn(&sandbox, sandbox.command(&["run", "--env", "API", "--", "setsid", "sh", "-c", COUNTER]));
+    let run = Wrapped::spawn(
+        &sandbox,
+        sandbox.command(&["run", "--env", "API", "--", "setsid", "sh", "-c", COUNTER]),
+    );
     run.await_stdout("all-printed");
     assert_arrives_once(&run, "INT", || run.signal_group(Signal::INT));
 }
@@ -63,7 +79,11 @@ fn ctrl_c_reaches_a_command_that_has_made_a_group_of_its_own() {
 #[test]
 fn a_command_that_dies_of_a_signal_gives_128_plus_its_number() {
     let sandbox = Sandbox::new().env("API", accepting().url());
-    for (signal, to_group, code) in [(Signal::INT, true, 130), (Signal::INT, false, 130), (Signal::TERM, false, 143)] {
+    for (signal, to_group, code) in [
+        (Signal::INT, true, 130),
+        (Signal::INT, false, 130),
+        (Signal::TERM, false, 143),
+    ] {
         let mut run = Wrapped::start(&sandbox, &["--env", "API"]);
         if to_group {
             run.signal_group(signal)
@@ -79,7 +99,12 @@ fn a_command_that_dies_of_a_signal_gives_128_plus_its_number() {
 fn under_nohup_the_command_stays_immune_to_a_hangup() {
     let sandbox = Sandbox::new().env("API", accepting().url());
     let mut command = sandbox.program("sh");
-    command.args(["-c", r#"trap '' HUP; exec "$@""#, "sh", env!("CARGO_BIN_EXE_abide")]);
+    command.args([
+        "-c",
+        r#"trap '' HUP; exec "$@""#,
+        "sh",
+        env!("CARGO_BIN_EXE_abide"),
+    ]);
     command.args(["run", "--env", "API", "--", "sh", "-c", COUNTER]);
     let run = Wrapped::spawn(&sandbox, command);
     run.await_stdout("all-printed");

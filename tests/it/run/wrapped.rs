@@ -22,12 +22,17 @@ struct Collected(Arc<Mutex<String>>, JoinHandle<()>);
 
 impl Collected {
     fn new(stream: impl Read + Send + 'static) -> Self {
-        let (text, lines) = (Arc::new(Mutex::new(String::new())), BufReader::new(stream).lines());
+        let (text, lines) = (
+            Arc::new(Mutex::new(String::new())),
+            BufReader::new(stream).lines(),
+        );
         let shared = text.clone();
         Self(
             text,
             thread::spawn(move || {
-                lines.map_while(Result::ok).for_each(|line| *shared.lock().unwrap() += &(line + "\n"))
+                lines
+                    .map_while(Result::ok)
+                    .for_each(|line| *shared.lock().unwrap() += &(line + "\n"))
             }),
         )
     }
@@ -38,37 +43,67 @@ impl Collected {
 
     #[track_caller]
     fn await_line(&self, part: &str) -> String {
-        eventually(&format!("a line with {part:?}"), || self.1.is_finished() || self.text().contains(part));
-        self.text().lines().find(|line| line.contains(part)).unwrap_or_else(|| panic!("no {part:?}")).to_owned()
+        eventually(&format!("a line with {part:?}"), || {
+            self.1.is_finished() || self.text().contains(part)
+        });
+        self.text()
+            .lines()
+            .find(|line| line.contains(part))
+            .unwrap_or_else(|| panic!("no {part:?}"))
+            .to_owned()
     }
 }
 
 impl Wrapped {
     /// Wraps a command that prints its environment, and then lives until `let_go`.
     pub fn start(sandbox: &Sandbox, flags: &[&str]) -> Self {
-        let run = Self::script(sandbox, flags, "export -p; echo all-printed; read line; exit 0");
+        let run = Self::script(
+            sandbox,
+            flags,
+            "export -p; echo all-printed; read line; exit 0",
+        );
         run.await_stdout("all-printed");
         run
     }
 
     pub fn script(sandbox: &Sandbox, flags: &[&str], script: &str) -> Self {
-        Self::spawn(sandbox, sandbox.command(&[&["run"], flags, &["--", "sh", "-c", script]].concat()))
+        Self::spawn(
+            sandbox,
+            sandbox.command(&[&["run"], flags, &["--", "sh", "-c", script]].concat()),
+        )
     }
 
     pub fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
         let mut child = command.process_group(0).spawn().unwrap();
         let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
-        Self { child, stdout: Collected::new(stdout), stderr: Collected::new(stderr), _sandbox: sandbox.clone() }
+        Self {
+            child,
+            stdout: Collected::new(stdout),
+            stderr: Collected::new(stderr),
+            _sandbox: sandbox.clone(),
+        }
     }
 
     pub fn variable(&self, name: &str) -> Option<String> {
         let prefix = format!("export {name}=");
-        self.stdout().lines().find_map(|line| Some(line.strip_prefix(&prefix)?.trim_matches(['\'', '"']).to_owned()))
+        self.stdout().lines().find_map(|line| {
+            Some(
+                line.strip_prefix(&prefix)?
+                    .trim_matches(['\'', '"'])
+                    .to_owned(),
+            )
+        })
     }
 
     /// Of the URL in a variable.
     pub fn address(&self, name: &str) -> SocketAddr {
-        self.variable(name).unwrap().split('/').nth(2).unwrap().parse().unwrap()
+        self.variable(name)
+            .unwrap()
+            .split('/')
+            .nth(2)
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
@@ -117,8 +152,14 @@ impl Wrapped {
     /// Afterwards the output is complete.
     #[track_caller]
     pub fn await_exit(&mut self) -> i32 {
-        eventually("abide exits", || self.stdout.1.is_finished() && self.stderr.1.is_finished());
-        self.child.wait().unwrap().code().expect("a signal ended abide itself")
+        eventually("abide exits", || {
+            self.stdout.1.is_finished() && self.stderr.1.is_finished()
+        });
+        self.child
+            .wait()
+            .unwrap()
+            .code()
+            .expect("a signal ended abide itself")
     }
 }
 

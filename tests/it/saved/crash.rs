@@ -12,7 +12,9 @@ const PER_LIFE: usize = 10;
 const PATHS: usize = 3;
 
 fn body(serial: usize) -> Vec<u8> {
-    format!("{serial:03} ").repeat(1 + serial * 7919 % 5000).into_bytes()
+    format!("{serial:03} ")
+        .repeat(1 + serial * 7919 % 5000)
+        .into_bytes()
 }
 
 /// Panics unless the body is whole.
@@ -32,14 +34,21 @@ struct Backend {
 #[test]
 fn no_write_is_lost_or_reordered_by_a_crash() {
     let seed = std::env::var("ABIDE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (mut random, faults) = (fastrand::Rng::with_seed(seed), Mutex::new(fastrand::Rng::with_seed(!seed)));
+    let (mut random, faults) = (
+        fastrand::Rng::with_seed(seed),
+        Mutex::new(fastrand::Rng::with_seed(!seed)),
+    );
     let backend = Arc::new(Mutex::new(Backend::default()));
     let state = backend.clone();
     let upstream = Upstream::start(move |request, _| {
         let (serial, mut state) = (serial_of(&request.body), state.lock().unwrap());
         let fault = faults.lock().unwrap().u8(..6);
         if request.header("x-resent").is_none() && (serial < state.first_alive || fault < 2) {
-            return if fault == 0 { Reply::close() } else { Reply::new(503, "") };
+            return if fault == 0 {
+                Reply::close()
+            } else {
+                Reply::new(503, "")
+            };
         }
         state.applied.push(serial);
         Reply::new(200, "")
@@ -49,7 +58,9 @@ fn no_write_is_lost_or_reordered_by_a_crash() {
     let mut promised = BTreeSet::new();
     for first in (0..WRITES).step_by(PER_LIFE) {
         let abide = paused(&sandbox);
-        let send = |serial: usize| drop(abide.begin("POST", &format!("/state/{}", serial % PATHS), body(serial)));
+        let send = |serial: usize| {
+            drop(abide.begin("POST", &format!("/state/{}", serial % PATHS), body(serial)))
+        };
         let racing = first + PER_LIFE - PATHS;
         for (count, serial) in (1..).zip(first..racing) {
             send(serial);
@@ -59,7 +70,15 @@ fn no_write_is_lost_or_reordered_by_a_crash() {
         resume(&abide);
         // The moment is measured in progress, so that a slow machine is not always killed at the start.
         let await_applied = |count: usize| {
-            let applied = || backend.lock().unwrap().applied.iter().filter(|serial| **serial >= first).count();
+            let applied = || {
+                backend
+                    .lock()
+                    .unwrap()
+                    .applied
+                    .iter()
+                    .filter(|serial| **serial >= first)
+                    .count()
+            };
             eventually("writes land", || applied() >= count);
         };
         await_applied(random.usize(..=racing - first));
@@ -72,24 +91,48 @@ fn no_write_is_lost_or_reordered_by_a_crash() {
         crash(abide);
         backend.lock().unwrap().first_alive = first + PER_LIFE;
     }
-    promised.extend(upstream.seen().iter().map(|request| serial_of(&request.body)));
+    promised.extend(
+        upstream
+            .seen()
+            .iter()
+            .map(|request| serial_of(&request.body)),
+    );
 
-    let left: BTreeMap<usize, String> =
-        listed(&sandbox, "id").into_iter().map(|id| (serial_of(&shown(&sandbox, &id)), id)).collect();
+    let left: BTreeMap<usize, String> = listed(&sandbox, "id")
+        .into_iter()
+        .map(|id| (serial_of(&shown(&sandbox, &id)), id))
+        .collect();
     let delivered = backend.lock().unwrap().applied.clone();
-    let lost: Vec<_> = promised.iter().filter(|n| !delivered.contains(n) && !left.contains_key(n)).collect();
+    let lost: Vec<_> = promised
+        .iter()
+        .filter(|n| !delivered.contains(n) && !left.contains_key(n))
+        .collect();
     assert!(lost.is_empty(), "lost {lost:?}");
 
     // Resending everything, in the worst order, must still leave the newest write on each path.
     for id in left.values().rev() {
         let ran = sandbox.run(&["undelivered", "resend", id, "--header", "X-Resent: yes"]);
-        assert!(ran.code == Some(0) || ran.stderr.contains("has replaced this one"), "{ran:?}");
+        assert!(
+            ran.code == Some(0) || ran.stderr.contains("has replaced this one"),
+            "{ran:?}"
+        );
     }
     let applied = backend.lock().unwrap().applied.clone();
     for path in 0..PATHS {
-        let landed: Vec<_> = applied.iter().filter(|serial| *serial % PATHS == path).collect();
+        let landed: Vec<_> = applied
+            .iter()
+            .filter(|serial| *serial % PATHS == path)
+            .collect();
         assert!(landed.is_sorted(), "out of order: {landed:?}");
-        assert!(landed.last().copied() >= promised.iter().rfind(|serial| *serial % PATHS == path), "{landed:?}");
+        assert!(
+            landed.last().copied() >= promised.iter().rfind(|serial| *serial % PATHS == path),
+            "{landed:?}"
+        );
     }
-    println!("seed {seed}: {} promised, {} delivered, {} left", promised.len(), delivered.len(), left.len());
+    println!(
+        "seed {seed}: {} promised, {} delivered, {} left",
+        promised.len(),
+        delivered.len(),
+        left.len()
+    );
 }

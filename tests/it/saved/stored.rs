@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, PublicKeyData};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, PublicKeyData,
+};
 
 use super::{accepting, file, listed, shown};
 use crate::harness::tls::{Ca, handshake};
@@ -17,7 +19,11 @@ fn a_format_1_write_is_listed_shown_and_resent() {
     let sandbox = Sandbox::new().env("HTTP_PROXY", proxy.url());
     sandbox.configure("upstreams: {state: {url: 'http://state.invalid/base'}}");
     fs::create_dir_all(sandbox.path("data/undelivered")).unwrap();
-    fs::write(file(&sandbox, ID), include_bytes!("../../fixtures/stored/06475ef6574bb05eed-45ecda15.write")).unwrap();
+    fs::write(
+        file(&sandbox, ID),
+        include_bytes!("../../fixtures/stored/06475ef6574bb05eed-45ecda15.write"),
+    )
+    .unwrap();
 
     for (field, value) in [
         ("id", ID),
@@ -38,7 +44,10 @@ fn a_format_1_write_is_listed_shown_and_resent() {
     let ran = sandbox.run(&["undelivered", "resend", ID]);
     assert_eq!(ran.code, Some(0), "{ran:?}");
     let sent = &proxy.seen()[0];
-    assert_eq!((&*sent.method, &*sent.target), ("POST", "http://state.invalid/base/state/prod?ID=lock-1"));
+    assert_eq!(
+        (&*sent.method, &*sent.target),
+        ("POST", "http://state.invalid/base/state/prod?ID=lock-1")
+    );
     assert_eq!((sent.header("x-note"), &*sent.body), (Some("café"), BODY));
 }
 
@@ -46,9 +55,16 @@ fn a_format_1_write_is_listed_shown_and_resent() {
 fn a_configuration_with_every_key_is_valid() {
     let (sandbox, ca) = (Sandbox::new(), Ca::new());
     let identity = ca.issue(&["localhost"]);
-    sandbox.write("abide.yaml", include_str!("../../fixtures/stored/every-key.yaml"));
-    for (name, text) in [("ca.pem", &*ca.pem), ("cert.pem", &identity.cert), ("key.pem", &identity.key), ("token", "t")]
-    {
+    sandbox.write(
+        "abide.yaml",
+        include_str!("../../fixtures/stored/every-key.yaml"),
+    );
+    for (name, text) in [
+        ("ca.pem", &*ca.pem),
+        ("cert.pem", &identity.cert),
+        ("key.pem", &identity.key),
+        ("token", "t"),
+    ] {
         sandbox.write(name, text);
     }
     let ran = sandbox.run(&["check"]);
@@ -78,5 +94,8 @@ fn a_local_ca_that_clients_already_trust_goes_on_signing() {
         let mut client = handshake(abide.connect(), name, &certificate).unwrap();
         assert_eq!(client.call(request("GET", "/", &[], "")).status, 200);
     }
-    assert_eq!(fs::read_to_string(sandbox.path("data/ca.pem")).unwrap(), certificate);
+    assert_eq!(
+        fs::read_to_string(sandbox.path("data/ca.pem")).unwrap(),
+        certificate
+    );
 }

@@ -8,27 +8,59 @@ use crate::harness::{Ran, Reply, Sandbox, Upstream};
 
 #[track_caller]
 fn assert_fails(ran: &Ran, text: &str) {
-    assert!(ran.code == Some(1) && ran.stdout.is_empty() && ran.stderr.contains(text), "{ran:?}");
+    assert!(
+        ran.code == Some(1) && ran.stdout.is_empty() && ran.stderr.contains(text),
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn resend_keeps_a_write_until_the_upstream_accepts_it() {
     let upstream = Upstream::stopped(|request, _| {
-        Reply::new(if request.header("authorization").is_some() { 200 } else { 401 }, "")
+        Reply::new(
+            if request.header("authorization").is_some() {
+                200
+            } else {
+                401
+            },
+            "",
+        )
     });
     let sandbox = configured(&upstream, "");
     let id = &strand(&sandbox, &[("/state/a?ID=s3cret", "state")])[0];
     let table = sandbox.run(&["undelivered", "list"]).stdout;
-    assert!(table.contains(id) && table.contains("/state/a") && !table.contains("s3cret"), "{table}");
+    assert!(
+        table.contains(id) && table.contains("/state/a") && !table.contains("s3cret"),
+        "{table}"
+    );
 
     assert_fails(&sandbox.run(&["undelivered", "resend", id]), "still saved");
     upstream.up();
     assert_fails(&sandbox.run(&["undelivered", "resend", id]), "--header");
-    assert_eq!(sandbox.run(&["undelivered", "resend", id, "--header", "no colon"]).code, Some(2));
-    assert_eq!(sandbox.run(&["undelivered", "resend", id, "--header", "Authorization: Bearer t"]).code, Some(0));
+    assert_eq!(
+        sandbox
+            .run(&["undelivered", "resend", id, "--header", "no colon"])
+            .code,
+        Some(2)
+    );
+    assert_eq!(
+        sandbox
+            .run(&[
+                "undelivered",
+                "resend",
+                id,
+                "--header",
+                "Authorization: Bearer t"
+            ])
+            .code,
+        Some(0)
+    );
     assert_eq!(bodies(&upstream), ["state", "state"]);
     assert_eq!(upstream.count("/state/a?ID=s3cret"), 2);
-    assert_eq!(sandbox.run(&["undelivered", "list"]).stdout, "no saved writes\n");
+    assert_eq!(
+        sandbox.run(&["undelivered", "list"]).stdout,
+        "no saved writes\n"
+    );
 }
 
 #[test]
@@ -36,17 +68,29 @@ fn a_replaced_write_is_resent_only_by_force() {
     for later in ["saved", "resent", "proxied"] {
         let upstream = accepting();
         let sandbox = configured(&upstream, "");
-        let old = &strand(&sandbox, &[("/state/a?ID=1", "old"), ("/state/b", "unrelated")])[0];
+        let old = &strand(
+            &sandbox,
+            &[("/state/a?ID=1", "old"), ("/state/b", "unrelated")],
+        )[0];
         if later == "proxied" {
             assert_eq!(sandbox.serve().post("/state/a?ID=2", "new").status, 200);
         } else {
             let new = &strand(&sandbox, &[("/state/a?ID=2", "new")])[2];
-            assert!(later == "saved" || sandbox.run(&["undelivered", "resend", new]).code == Some(0));
+            assert!(
+                later == "saved" || sandbox.run(&["undelivered", "resend", new]).code == Some(0)
+            );
         }
-        assert_eq!(listed(&sandbox, "state")[..2], ["replaced", "undelivered"], "{later}");
+        assert_eq!(
+            listed(&sandbox, "state")[..2],
+            ["replaced", "undelivered"],
+            "{later}"
+        );
         assert_fails(&sandbox.run(&["undelivered", "resend", old]), "--force");
         assert_eq!(upstream.count("/state/a?ID=1"), 0, "{later}");
-        assert_eq!(sandbox.run(&["undelivered", "resend", old, "--force"]).code, Some(0));
+        assert_eq!(
+            sandbox.run(&["undelivered", "resend", old, "--force"]).code,
+            Some(0)
+        );
         assert_eq!(upstream.count("/state/a?ID=1"), 1, "{later}");
     }
 }
@@ -74,7 +118,11 @@ fn a_request_outside_the_route_replaces_a_write_only_if_it_changes_the_resource(
         let sandbox = configured(&upstream, "");
         strand(&sandbox, &[("/state/a", "old")]);
         sandbox.serve().call(method, target, &[], status);
-        assert_eq!(listed(&sandbox, "state"), [state], "{method} {target} {status}");
+        assert_eq!(
+            listed(&sandbox, "state"),
+            [state],
+            "{method} {target} {status}"
+        );
     }
 }
 
@@ -82,13 +130,24 @@ fn a_request_outside_the_route_replaces_a_write_only_if_it_changes_the_resource(
 fn resend_keeps_a_write_that_was_refused_inside_a_200() {
     let upstream = Upstream::start(|_, earlier| match earlier {
         0 => Reply::new(200, "denied"),
-        1 => Reply::with(200, &["Content-Type: application/grpc", "grpc-status: 14"], ""),
+        1 => Reply::with(
+            200,
+            &["Content-Type: application/grpc", "grpc-status: 14"],
+            "",
+        ),
         _ => Reply::new(200, "fine"),
     });
     let sandbox = configured(&upstream, "");
     let id = &strand(&sandbox, &[("/state/a", "state")])[0];
-    sandbox.configure_api(&upstream.url(), "retry: {rules: {name: denial, response: {status: 200, body: denied}}}", "");
-    assert_fails(&sandbox.run(&["undelivered", "resend", id]), "rule `denial`");
+    sandbox.configure_api(
+        &upstream.url(),
+        "retry: {rules: {name: denial, response: {status: 200, body: denied}}}",
+        "",
+    );
+    assert_fails(
+        &sandbox.run(&["undelivered", "resend", id]),
+        "rule `denial`",
+    );
     assert_fails(&sandbox.run(&["undelivered", "resend", id]), "grpc-status");
     assert_eq!(sandbox.run(&["undelivered", "resend", id]).code, Some(0));
 }
@@ -111,8 +170,14 @@ fn a_write_goes_to_another_server_only_by_force() {
     let sandbox = configured(&first, "");
     let id = &strand(&sandbox, &[("/state/a", "state")])[0];
     sandbox.configure_api(&second.url(), KEYS, "");
-    assert_fails(&sandbox.run(&["undelivered", "resend", id]), "points elsewhere");
-    assert_eq!(sandbox.run(&["undelivered", "resend", id, "--force"]).code, Some(0));
+    assert_fails(
+        &sandbox.run(&["undelivered", "resend", id]),
+        "points elsewhere",
+    );
+    assert_eq!(
+        sandbox.run(&["undelivered", "resend", id, "--force"]).code,
+        Some(0)
+    );
     assert_eq!((first.count("/"), second.count("/")), (0, 1));
 }
 
@@ -130,19 +195,36 @@ fn a_torn_file_is_reported_and_never_sent() {
         (cut("crc32"), "checksum"),
         (whole.replace("whole state", "wrong state"), "checksum"),
         (whole.replace("/state/a", "/state/b"), "checksum"),
-        (whole.replace("\"body_length\":15", &format!("\"body_length\":{}", u64::MAX)), "cut short"),
+        (
+            whole.replace(
+                "\"body_length\":15",
+                &format!("\"body_length\":{}", u64::MAX),
+            ),
+            "cut short",
+        ),
         (format!("{whole}more"), "checksum"),
-        (whole.replace("abide-write 1", "abide-write 2"), "newer format"),
+        (
+            whole.replace("abide-write 1", "abide-write 2"),
+            "newer format",
+        ),
     ] {
         fs::write(file(&sandbox, id), &content).unwrap();
         assert_eq!(listed(&sandbox, "state"), ["damaged"], "{content}");
         assert_fails(&sandbox.run(&["undelivered", "show", id]), problem);
-        assert_fails(&sandbox.run(&["undelivered", "resend", id, "--force"]), problem);
+        assert_fails(
+            &sandbox.run(&["undelivered", "resend", id, "--force"]),
+            problem,
+        );
     }
     assert_eq!(sandbox.serve().post("/state/a", "later").status, 200);
     assert_eq!(bodies(&upstream), ["later"]);
     assert_eq!(sandbox.run(&["undelivered", "discard", id]).code, Some(0));
-    assert_eq!(fs::read_dir(sandbox.path("data/undelivered")).unwrap().count(), 0);
+    assert_eq!(
+        fs::read_dir(sandbox.path("data/undelivered"))
+            .unwrap()
+            .count(),
+        0
+    );
 }
 
 #[test]
