@@ -40,6 +40,7 @@ upstreams:
           action: retry                 # pass hands over at once; hold also closes the gate
           safe_to_resend: true          # default false: only idempotent requests are resent
           deadline: 20s                 # from the rule's first match
+          max_attempts: 5               # no more attempts than this while it matches
           delay:                        # the first that can be read, after Retry-After
             - {header: X-RateLimit-Reset, format: epoch}
             - {body: 'try again in (\S+)', format: duration}

@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::Method;
 
 use super::Route;
-use super::diagnostic::Fault;
-use super::document::{Node, Value};
-use super::values::Located;
+use super::file::values::Located;
+use super::load::diagnostic::Fault;
+use super::load::document::{Node, Value};
 use crate::policy::delay::Delay;
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
 use crate::policy::pattern::Pattern;

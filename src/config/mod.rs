@@ -7,34 +7,29 @@
 //! Every value remembers where it was written, so an error at any stage points at its line.
 
 mod compile;
-mod de;
-mod diagnostic;
-mod document;
-mod expand;
 mod file;
-mod flags;
-mod inputs;
 mod lint;
+mod load;
 pub mod presets;
 pub mod schema;
 mod settings;
 mod url;
-mod values;
 
 use std::path::{Path, PathBuf};
 
 pub use self::compile::confirm::Confirm;
 use self::compile::listeners::Listeners;
-pub use self::diagnostic::Diagnostic;
-use self::diagnostic::Fault;
-pub use self::document::from_utf16;
-use self::document::{Document, Node};
+pub use self::file::values::{FOREVER, parse_address};
 pub use self::file::{LogFormat, LogLevel, LogRequests, Protocol};
-pub use self::flags::Flags;
-pub use self::inputs::{Digests, Inputs};
+pub use self::load::diagnostic::Diagnostic;
+use self::load::diagnostic::Fault;
+pub use self::load::document::from_utf16;
+use self::load::document::{Document, Node};
+pub use self::load::flags::Flags;
+pub use self::load::inputs::{Digests, Inputs};
+use self::load::{de, expand};
 pub use self::settings::*;
 pub use self::url::BaseUrl;
-pub use self::values::{FOREVER, parse_address};
 
 /// Placing one takes a reading of the file.
 const MAX_WARNINGS: usize = 20;

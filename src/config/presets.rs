@@ -1,8 +1,11 @@
 //! The rule sets that are built into the binary. They are written in the user's own language.
 
-use super::diagnostic::{Diagnostic, Fault};
-use super::document::{Document, Origin};
-use super::{de, file};
+use super::load::diagnostic::{Diagnostic, Fault};
+use super::load::document::{Document, Origin};
+use include_dir::{Dir, DirEntry, include_dir};
+
+use super::file;
+use super::load::de;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Preset {
@@ -10,40 +13,26 @@ pub struct Preset {
     pub yaml: &'static str,
 }
 
-macro_rules! presets {
-    ($($name:literal),*) => {
-        &[$(Preset { name: $name, yaml: include_str!(concat!("../../config/presets/", $name, ".yaml")) }),*]
-    };
-}
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/config/presets");
 
-pub const ALL: &[Preset] = presets![
-    "anthropic",
-    "aws",
-    "azure",
-    "cruise-control",
-    "databricks",
-    "diego",
-    "elasticsearch",
-    "gcp",
-    "github",
-    "juju",
-    "kubernetes",
-    "openai",
-    "terraform-state",
-    "vault"
-];
+/// Every built-in preset, in alphabetical order.
+pub fn all() -> impl Iterator<Item = Preset> + Clone {
+    let presets = FILES.entries().iter().filter_map(DirEntry::as_file);
+    presets.filter_map(|file| {
+        Some(Preset {
+            name: file.path().to_str()?.strip_suffix(".yaml")?,
+            yaml: file.contents_utf8()?,
+        })
+    })
+}
 
 pub fn named(name: &str) -> Result<Preset, Diagnostic> {
     find(name).map_err(|fault| Diagnostic::new(fault, None))
 }
 
 pub(super) fn find(name: &str) -> Result<Preset, Fault> {
-    let found = ALL
-        .iter()
-        .find(|preset| preset.name.eq_ignore_ascii_case(name.trim()));
-    found.copied().ok_or_else(|| {
-        Fault::new("unknown preset").suggest(name, ALL.iter().map(|preset| preset.name))
-    })
+    let found = all().find(|preset| preset.name.eq_ignore_ascii_case(name.trim()));
+    found.ok_or_else(|| Fault::new("unknown preset").suggest(name, all().map(|preset| preset.name)))
 }
 
 impl Preset {
@@ -66,7 +55,7 @@ impl Preset {
 #[test]
 fn every_preset_compiles() {
     use super::compile::rules::{routes, rules};
-    for preset in ALL {
+    for preset in all() {
         let document = Document::parse(preset.name, preset.yaml.as_bytes()).unwrap();
         let compiled = de::from_node(&document.root)
             .and_then(|file: file::Preset| rules(&file.rules).and(routes(&file.routes)));

@@ -174,9 +174,10 @@ pub fn decide<'r>(
         Verdict::GiveUp(Reason::NotIdempotent)
     } else if !progress.replayable {
         Verdict::GiveUp(Reason::BodyTooLarge)
-    } else if terms
-        .max_attempts
-        .is_some_and(|max| progress.attempts >= max)
+    } else if [terms.max_attempts, rule.and_then(|rule| rule.max_attempts)]
+        .into_iter()
+        .flatten()
+        .any(|max| progress.attempts >= max)
     {
         Verdict::GiveUp(Reason::Attempts)
     } else if wait < left {

@@ -23,6 +23,7 @@ pub struct Rule {
     pub action: Action,
     pub safe_to_resend: bool,
     pub deadline: Option<Duration>,
+    pub max_attempts: Option<u32>,
     pub delays: Vec<Delay>,
 }
 
@@ -41,6 +42,7 @@ impl Rule {
             action,
             safe_to_resend,
             deadline: None,
+            max_attempts: None,
             delays: Vec::new(),
         }
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{period_or, probe, rules};
-use crate::config::diagnostic::Fault;
-use crate::config::values::{Located, Text};
+use crate::config::file::values::{Located, Text};
+use crate::config::load::diagnostic::Fault;
 use crate::config::{HttpProbe, file};
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
 use crate::policy::template::{Place, Template, Value, Variable};

@@ -3,9 +3,9 @@
 use std::env;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use crate::config::diagnostic::Fault;
-use crate::config::document::Origin;
-use crate::config::values::{Located, OrNone};
+use crate::config::file::values::{Located, OrNone};
+use crate::config::load::diagnostic::Fault;
+use crate::config::load::document::Origin;
 use crate::config::{Admin, Listen, Purpose, file};
 
 pub struct Listeners {

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::listeners::Listeners;
-use super::diagnostic::Fault;
-use super::document::Origin;
 use super::file::File;
-use super::values::{Count, FOREVER, OrNone, Period, Size, Text};
+use super::file::values::{Count, FOREVER, OrNone, Period, Size, Text};
+use super::load::diagnostic::Fault;
+use super::load::document::Origin;
 use super::{Config, Inputs, Limits, Log, LogLevel, LogRequests, Purpose, Shutdown};
 
 /// The settings, and warnings about them.

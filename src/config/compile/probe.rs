@@ -5,8 +5,8 @@ use bytes::Bytes;
 use http::{Method, Uri};
 
 use super::rules;
-use crate::config::diagnostic::Fault;
-use crate::config::values::Located;
+use crate::config::file::values::Located;
+use crate::config::load::diagnostic::Fault;
 use crate::config::{BaseUrl, HttpProbe, Probe, file};
 
 pub fn compile(index: usize, written: &Located<file::Probe>) -> Result<Probe, Fault> {

@@ -5,9 +5,9 @@ use serde_json_path::JsonPath;
 
 use super::confirm::Confirm;
 use super::{count_or, limit};
-use crate::config::diagnostic::Fault;
-use crate::config::document::Origin;
-use crate::config::values::{Either, Entries, Located, Span, Text};
+use crate::config::file::values::{Either, Entries, Located, Span, Text};
+use crate::config::load::diagnostic::Fault;
+use crate::config::load::document::Origin;
 use crate::config::{Route, file};
 use crate::policy::delay::{Delay, Format};
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
@@ -66,6 +66,7 @@ pub fn rules(written: &[Located<file::Rule>]) -> Result<Vec<Located<Rule>>, Faul
         let value = Rule {
             request: request_matcher(&rule.request)?,
             deadline: rule.deadline.map(|deadline| deadline.0),
+            max_attempts: rule.max_attempts.map(|count| count.0),
             delays: rule.delay.iter().map(delay).collect::<Result<_, _>>()?,
             ..Rule::new(&name, response, action, rule.safe_to_resend)
         };

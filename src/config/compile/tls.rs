@@ -6,8 +6,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::CertifiedKey;
 
-use crate::config::diagnostic::Fault;
-use crate::config::values::{Either, Located, Text};
+use crate::config::file::values::{Either, Located, Text};
+use crate::config::load::diagnostic::Fault;
 use crate::config::{CRYPTO, Identity, Inputs, ListenTls, Tls, file};
 
 pub fn listener(

@@ -6,8 +6,8 @@ use std::time::Duration;
 use http::header;
 
 use super::{count_or, limit, period_or, probe, rules, size_or, tls};
-use crate::config::diagnostic::Fault;
-use crate::config::values::{Located, OrNone, Text};
+use crate::config::file::values::{Located, OrNone, Text};
+use crate::config::load::diagnostic::Fault;
 use crate::config::{
     BaseUrl, Inputs, Inspect, Readiness, Timeouts, Transport, Upstream, file, lint, presets,
 };

@@ -56,7 +56,7 @@ impl Inputs {
         }
     }
 
-    pub(super) fn read_config(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+    pub(in crate::config) fn read_config(&mut self, path: &Path) -> io::Result<Vec<u8>> {
         self.folder.clear();
         self.earlier.remove(path);
         let bytes = self.read(path);
@@ -65,18 +65,18 @@ impl Inputs {
     }
 
     /// The configuration file as it was the time before.
-    pub(super) fn keep_config(&mut self, path: &Path) -> &[u8] {
+    pub(in crate::config) fn keep_config(&mut self, path: &Path) -> &[u8] {
         self.contents
             .entry(path.to_owned())
             .or_insert(self.earlier.remove(path).unwrap_or_default())
     }
 
     /// Paths are relative to the configuration file.
-    pub(super) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(in crate::config) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.folder.join(path)
     }
 
-    pub(super) fn read(&mut self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    pub(in crate::config) fn read(&mut self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let path = self.resolve(path);
         let bytes = read_bounded(&path);
         // A pipe can be read only once.

@@ -84,7 +84,7 @@ impl Diagnostic {
         }
     }
 
-    pub(super) fn new(fault: Fault, document: Option<&Document>) -> Self {
+    pub(in crate::config) fn new(fault: Fault, document: Option<&Document>) -> Self {
         match (fault.origin, document) {
             (Some(Origin::Node(id)), Some(document)) => Self::at(
                 fault,
@@ -103,7 +103,7 @@ impl Diagnostic {
         }
     }
 
-    pub(super) fn at(
+    pub(in crate::config) fn at(
         fault: Fault,
         file: &str,
         source: &str,
@@ -136,7 +136,7 @@ impl Diagnostic {
         }
     }
 
-    pub(super) fn into_warning(self) -> Self {
+    pub(in crate::config) fn into_warning(self) -> Self {
         Self {
             warning: true,
             ..self

@@ -18,7 +18,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub(super) fn apply(&self, root: &mut Node) -> Result<(), Fault> {
+    pub(in crate::config) fn apply(&self, root: &mut Node) -> Result<(), Fault> {
         match self.admin.as_deref() {
             Some("none") => *entry(root, "--admin", "admin")? = text("--admin", "none"),
             Some(address) => set_listen(entry(root, "--admin", "admin")?, "--admin", address)?,

@@ -52,7 +52,7 @@ impl de::Error for Fault {
         let near = expected
             .iter()
             .any(|known| strsim::damerau_levenshtein(field, known) <= 1);
-        match super::schema::home_of(field).filter(|_| !near) {
+        match crate::config::schema::home_of(field).filter(|_| !near) {
             Some(home) => fault.help(format!("`{field}` belongs {home}; check the indentation")),
             None => fault,
         }

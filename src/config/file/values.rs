@@ -13,9 +13,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
-use super::de::{LOCATED, OR_NONE, PROVENANCE};
-use super::diagnostic::Fault;
-use super::document::Origin;
+use crate::config::load::de::{LOCATED, OR_NONE, PROVENANCE};
+use crate::config::load::diagnostic::Fault;
+use crate::config::load::document::Origin;
 use crate::policy::delay::parse_duration;
 
 /// Stands for "no limit" where a duration is needed. Small enough to add to any `Instant`.

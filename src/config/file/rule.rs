@@ -1,0 +1,89 @@
+//! Rules and matchers.
+
+use super::values::{Count, Either, Entries, Located, Period, Span, Status, Text, Verb};
+
+sections! {
+    pub struct Rule {
+        /// The label in metrics and logs.
+        pub name: Option<Text>,
+        /// Which requests the rule is for. Default: all.
+        pub request: RequestMatcher,
+        /// Which responses the rule is for. Its status defaults to 400-599.
+        pub response: ResponseMatcher,
+        /// What to do on a match. Default: retry.
+        pub action: Action,
+        /// Retry even a request that is not idempotent. Default: false.
+        pub safe_to_resend: bool,
+        /// How long to retry from the rule's first match. Never beyond the request's deadline.
+        pub deadline: Option<Period>,
+        /// The most attempts that a request may make while this rule matches. Default: none.
+        pub max_attempts: Option<Count>,
+        /// Where to find the server's delay, or a fixed one. The first that can be read is used.
+        pub delay: Vec<Located<Either<Span, Delay>>>,
+    }
+
+    pub struct Delay {
+        /// The response header that holds the delay.
+        pub header: Option<Text>,
+        /// A regex whose first group, in the response body, holds the delay.
+        pub body: Option<Text>,
+        /// How the delay is written. Default: seconds.
+        pub format: DelayFormat,
+    }
+
+    /// Every part that is given must hold. A list means any of its items.
+    pub struct RequestMatcher {
+        /// HTTP methods.
+        pub method: Vec<Verb>,
+        /// A regex searched for in the client's path, without the query.
+        pub path: Vec<Text>,
+        /// A regex searched for in the query, without the `?`.
+        pub query: Vec<Text>,
+        /// Header names, and regexes that must match a whole value.
+        pub headers: Entries<Vec<Text>>,
+        /// A regex searched for in the body.
+        pub body: Vec<Text>,
+        /// Matchers that must fail.
+        pub not: Vec<RequestMatcher>,
+    }
+
+    /// Every part that is given must hold. A list means any of its items.
+    pub struct ResponseMatcher {
+        /// Codes, classes such as `5xx`, or ranges such as `420-429`.
+        pub status: Vec<Status>,
+        /// Header names, and regexes that must match a whole value.
+        pub headers: Entries<Vec<Text>>,
+        /// A regex searched for in the decoded body.
+        pub body: Vec<Text>,
+        /// JSONPaths, and regexes that must match a whole selected value.
+        pub json: Entries<Vec<Text>>,
+        /// Matchers that must fail.
+        pub not: Vec<ResponseMatcher>,
+    }
+}
+
+words! {
+    pub enum Action {
+        /// Send the request again.
+        #[default]
+        Retry,
+        /// Hand the response over at once.
+        Pass,
+        /// Retry, and close the gate for everyone.
+        Hold,
+    }
+
+    pub enum DelayFormat {
+        /// Seconds to wait, fractions allowed.
+        #[default]
+        Seconds,
+        /// Milliseconds to wait.
+        Milliseconds,
+        /// Such as `1m30s`.
+        Duration,
+        /// A moment, in seconds since 1970.
+        Epoch,
+        /// A moment, as an HTTP date or in RFC 3339.
+        Date,
+    }
+}

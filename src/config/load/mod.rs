@@ -1,0 +1,8 @@
+//! Reads YAML into a tree that remembers where each value was written, and expands it.
+
+pub mod de;
+pub mod diagnostic;
+pub mod document;
+pub mod expand;
+pub mod flags;
+pub mod inputs;
