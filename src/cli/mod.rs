@@ -4,6 +4,7 @@ mod admin;
 mod check;
 mod client;
 mod demo;
+mod error;
 mod explain;
 mod options;
 mod output;
@@ -19,11 +20,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::error::{Error, Result};
 #[cfg(any(test, fuzzing))]
 pub use self::explain::transcript;
 use self::options::Options;
-use crate::config::{Diagnostic, schema};
-use crate::server::StartError;
+use crate::config::schema;
 use crate::telemetry::{log, printable};
 
 /// Adds retries and readiness gating to any tool that speaks HTTP.
@@ -100,70 +101,16 @@ enum Command {
     Demo(demo::Args),
 }
 
-#[derive(Debug)]
-enum Error {
-    Config(Diagnostic),
-    Usage(String),
-    Failed(String),
-    /// Whatever there was to say has been said.
-    Exit(u8),
-}
-
-type Result<T = ()> = std::result::Result<T, Error>;
-
-impl From<Diagnostic> for Error {
-    fn from(diagnostic: Diagnostic) -> Self {
-        Self::Config(diagnostic)
-    }
-}
-
-impl From<StartError> for Error {
-    fn from(error: StartError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let arguments: Vec<OsString> = std::env::args_os().collect();
     if arguments
         .get(1)
         .is_some_and(|argument| argument == run::WITNESS)
     {
         return run::witness();
     }
-    // Flags alone mean `serve`, so that the image can be started with nothing but `--upstream URL`.
-    let cli = Cli::try_parse_from(&arguments).unwrap_or_else(|error| {
-        let command = Cli::command();
-        let named = arguments
-            .iter()
-            .skip(1)
-            .any(|argument| command.find_subcommand(argument).is_some());
-        let flags = arguments
-            .get(1)
-            .is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
-        if named || !flags || !error.use_stderr() {
-            error.exit();
-        }
-        arguments.insert(1, "serve".into());
-        Cli::parse_from(arguments)
-    });
-    let result = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Error::from)
-        .and_then(|runtime| {
-            let result = runtime.block_on(dispatch(cli));
-            // A DNS lookup that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            result
-        });
+    let result = execute(parse(arguments));
     log::flush();
     let (code, text) = match result {
         Ok(()) => return ExitCode::SUCCESS,
@@ -174,6 +121,38 @@ pub fn main() -> ExitCode {
     };
     output::note(text);
     ExitCode::from(code)
+}
+
+/// Flags alone mean `serve`, so that the image can be started with nothing but `--upstream URL`.
+fn parse(mut arguments: Vec<OsString>) -> Cli {
+    let error = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => return cli,
+        Err(error) => error,
+    };
+    let commands = Cli::command();
+    let names_a_command = arguments
+        .iter()
+        .skip(1)
+        .any(|argument| commands.find_subcommand(argument).is_some());
+    let starts_with_flag = arguments
+        .get(1)
+        .is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
+    let asks_for_help = !error.use_stderr();
+    if names_a_command || !starts_with_flag || asks_for_help {
+        error.exit();
+    }
+    arguments.insert(1, "serve".into());
+    Cli::parse_from(arguments)
+}
+
+fn execute(cli: Cli) -> Result {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(dispatch(cli));
+    // A DNS lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
 }
 
 async fn dispatch(Cli { config, command }: Cli) -> Result {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::Route;
+use super::compile::route::Route;
 use super::file::values::Located;
 use super::load::diagnostic::Fault;
-use super::load::document::{Node, Value};
+use super::load::node::{Node, Value};
 use crate::policy::delay::Delay;
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
 use crate::policy::pattern::Pattern;
@@ -16,7 +16,8 @@ use crate::policy::rule::{Action, Rule};
 /// Comparing each rule with every earlier one would make a huge file slow to load.
 const MAX_EARLIER: usize = 200;
 
-pub fn slips(node: &Node) -> Vec<Fault> {
+/// Curly quotes, and `$NAME` for `${NAME}`.
+pub fn typing_mistakes(node: &Node) -> Vec<Fault> {
     let bare_variable = |word: &str| {
         word.strip_prefix('$').is_some_and(|name| {
             name.len() > 2
@@ -26,8 +27,13 @@ pub fn slips(node: &Node) -> Vec<Fault> {
         })
     };
     let fault = match &node.value {
-        Value::List(items) => return items.iter().flat_map(slips).collect(),
-        Value::Map(entries) => return entries.iter().flat_map(|(_, value)| slips(value)).collect(),
+        Value::List(items) => return items.iter().flat_map(typing_mistakes).collect(),
+        Value::Map(entries) => {
+            return entries
+                .iter()
+                .flat_map(|(_, value)| typing_mistakes(value))
+                .collect();
+        }
         _ if node.expanded => return Vec::new(),
         Value::Text(text) if text.starts_with(['“', '‘']) && text.ends_with(['”', '’']) => {
             Fault::new("these curly quotes are part of the text").help("use straight single quotes")
@@ -41,6 +47,7 @@ pub fn slips(node: &Node) -> Vec<Fault> {
     vec![fault.at(node.origin)]
 }
 
+/// Rules that an earlier one hides, or that contradict themselves.
 pub fn dead_rules(rules: &[Located<Rule>], routes: &[Route]) -> Vec<Fault> {
     let check = |(index, rule): (usize, &Located<Rule>)| {
         let shadow = rules[..index.min(MAX_EARLIER)]
@@ -66,7 +73,8 @@ pub fn overlong_delays(
 ) -> Vec<Fault> {
     let longest = routes
         .iter()
-        .filter_map(|route| route.deadline)
+        .filter_map(|route| route.written.deadline)
+        .map(Duration::from)
         .fold(deadline, Duration::max);
     let check = |rule: &Located<Rule>| {
         let deadline = rule.deadline.unwrap_or(longest).min(longest);
@@ -79,8 +87,11 @@ pub fn overlong_delays(
     rules.iter().filter_map(check).collect()
 }
 
+/// Why a rule cannot fire even on its own, with the remedy on a second line.
 fn contradiction(rule: &Rule, routes: &[Route]) -> Option<&'static str> {
-    let (request, response) = (&rule.request, &rule.response);
+    let Rule {
+        request, response, ..
+    } = rule;
     let never_idempotent = |method: &Method| !method.is_idempotent();
     let not_a_path = |pattern: &Pattern| {
         let source = pattern.source();
@@ -109,7 +120,9 @@ fn contradiction(rule: &Rule, routes: &[Route]) -> Option<&'static str> {
             .headers
             .iter()
             .any(|(name, _)| name == "idempotency-key")
-        && !routes.iter().any(|route| route.idempotent == Some(true))
+        && !routes
+            .iter()
+            .any(|route| makes_idempotent(route, &request.methods))
     {
         Some(
             "its methods are not resent without an Idempotency-Key\nadd `safe_to_resend: true` if this answer means that nothing ran",
@@ -119,6 +132,14 @@ fn contradiction(rule: &Rule, routes: &[Route]) -> Option<&'static str> {
     }
 }
 
+/// Whether a route can make a request with one of these methods idempotent.
+fn makes_idempotent(route: &Route, methods: &[Method]) -> bool {
+    let own = &route.request.methods;
+    route.written.idempotent == Some(true)
+        && (own.is_empty() || own.iter().any(|method| methods.contains(method)))
+}
+
+/// Whether `earlier` decides every case that `later` could.
 fn shadows(earlier: &Rule, later: &Rule) -> bool {
     // A match that may not resend falls through, so it hides only a rule that could do no more.
     let decisive = |rule: &Rule| rule.action == Action::Pass || rule.safe_to_resend;

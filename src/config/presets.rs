@@ -1,7 +1,8 @@
 //! The rule sets that are built into the binary. They are written in the user's own language.
 
 use super::load::diagnostic::{Diagnostic, Fault};
-use super::load::document::{Document, Origin};
+use super::load::document::Document;
+use super::load::node::Origin;
 use include_dir::{Dir, DirEntry, include_dir};
 
 use super::file;
@@ -27,7 +28,7 @@ pub fn all() -> impl Iterator<Item = Preset> + Clone {
 }
 
 pub fn named(name: &str) -> Result<Preset, Diagnostic> {
-    find(name).map_err(|fault| Diagnostic::new(fault, None))
+    find(name).map_err(Diagnostic::from)
 }
 
 pub(super) fn find(name: &str) -> Result<Preset, Fault> {
@@ -39,7 +40,7 @@ impl Preset {
     pub fn description(self) -> Result<String, Diagnostic> {
         self.parse()
             .map(|preset| preset.description)
-            .map_err(|fault| Diagnostic::new(fault, None))
+            .map_err(Diagnostic::from)
     }
 
     pub(super) fn parse(self) -> Result<file::Preset, Fault> {
@@ -54,15 +55,16 @@ impl Preset {
 /// Without `Origin::Preset`, so that each regex is compiled and a fault has its line.
 #[test]
 fn every_preset_compiles() {
-    use super::compile::rules::{routes, rules};
+    use super::compile::{route::Route, rules::rules};
     for preset in all() {
         let document = Document::parse(preset.name, preset.yaml.as_bytes()).unwrap();
-        let compiled = de::from_node(&document.root)
-            .and_then(|file: file::Preset| rules(&file.rules).and(routes(&file.routes)));
+        let compiled = de::from_node(&document.root).and_then(|file: file::Preset| {
+            rules(&file.rules).and(Route::compile_all(&file.routes))
+        });
         assert_eq!(
             compiled
                 .err()
-                .map(|fault| Diagnostic::new(fault, Some(&document)).to_string()),
+                .map(|fault| document.diagnose(fault).to_string()),
             None
         );
     }

@@ -22,6 +22,7 @@ pub fn generate() -> Schema {
     schema
 }
 
+/// Lets one item stand for a list, and any scalar for text, as `load::de` does.
 fn loosen(schema: &mut Schema) {
     schema.remove("default");
     schema.remove("format");

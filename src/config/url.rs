@@ -56,7 +56,9 @@ impl BaseUrl {
         }
         let basic_auth = userinfo.and_then(|userinfo| {
             let mut pair: Vec<u8> = percent_decode_str(userinfo).collect();
-            pair.extend((!userinfo.contains(':')).then_some(b':'));
+            if !userinfo.contains(':') {
+                pair.push(b':');
+            }
             HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).ok()
         });
         let target = uri.query().map_or_else(

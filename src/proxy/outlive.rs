@@ -228,7 +228,7 @@ impl Exchange<'_> {
             .config
             .routes
             .iter()
-            .any(|route| route.outlive_client == Some(true))
+            .any(|route| route.written.outlive_client == Some(true))
             && ending
                 .result
                 .as_ref()

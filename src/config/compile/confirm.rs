@@ -1,14 +1,16 @@
-//! A route's `confirm`: a probe with holes in it, compiled anew for each write.
+//! A route's `confirm`: a probe template, which is filled in and compiled for each write.
 
 use std::time::Duration;
 
-use super::{period_or, probe, rules};
+use super::probe::HttpProbe;
+use super::rules;
+use crate::config::file;
 use crate::config::file::values::{Located, Text};
 use crate::config::load::diagnostic::Fault;
-use crate::config::{HttpProbe, file};
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
 use crate::policy::template::{Place, Template, Value, Variable};
 
+/// Gives a template variable's value, or says why there is none.
 type Lookup<'a> = &'a dyn Fn(&Variable) -> Result<Value, String>;
 
 #[derive(Debug)]
@@ -50,12 +52,14 @@ impl Confirm {
         }
         let confirm = Self {
             when: rules::success_matcher(&written.when)?,
-            passes: written.passes.map_or(2, |count| count.0),
-            interval: period_or(written.interval, 500),
+            passes: written.passes.map_or(2, Into::into),
+            interval: written
+                .interval
+                .map_or(Duration::from_millis(500), Into::into),
             fail: written.unconfirmed == file::Unconfirmed::Fail,
             probe,
         };
-        // A rehearsal with made-up values finds every fault that does not depend on them.
+        // Filling it in once, with made-up values, finds every fault that does not depend on them.
         let groups: Vec<&str> = route
             .patterns()
             .flat_map(|pattern| pattern.regex().capture_names())
@@ -79,15 +83,13 @@ impl Confirm {
     fn fill(&self, lookup: Lookup<'_>) -> Result<HttpProbe, Fault> {
         let mut written = self.probe.clone();
         let filled = &mut written.value;
-        filled
-            .path
-            .iter_mut()
-            .try_for_each(|path| fill_text(path, Place::Url, lookup))?;
-        [&mut filled.expect, &mut filled.blocked_on]
-            .into_iter()
-            .flatten()
-            .try_for_each(|matcher| fill_matcher(matcher, lookup))?;
-        let mut probe = probe::http(String::new(), &written)?;
+        if let Some(path) = &mut filled.path {
+            fill_text(path, Place::Url, lookup)?;
+        }
+        for matcher in filled.expect.iter_mut().chain(&mut filled.blocked_on) {
+            fill_matcher(matcher, lookup)?;
+        }
+        let mut probe = HttpProbe::compile(String::new(), &written)?;
         // What fills the path is the upstream's text, and may be a secret.
         probe.label = "the confirming probe".into();
         if let Some(body) = &self.probe.body {
@@ -109,15 +111,12 @@ impl Confirm {
 }
 
 fn fill(text: &Text, place: Place, lookup: Lookup<'_>) -> Result<Vec<u8>, Fault> {
-    Template::parse(text)
-        .and_then(|template| template.fill(place, lookup))
-        .map_err(|why| {
-            text.fault(if text.expanded {
-                "cannot fill this template".into()
-            } else {
-                why
-            })
-        })
+    match Template::parse(text).and_then(|template| template.fill(place, lookup)) {
+        Ok(filled) => Ok(filled),
+        // The reason quotes the template, which may hold an expanded secret.
+        Err(_) if text.expanded => Err(text.fault("cannot fill this template")),
+        Err(why) => Err(text.fault(why)),
+    }
 }
 
 fn fill_text(text: &mut Text, place: Place, lookup: Lookup<'_>) -> Result<(), Fault> {
@@ -126,22 +125,16 @@ fn fill_text(text: &mut Text, place: Place, lookup: Lookup<'_>) -> Result<(), Fa
 }
 
 fn fill_matcher(matcher: &mut file::ResponseMatcher, lookup: Lookup<'_>) -> Result<(), Fault> {
-    matcher
-        .json
-        .0
-        .iter_mut()
-        .try_for_each(|(path, _)| fill_text(path, Place::Quoted, lookup))?;
-    let keyed = matcher
-        .headers
-        .0
-        .iter_mut()
-        .chain(&mut matcher.json.0)
-        .flat_map(|(_, regexes)| regexes);
-    keyed
-        .chain(&mut matcher.body)
-        .try_for_each(|regex| fill_text(regex, Place::Regex, lookup))?;
-    matcher
-        .not
-        .iter_mut()
-        .try_for_each(|not| fill_matcher(not, lookup))
+    for (path, _) in &mut matcher.json.0 {
+        fill_text(path, Place::Quoted, lookup)?;
+    }
+    let keyed = matcher.headers.0.iter_mut().chain(&mut matcher.json.0);
+    let keyed_regexes = keyed.flat_map(|(_, regexes)| regexes);
+    for regex in keyed_regexes.chain(&mut matcher.body) {
+        fill_text(regex, Place::Regex, lookup)?;
+    }
+    for excluded in &mut matcher.not {
+        fill_matcher(excluded, lookup)?;
+    }
+    Ok(())
 }

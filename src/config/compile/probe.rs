@@ -1,112 +1,126 @@
-//! Compiles probes.
+//! A probe: one check of an endpoint.
 
 use base64::prelude::*;
 use bytes::Bytes;
-use http::{Method, Uri};
+use http::{HeaderMap, Method, Uri};
 
 use super::rules;
-use crate::config::file::values::Located;
+use crate::config::file;
+use crate::config::file::values::{Located, Text};
 use crate::config::load::diagnostic::Fault;
-use crate::config::{BaseUrl, HttpProbe, Probe, file};
+use crate::config::url::BaseUrl;
+use crate::policy::matcher::ResponseMatcher;
 
-pub fn compile(index: usize, written: &Located<file::Probe>) -> Result<Probe, Fault> {
-    if !written.tcp {
-        return http(format!("probe {}", index + 1), written)
-            .map(|probe| Probe::Http(Box::new(probe)));
-    }
-    let file::Probe {
-        path,
-        url,
-        method,
-        headers,
-        body,
-        body_base64,
-        expect,
-        blocked_on,
-        tcp: _,
-    } = &written.value;
-    let texts = [path, url, body, body_base64]
-        .iter()
-        .any(|text| text.is_some());
-    if texts
-        || method.is_some()
-        || !headers.0.is_empty()
-        || expect.is_some()
-        || blocked_on.is_some()
-    {
-        return Err(written
-            .fault("a `tcp` probe only connects, and takes no other key\nmake the HTTP check a probe of its own"));
-    }
-    Ok(Probe::Tcp)
+#[derive(Debug)]
+pub enum Probe {
+    Tcp,
+    Http(Box<HttpProbe>),
 }
 
-/// `anonymous` names a probe whose path must not be shown.
-pub fn http(anonymous: String, written: &Located<file::Probe>) -> Result<HttpProbe, Fault> {
-    let (text, origin, target) = match (&written.path, &written.url) {
-        (Some(path), None) if path.contains("://") && !path.starts_with('/') => {
-            return Err(path
-                .fault("`path` holds a URL\nuse `url` for another server, or give only the path"));
+impl Probe {
+    pub(super) fn compile(index: usize, written: &Located<file::Probe>) -> Result<Self, Fault> {
+        if !written.tcp {
+            let probe = HttpProbe::compile(format!("probe {}", index + 1), written)?;
+            return Ok(Self::Http(Box::new(probe)));
         }
-        (Some(path), None) => (
-            path,
-            None,
-            format!("/{}", path.strip_prefix('/').unwrap_or(path)),
-        ),
-        (None, Some(url)) => {
-            let (origin, target) = BaseUrl::split(url).map_err(|why| url.fault(why))?;
-            (url, Some(origin), target)
-        }
-        _ => {
+        let has_http_key = written.path.is_some()
+            || written.url.is_some()
+            || written.method.is_some()
+            || !written.headers.0.is_empty()
+            || written.body.is_some()
+            || written.body_base64.is_some()
+            || written.expect.is_some()
+            || written.blocked_on.is_some();
+        if has_http_key {
             return Err(written.fault(
-                "a probe needs exactly one of `path`, `url` and `tcp`\nfor example `path: /health`",
+                "a `tcp` probe only connects, and takes no other key\n\
+                 make the HTTP check a probe of its own",
             ));
         }
-    };
-    let target: Uri = target.parse().map_err(|_| {
-        text.fault("invalid path\npercent-encode spaces and other special characters")
-    })?;
-    let body = match (&written.body, &written.body_base64) {
-        (Some(_), Some(second)) => {
-            return Err(second.fault("a probe has one body\nremove `body` or `body_base64`"));
+        Ok(Self::Tcp)
+    }
+}
+
+#[derive(Debug)]
+pub struct HttpProbe {
+    /// Names the probe in messages. It holds no query, and nothing that was expanded.
+    pub label: String,
+    /// The server to ask, if that is not the endpoint.
+    pub origin: Option<BaseUrl>,
+    pub method: Method,
+    pub target: Uri,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub expect: ResponseMatcher,
+    pub blocked_on: Option<ResponseMatcher>,
+}
+
+impl HttpProbe {
+    /// `anonymous` is the label of a probe whose path must not be shown.
+    pub(super) fn compile(
+        anonymous: String,
+        written: &Located<file::Probe>,
+    ) -> Result<Self, Fault> {
+        let (text, origin, target) = destination(written)?;
+        let target: Uri = target.parse().map_err(|_| {
+            text.fault("invalid path\npercent-encode spaces and other special characters")
+        })?;
+        let method = match &written.method {
+            Some(method) => method.0.clone(),
+            None => Method::GET,
+        };
+        let label = match &origin {
+            _ if text.expanded => anonymous,
+            Some(origin) => format!("{method} {origin}{}", target.path()),
+            None => format!("{method} {}", target.path()),
+        };
+        let any_success = file::ResponseMatcher::default();
+        let blocked_on = written.blocked_on.as_ref();
+        Ok(Self {
+            label,
+            origin,
+            method,
+            target,
+            body: body(written)?,
+            headers: rules::header_values(&written.headers)?,
+            expect: rules::success_matcher(written.expect.as_ref().unwrap_or(&any_success))?,
+            blocked_on: blocked_on.map(rules::response_matcher).transpose()?,
+        })
+    }
+}
+
+/// The `path` or `url` as written, the server that it names, and its path and query.
+fn destination(written: &Located<file::Probe>) -> Result<(&Text, Option<BaseUrl>, String), Fault> {
+    match (&written.path, &written.url) {
+        (Some(path), None) if path.starts_with('/') => Ok((path, None, path.value.clone())),
+        (Some(path), None) if path.contains("://") => {
+            Err(path
+                .fault("`path` holds a URL\nuse `url` for another server, or give only the path"))
         }
-        (Some(body), None) => Bytes::from(body.value.clone()),
+        (Some(path), None) => Ok((path, None, format!("/{}", path.value))),
+        (None, Some(url)) => {
+            let (origin, target) = BaseUrl::split(url).map_err(|why| url.fault(why))?;
+            Ok((url, Some(origin), target))
+        }
+        _ => Err(written.fault(
+            "a probe needs exactly one of `path`, `url` and `tcp`\nfor example `path: /health`",
+        )),
+    }
+}
+
+fn body(written: &file::Probe) -> Result<Bytes, Fault> {
+    match (&written.body, &written.body_base64) {
+        (None, None) => Ok(Bytes::new()),
+        (Some(text), None) => Ok(text.value.clone().into()),
         (None, Some(encoded)) => {
             let compact: String = encoded.split_whitespace().collect();
-            BASE64_STANDARD
-                .decode(compact)
-                .map_err(|_| {
-                    encoded.fault("invalid base64\nuse the standard alphabet, with padding")
-                })?
-                .into()
+            let decoded = BASE64_STANDARD.decode(compact).map_err(|_| {
+                encoded.fault("invalid base64\nuse the standard alphabet, with padding")
+            })?;
+            Ok(decoded.into())
         }
-        (None, None) => Bytes::new(),
-    };
-    let method = written
-        .method
-        .as_ref()
-        .map_or(Method::GET, |method| method.0.clone());
-    let shown_origin = origin.as_ref().map(BaseUrl::to_string).unwrap_or_default();
-    Ok(HttpProbe {
-        label: if text.expanded {
-            anonymous
-        } else {
-            format!("{method} {shown_origin}{}", target.path())
-        },
-        origin,
-        method,
-        target,
-        headers: rules::header_values(&written.headers)?,
-        body,
-        expect: rules::success_matcher(
-            written
-                .expect
-                .as_ref()
-                .unwrap_or(&file::ResponseMatcher::default()),
-        )?,
-        blocked_on: written
-            .blocked_on
-            .as_ref()
-            .map(rules::response_matcher)
-            .transpose()?,
-    })
+        (Some(_), Some(second)) => {
+            Err(second.fault("a probe has one body\nremove `body` or `body_base64`"))
+        }
+    }
 }

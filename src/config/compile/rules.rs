@@ -1,14 +1,12 @@
-//! Compiles matchers, rules and routes.
+//! Compiles matchers and rules.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json_path::JsonPath;
 
-use super::confirm::Confirm;
-use super::{count_or, limit};
+use crate::config::file;
 use crate::config::file::values::{Either, Entries, Located, Span, Text};
 use crate::config::load::diagnostic::Fault;
-use crate::config::load::document::Origin;
-use crate::config::{Route, file};
+use crate::config::load::node::Origin;
 use crate::policy::delay::{Delay, Format};
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
 use crate::policy::pattern::Pattern;
@@ -101,42 +99,7 @@ fn delay(written: &Located<Either<Span, file::Delay>>) -> Result<Delay, Fault> {
     }
 }
 
-pub fn routes(written: &[Located<file::Route>]) -> Result<Vec<Route>, Fault> {
-    let compile = |(index, route): (usize, &Located<file::Route>)| {
-        let request = request_matcher(&route.request)?;
-        if route.stream == Some(true)
-            && (request.reads_body() || route.outlive_client == Some(true))
-        {
-            return Err(route.fault(
-                "a streamed body can be neither matched nor saved\nremove `stream`, or else `outlive_client` and `request.body`",
-            ));
-        }
-        Ok(Route {
-            name: label(route.name.as_ref(), "routes", index)?,
-            deadline: route.deadline.map(|deadline| deadline.0),
-            connect_timeout: limit(&route.timeouts.connect),
-            response_timeout: limit(&route.timeouts.response),
-            idle_timeout: route.timeouts.idle.as_ref().map(|idle| Some(idle.0?.0)),
-            idempotent: route.idempotent,
-            max_attempts: route
-                .max_attempts
-                .is_some()
-                .then(|| count_or(&route.max_attempts, None)),
-            gate: route.gate,
-            stream: route.stream,
-            outlive_client: route.outlive_client,
-            confirm: route
-                .confirm
-                .as_ref()
-                .map(|confirm| Confirm::compile(confirm, &request))
-                .transpose()?,
-            request,
-        })
-    };
-    written.iter().enumerate().map(compile).collect()
-}
-
-fn label(name: Option<&Text>, list: &str, index: usize) -> Result<String, Fault> {
+pub fn label(name: Option<&Text>, list: &str, index: usize) -> Result<String, Fault> {
     match name {
         None => Ok(format!("{list}[{index}]")),
         Some(name) if name.expanded || name.is_empty() || name.contains(char::is_control) => {
@@ -148,7 +111,7 @@ fn label(name: Option<&Text>, list: &str, index: usize) -> Result<String, Fault>
     }
 }
 
-fn request_matcher(written: &file::RequestMatcher) -> Result<RequestMatcher, Fault> {
+pub fn request_matcher(written: &file::RequestMatcher) -> Result<RequestMatcher, Fault> {
     Ok(RequestMatcher {
         methods: written
             .method

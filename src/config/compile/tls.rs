@@ -1,49 +1,91 @@
-//! Reads certificates and keys, so that a bad one is a configuration error and not a failed request.
+//! Certificates and keys. They are read while loading, so that a bad one is a configuration error and not a
+//! failed request.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::CertifiedKey;
 
+use crate::config::file;
 use crate::config::file::values::{Either, Located, Text};
 use crate::config::load::diagnostic::Fault;
-use crate::config::{CRYPTO, Identity, Inputs, ListenTls, Tls, file};
+use crate::config::load::inputs::Inputs;
 
-pub fn listener(
-    written: Option<&Located<Either<file::ListenTlsMode, file::Identity>>>,
-    inputs: &mut Inputs,
-) -> Result<ListenTls, Fault> {
-    let Some(written) = written else {
-        return Ok(ListenTls::None);
-    };
-    match &written.value {
-        Either::Short(file::ListenTlsMode::None) => Ok(ListenTls::None),
-        Either::Short(file::ListenTlsMode::Auto) => Ok(ListenTls::Auto),
-        Either::Long(files) => identity(files.cert.as_ref(), files.key.as_ref(), inputs)?
-            .map(ListenTls::Files)
-            .ok_or_else(|| {
-                written.fault("`listen_tls` needs `cert` and `key`\ngive both, or write `auto`")
-            }),
+/// The one TLS provider, on both sides.
+pub static CRYPTO: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+
+/// TLS towards clients.
+#[derive(Debug, Clone)]
+pub enum ListenTls {
+    None,
+    Auto,
+    Files(Identity),
+}
+
+impl ListenTls {
+    pub(super) fn compile(
+        written: Option<&Located<Either<file::ListenTlsMode, file::Identity>>>,
+        inputs: &mut Inputs,
+    ) -> Result<Self, Fault> {
+        let Some(written) = written else {
+            return Ok(Self::None);
+        };
+        let files = match &written.value {
+            Either::Short(file::ListenTlsMode::None) => return Ok(Self::None),
+            Either::Short(file::ListenTlsMode::Auto) => return Ok(Self::Auto),
+            Either::Long(files) => files,
+        };
+        match identity(files.cert.as_ref(), files.key.as_ref(), inputs)? {
+            Some(identity) => Ok(Self::Files(identity)),
+            None => {
+                Err(written
+                    .fault("`listen_tls` needs `cert` and `key`\ngive both, or write `auto`"))
+            }
+        }
     }
 }
 
-pub fn client(written: &file::Tls, inputs: &mut Inputs) -> Result<Tls, Fault> {
-    let server_name = |name: &Text| {
-        ServerName::try_from(name.value.clone())
-            .map_err(|_| name.fault("invalid server name\nwrite a host name, without a port"))
-    };
-    Ok(Tls {
-        ca: written
-            .ca
-            .as_ref()
-            .map(|path| certificates(path, inputs))
-            .transpose()?
-            .unwrap_or_default(),
-        identity: identity(written.cert.as_ref(), written.key.as_ref(), inputs)?,
-        server_name: written.server_name.as_ref().map(server_name).transpose()?,
-        insecure: written.insecure,
-    })
+/// TLS towards the upstream.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Tls {
+    /// Empty for the system's roots.
+    pub ca: Vec<CertificateDer<'static>>,
+    pub identity: Option<Identity>,
+    pub server_name: Option<ServerName<'static>>,
+    pub insecure: bool,
+}
+
+impl Tls {
+    pub(super) fn compile(written: &file::Tls, inputs: &mut Inputs) -> Result<Self, Fault> {
+        let ca = match &written.ca {
+            Some(path) => certificates(path, inputs)?,
+            None => Vec::new(),
+        };
+        Ok(Self {
+            ca,
+            identity: identity(written.cert.as_ref(), written.key.as_ref(), inputs)?,
+            server_name: written.server_name.as_ref().map(server_name).transpose()?,
+            insecure: written.insecure,
+        })
+    }
+}
+
+/// A certificate chain and its key.
+#[derive(Debug, Clone)]
+pub struct Identity(pub Arc<CertifiedKey>);
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.cert == other.0.cert
+    }
+}
+
+fn server_name(name: &Text) -> Result<ServerName<'static>, Fault> {
+    ServerName::try_from(name.value.clone())
+        .map_err(|_| name.fault("invalid server name\nwrite a host name, without a port"))
 }
 
 fn identity(

@@ -15,7 +15,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
 use crate::config::load::de::{LOCATED, OR_NONE, PROVENANCE};
 use crate::config::load::diagnostic::Fault;
-use crate::config::load::document::Origin;
+use crate::config::load::node::Origin;
 use crate::policy::delay::parse_duration;
 
 /// Stands for "no limit" where a duration is needed. Small enough to add to any `Instant`.
@@ -90,24 +90,45 @@ fn parse_span(text: &str) -> Result<Duration, &'static str> {
 /// A duration above zero.
 #[derive(Debug, Clone, Copy)]
 pub struct Period(pub Duration);
-scalar!(Period, {"type": "string", "examples": ["200ms", "25s", "5m"]}, |text| {
-    Some(parse_span(text)?).filter(|span| !span.is_zero()).ok_or("this duration must be above zero\nthe least is `1ms`")
-});
+scalar!(Period, {"type": "string", "examples": ["200ms", "25s", "5m"]}, parse_period);
+
+fn parse_period(text: &str) -> Result<Duration, &'static str> {
+    match parse_span(text)? {
+        Duration::ZERO => Err("this duration must be above zero\nthe least is `1ms`"),
+        period => Ok(period),
+    }
+}
+
+impl From<Period> for Duration {
+    fn from(period: Period) -> Self {
+        period.0
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Size(pub u64);
-scalar!(Size, {"type": "string", "examples": ["256KiB", "1MiB"]}, |text| {
+scalar!(Size, {"type": "string", "examples": ["256KiB", "1MiB"]}, parse_size);
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
     if text.parse::<f64>().is_ok() {
         return Err("a size needs a unit\nadd B, KiB, MiB or GiB, as in `256KiB`");
     }
-    let size = text.parse::<bytesize::ByteSize>();
-    size.map(|size| size.0).map_err(|_| "expected a size\nwrite a number and B, KiB, MiB or GiB, as in `256KiB`")
-});
+    match text.parse::<bytesize::ByteSize>() {
+        Ok(size) => Ok(size.0),
+        Err(_) => Err("expected a size\nwrite a number and B, KiB, MiB or GiB, as in `256KiB`"),
+    }
+}
 
 /// A whole number above zero.
 #[derive(Debug, Clone, Copy)]
 pub struct Count(pub u32);
 scalar!(Count, {"type": "integer", "minimum": 1}, parse_count);
+
+impl From<Count> for u32 {
+    fn from(count: Count) -> Self {
+        count.0
+    }
+}
 
 fn parse_count(text: &str) -> Result<u32, &'static str> {
     text.replace('_', "")
@@ -154,16 +175,28 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 
 #[derive(Debug, Clone)]
 pub struct Status(pub RangeInclusive<u16>);
-scalar!(Status, {"type": "string", "examples": ["400", "5xx", "420-429"]}, |text| {
-    let code = |text: &str| text.trim().parse::<u16>().ok().filter(|code| (100..=599).contains(code));
-    let range = match (text.to_lowercase().strip_suffix("xx"), text.split_once('-')) {
-        (Some(class), _) => code(&format!("{class}00")).map(|first| first..=first + 99),
-        (None, Some((first, last))) => code(first).zip(code(last)).map(|(first, last)| first..=last),
-        (None, None) => code(text).map(|code| code..=code),
-    };
-    range.filter(|range| !range.is_empty()).ok_or("invalid status\nwrite a code from 100 to 599, a class such as `5xx`, a rising range such as `420-429`, or a list such as `[500, 502]`")
-});
+scalar!(Status, {"type": "string", "examples": ["400", "5xx", "420-429"]}, parse_status);
 
+fn parse_status(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    const INVALID: &str = "invalid status\nwrite a code from 100 to 599, a class such as `5xx`, \
+                           a rising range such as `420-429`, or a list such as `[500, 502]`";
+    let code = |text: &str| match text.trim().parse() {
+        Ok(code @ 100..=599) => Ok(code),
+        _ => Err(INVALID),
+    };
+    if let Some(class) = text.to_lowercase().strip_suffix("xx") {
+        let first = code(&format!("{class}00"))?;
+        return Ok(first..=first + 99);
+    }
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = code(first)?..=code(last)?;
+    if range.is_empty() {
+        return Err(INVALID);
+    }
+    Ok(range)
+}
+
+/// An HTTP method.
 #[derive(Debug, Clone)]
 pub struct Verb(pub http::Method);
 scalar!(Verb, {"type": "string", "examples": ["GET", "POST"]}, |text| {
@@ -183,8 +216,18 @@ schema!(Located<T>, |generator| generator.subschema_for::<T>());
 pub type Text = Located<String>;
 
 impl<T> Located<T> {
+    /// An error at this value. A second line in the message is the remedy.
     pub fn fault(&self, message: impl Into<String>) -> Fault {
-        <Fault as de::Error>::custom(message.into()).at(self.origin)
+        Fault::from_lines(&message.into()).at(self.origin)
+    }
+
+    /// Another value, as if it had been written here.
+    pub fn with_value<U>(&self, value: U) -> Located<U> {
+        Located {
+            value,
+            origin: self.origin,
+            expanded: self.expanded,
+        }
     }
 }
 
@@ -198,29 +241,58 @@ impl<T> Deref for Located<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let located = deserializer.deserialize_newtype_struct(LOCATED, Inner(PhantomData))?;
+        let located =
+            deserializer.deserialize_newtype_struct(LOCATED, LocatedVisitor(PhantomData))?;
         located.ok_or_else(|| de::Error::custom("expected a value"))
     }
 }
 
 /// A value, or the word `none`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub struct OrNone<T>(pub Option<T>);
 schema!(
     OrNone<T>,
     |generator| json_schema!({"anyOf": [generator.subschema_for::<T>(), {"const": "none"}]})
 );
 
+impl OrNone<Period> {
+    pub fn duration(self) -> Option<Duration> {
+        self.0.map(Into::into)
+    }
+
+    pub fn or_forever(self) -> Duration {
+        self.duration().unwrap_or(FOREVER)
+    }
+}
+
+impl OrNone<Count> {
+    pub fn count(self) -> Option<u32> {
+        self.0.map(Into::into)
+    }
+
+    pub fn count_or_max(self) -> usize {
+        self.count().map_or(usize::MAX, |count| count as usize)
+    }
+}
+
+impl OrNone<Size> {
+    pub fn bytes_or_max(self) -> u64 {
+        self.0.map_or(u64::MAX, |size| size.0)
+    }
+}
+
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OrNone<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let located = deserializer.deserialize_newtype_struct(OR_NONE, Inner(PhantomData))?;
+        let located =
+            deserializer.deserialize_newtype_struct(OR_NONE, LocatedVisitor(PhantomData))?;
         Ok(Self(located.map(|located| located.value)))
     }
 }
 
-struct Inner<T>(PhantomData<T>);
+/// Reads a `Located`, or nothing for the word `none`.
+struct LocatedVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Inner<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for LocatedVisitor<T> {
     type Value = Option<Located<T>>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

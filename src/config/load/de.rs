@@ -1,14 +1,14 @@
 //! Gives a document's text the types that its fields ask for.
 //!
-//! All leniency lives here: a quoted number is a number, one value is a one-item list, an empty value is an
-//! absent one. So does the refusal of unknown keys.
+//! It is lenient about form: a quoted number is a number, one value is a one-item list, and an empty value is
+//! an absent one. It is strict about keys: an unknown one is an error.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::diagnostic::Fault;
-use super::document::{Node, Origin, QUOTE_IT, Value};
+use super::diagnostic::{Fault, QUOTE_IT};
+use super::node::{Node, Origin, Value};
 
 /// Asks for `PROVENANCE` to be set. See `values::Located`.
 pub const LOCATED: &str = "$located";
@@ -25,13 +25,8 @@ pub fn from_node<T: DeserializeOwned>(node: &Node) -> Result<T, Fault> {
 }
 
 impl de::Error for Fault {
-    /// A second line in the message is the remedy.
     fn custom<T: std::fmt::Display>(message: T) -> Self {
-        let message = message.to_string();
-        message.split_once('\n').map_or_else(
-            || Self::new(&*message),
-            |(message, help)| Self::new(message).help(help),
-        )
+        Self::from_lines(&message.to_string())
     }
 
     fn invalid_type(_: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
@@ -47,15 +42,15 @@ impl de::Error for Fault {
     }
 
     fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
-        let fault = Self::new(format!("unknown key `{}`", field.escape_debug()))
+        let mut fault = Self::new(format!("unknown key `{}`", field.escape_debug()))
             .suggest(field, expected.iter().copied());
-        let near = expected
+        let misspelled = expected
             .iter()
             .any(|known| strsim::damerau_levenshtein(field, known) <= 1);
-        match crate::config::schema::home_of(field).filter(|_| !near) {
-            Some(home) => fault.help(format!("`{field}` belongs {home}; check the indentation")),
-            None => fault,
+        if !misspelled {
+            fault.unknown_key = Some(field.to_owned());
         }
+        fault
     }
 
     fn missing_field(field: &'static str) -> Self {
@@ -64,7 +59,8 @@ impl de::Error for Fault {
 }
 
 impl Node {
-    fn place<T>(&self, result: Result<T, Fault>) -> Result<T, Fault> {
+    /// Puts any fault at this node.
+    fn blame<T>(&self, result: Result<T, Fault>) -> Result<T, Fault> {
         result.map_err(|fault| fault.at(self.origin))
     }
 
@@ -87,7 +83,7 @@ impl Node {
 
     fn number<T: std::str::FromStr>(&self, expected: &str) -> Result<T, Fault> {
         let digits = self.scalar(expected)?.trim().replace('_', "");
-        self.place(
+        self.blame(
             digits
                 .parse()
                 .map_err(|_| Fault::new(format!("expected {expected}"))),
@@ -117,9 +113,12 @@ fn refuse_empty(section: &str, entries: &[(Node, Node)]) -> Result<(), Fault> {
         let key = key.text().unwrap_or_default();
         let selects = section.ends_with("Matcher")
             || (matches!(section, "Rule" | "Route") && matches!(key, "request" | "response"));
-        selects
-            && (matches!(value.value, Value::Null(_))
-                || matches!(&value.value, Value::List(items) if items.is_empty() && key != "not"))
+        let empty = match &value.value {
+            Value::Null(_) => true,
+            Value::List(items) => items.is_empty() && key != "not",
+            Value::Text(_) | Value::Map(_) => false,
+        };
+        selects && empty
     };
     let Some((key, _)) = entries.iter().find(widens) else {
         return Ok(());
@@ -128,7 +127,7 @@ fn refuse_empty(section: &str, entries: &[(Node, Node)]) -> Result<(), Fault> {
         "`{}` is empty, so it would match everything",
         key.text().unwrap_or_default()
     ));
-    key.place(Err(fault.help(
+    key.blame(Err(fault.help(
         "`#` starts a comment, so use single quotes around such text; or remove the key",
     )))
 }
@@ -153,7 +152,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.place(visitor.visit_borrowed_str(self.scalar("text")?))
+        self.blame(visitor.visit_borrowed_str(self.scalar("text")?))
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -161,25 +160,24 @@ impl<'de> de::Deserializer<'de> for &'de Node {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.place(
-            match self.scalar("true or false")?.trim().to_lowercase().as_str() {
-                "true" | "yes" | "on" => visitor.visit_bool(true),
-                "false" | "no" | "off" => visitor.visit_bool(false),
-                _ => Err(Fault::new("expected true or false")),
-            },
-        )
+        let word = self.scalar("true or false")?.trim().to_lowercase();
+        self.blame(match word.as_str() {
+            "true" | "yes" | "on" => visitor.visit_bool(true),
+            "false" | "no" | "off" => visitor.visit_bool(false),
+            _ => Err(Fault::new("expected true or false")),
+        })
     }
 
     fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.place(visitor.visit_u32(self.number("a whole number")?))
+        self.blame(visitor.visit_u32(self.number("a whole number")?))
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.place(visitor.visit_f64(self.number("a number")?))
+        self.blame(visitor.visit_f64(self.number("a number")?))
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        self.place(visitor.visit_some(self))
+        self.blame(visitor.visit_some(self))
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -192,7 +190,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
             && self
                 .text()
                 .is_some_and(|text| text.trim().eq_ignore_ascii_case("none"));
-        self.place(if off {
+        self.blame(if off {
             visitor.visit_none()
         } else {
             visitor.visit_newtype_struct(self)
@@ -204,7 +202,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
             Value::List(items) => items.as_slice(),
             _ => std::slice::from_ref(self),
         };
-        self.place(visitor.visit_seq(SeqDeserializer::new(items.iter())))
+        self.blame(visitor.visit_seq(SeqDeserializer::new(items.iter())))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -212,7 +210,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
             "this is a map by name: write each name, a colon, and then its value, with no `-`"
                 .into()
         })?;
-        self.place(visitor.visit_map(MapDeserializer::new(
+        self.blame(visitor.visit_map(MapDeserializer::new(
             entries.iter().map(|(key, value)| (key, value)),
         )))
     }
@@ -240,7 +238,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
             .iter()
             .find(|(key, _)| !fields.contains(&key.text().unwrap_or_default()))
         {
-            return key.place(Err(de::Error::unknown_field(
+            return key.blame(Err(de::Error::unknown_field(
                 key.text().unwrap_or_default(),
                 fields,
             )));
@@ -249,7 +247,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         let given = entries
             .iter()
             .filter(|(_, value)| !matches!(value.value, Value::Null(_)));
-        self.place(visitor.visit_map(MapDeserializer::new(given.map(|(key, value)| (key, value)))))
+        self.blame(visitor.visit_map(MapDeserializer::new(given.map(|(key, value)| (key, value)))))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -258,14 +256,8 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        self.place(
-            visitor.visit_enum(
-                self.scalar("a word")?
-                    .trim()
-                    .to_lowercase()
-                    .into_deserializer(),
-            ),
-        )
+        let word = self.scalar("a word")?.trim().to_lowercase();
+        self.blame(visitor.visit_enum(word.into_deserializer()))
     }
 
     forward_to_deserialize_any! {

@@ -5,7 +5,9 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use regex::{Captures, Regex};
 
-use super::document::{Document, Origin};
+use super::node::Origin;
+
+pub const QUOTE_IT: &str = "if this is meant as text, use single quotes around it";
 
 /// What is wrong, before its line is looked up. It never quotes a value, which may be an expanded secret.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -14,6 +16,8 @@ pub struct Fault {
     pub message: String,
     pub help: Option<String>,
     pub origin: Option<Origin>,
+    /// A key that is unknown where it was written, and may belong in another section.
+    pub unknown_key: Option<String>,
 }
 
 impl Fault {
@@ -22,6 +26,15 @@ impl Fault {
             message: message.into(),
             help: None,
             origin: None,
+            unknown_key: None,
+        }
+    }
+
+    /// Takes the first line as the message, and a second line as the remedy.
+    pub fn from_lines(text: &str) -> Self {
+        match text.split_once('\n') {
+            Some((message, help)) => Self::new(message).help(help),
+            None => Self::new(text),
         }
     }
 
@@ -32,7 +45,7 @@ impl Fault {
         }
     }
 
-    /// The innermost place wins.
+    /// Sets the origin, unless a more exact one is already set.
     pub fn at(self, origin: Origin) -> Self {
         Self {
             origin: self.origin.or(Some(origin)),
@@ -74,35 +87,23 @@ struct Place {
     text: String,
 }
 
-impl Diagnostic {
-    pub fn unplaced(message: String) -> Self {
+impl From<Fault> for Diagnostic {
+    /// A diagnostic with no line. It names the flag that is at fault, if one is.
+    fn from(fault: Fault) -> Self {
+        let message = match fault.origin {
+            Some(Origin::Flag(flag)) => format!("{flag}: {}", fault.message),
+            _ => fault.message,
+        };
         Self {
             warning: false,
             message,
-            help: None,
+            help: fault.help,
             place: None,
         }
     }
+}
 
-    pub(in crate::config) fn new(fault: Fault, document: Option<&Document>) -> Self {
-        match (fault.origin, document) {
-            (Some(Origin::Node(id)), Some(document)) => Self::at(
-                fault,
-                &document.name,
-                &document.text,
-                document.locate(id).unwrap_or((1, 1)),
-            ),
-            (Some(Origin::Flag(flag)), _) => Self {
-                help: fault.help,
-                ..Self::unplaced(format!("{flag}: {}", fault.message))
-            },
-            _ => Self {
-                help: fault.help,
-                ..Self::unplaced(fault.message)
-            },
-        }
-    }
-
+impl Diagnostic {
     pub(in crate::config) fn at(
         fault: Fault,
         file: &str,
@@ -175,12 +176,12 @@ impl Diagnostic {
             .primary_title(&self.message)
             .elements(snippet)
             .elements(help);
-        if colour {
+        let renderer = if colour {
             Renderer::styled()
         } else {
             Renderer::plain()
-        }
-        .render(&[report])
+        };
+        renderer.render(&[report])
     }
 }
 
@@ -190,7 +191,10 @@ impl fmt::Display for Diagnostic {
             write!(f, "{}:{}:{}: ", place.file, place.line, place.column)?;
         }
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+        if let Some(help) = &self.help {
+            write!(f, " ({help})")?;
+        }
+        Ok(())
     }
 }
 

@@ -5,22 +5,23 @@
 use std::env::{self, VarError};
 
 use super::diagnostic::Fault;
-use super::document::{Node, Value};
 use super::inputs::Inputs;
+use super::node::{Node, Value};
 
 /// A few references to a large file must not fill the memory.
 const MAX_EXPANDED: usize = 8 << 20;
 
 pub fn tree(root: &mut Node, inputs: &mut Inputs) -> Result<(), Fault> {
-    Expander {
+    let mut expander = Expander {
         inputs,
         room: MAX_EXPANDED,
-    }
-    .node(root)
+    };
+    expander.node(root)
 }
 
 struct Expander<'a> {
     inputs: &'a mut Inputs,
+    /// How many more bytes may be put in.
     room: usize,
 }
 
@@ -32,7 +33,9 @@ impl Expander<'_> {
                 .iter_mut()
                 .try_for_each(|(_, value)| self.node(value)),
             Value::Text(text) if text.contains("${") => {
-                (*text, node.expanded) = self.text(text).map_err(|fault| fault.at(node.origin))?;
+                let (result, expanded) = self.text(text).map_err(|fault| fault.at(node.origin))?;
+                *text = result;
+                node.expanded = expanded;
                 Ok(())
             }
             Value::Text(_) | Value::Null(_) => Ok(()),
@@ -41,7 +44,8 @@ impl Expander<'_> {
 
     /// The result, and whether anything was put into it.
     fn text(&mut self, mut rest: &str) -> Result<(String, bool), Fault> {
-        let (mut result, mut expanded) = (String::new(), false);
+        let mut result = String::new();
+        let mut expanded = false;
         while let Some((before, after)) = rest.split_once("${") {
             result.push_str(before);
             if before.ends_with('$') {
@@ -60,7 +64,8 @@ impl Expander<'_> {
                 .checked_sub(value.len())
                 .ok_or(Fault::new("expansions add up to more than 8 MiB"))?;
             result.push_str(&value);
-            (rest, expanded) = (tail, true);
+            rest = tail;
+            expanded = true;
         }
         Ok((result + rest, expanded))
     }

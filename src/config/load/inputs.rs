@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 const MAX_FILE: u64 = 1 << 20;
 
-/// Compares content, not times: a ConfigMap changes by swapping a symlink, and `touch` changes nothing.
+/// A digest of each file's content. Times would mislead: a ConfigMap changes by swapping a symlink.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Digests(BTreeMap<PathBuf, Option<u64>>);
 
@@ -29,25 +29,27 @@ impl Digests {
 
     /// Covers the files of `other` too.
     pub fn include(&mut self, other: Self) {
-        other
-            .0
-            .into_iter()
-            .for_each(|(path, digest)| _ = self.0.entry(path).or_insert(digest));
+        for (path, digest) in other.0 {
+            self.0.entry(path).or_insert(digest);
+        }
     }
 }
 
+/// Reads the files of one load, and remembers them for the next.
 #[derive(Default)]
 pub struct Inputs {
     pub digests: Digests,
-    /// Files that have lost all their content, as when a shell has opened one for a slow command. The old is used.
+    /// Files that have become empty, as during `slow-command > token`. Their earlier content is used.
     pub emptied: Vec<PathBuf>,
+    /// The folder of the configuration file.
     folder: PathBuf,
     contents: BTreeMap<PathBuf, Vec<u8>>,
+    /// The contents at the load before.
     earlier: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 impl Inputs {
-    /// For reading the files again.
+    /// The inputs for the next load.
     pub fn successor(&self) -> Self {
         Self {
             folder: self.folder.clone(),
@@ -79,7 +81,7 @@ impl Inputs {
     pub(in crate::config) fn read(&mut self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let path = self.resolve(path);
         let bytes = read_bounded(&path);
-        // A pipe can be read only once.
+        // A pipe can be read only once, so it is not watched.
         if bytes.is_err() || path.is_file() {
             self.digests
                 .0

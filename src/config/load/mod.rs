@@ -6,3 +6,6 @@ pub mod document;
 pub mod expand;
 pub mod flags;
 pub mod inputs;
+pub mod node;
+pub mod text;
+mod yaml;

@@ -1,0 +1,53 @@
+//! Gathers what an upstream's presets add to it.
+
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::route::Route;
+use super::rules;
+use crate::config::file::values::Text;
+use crate::config::load::diagnostic::Fault;
+use crate::config::{file, presets};
+use crate::policy::rule::Rule;
+
+/// Several presets as one, in the order in which they were named.
+#[derive(Default)]
+pub struct Presets {
+    pub rules: Vec<Rule>,
+    pub routes: Vec<Route>,
+    pub rewrite_urls: Vec<HeaderName>,
+    pub deadline: Option<Duration>,
+}
+
+impl Presets {
+    pub fn compile(names: &[Text]) -> Result<Self, Fault> {
+        let mut all = Self::default();
+        let mut seen = Vec::new();
+        for name in names {
+            let preset = presets::find(name).map_err(|fault| fault.at(name.origin))?;
+            if !seen.contains(&preset.name) {
+                seen.push(preset.name);
+                all.add(&preset.parse()?)?;
+            }
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, preset: &file::Preset) -> Result<(), Fault> {
+        for rule in rules::rules(&preset.rules)? {
+            self.rules.push(rule.value);
+        }
+        self.routes.extend(Route::compile_all(&preset.routes)?);
+        for name in &preset.rewrite_urls {
+            self.rewrite_urls.push(rules::header_name(name)?);
+        }
+        // Each deadline sits below some client's timeout, so only the shortest sits below them all.
+        self.deadline = shortest(self.deadline, preset.deadline.map(Into::into));
+        Ok(())
+    }
+}
+
+fn shortest(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
+    a.into_iter().chain(b).min()
+}

@@ -1,0 +1,180 @@
+//! The whole configuration, and the sections that belong to no upstream.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+
+use super::listeners::{Admin, Listen, Listeners, Purpose};
+use super::upstream::Upstream;
+use crate::config::file::values::{FOREVER, OrNone, Text, Workers};
+use crate::config::file::{self, File, LogFormat, LogLevel, LogRequests};
+use crate::config::load::diagnostic::{Diagnostic, Fault};
+use crate::config::load::inputs::Inputs;
+use crate::config::load::node::Origin;
+
+#[derive(Debug)]
+pub struct Config {
+    pub upstreams: Vec<Arc<Upstream>>,
+    pub admin: Option<Admin>,
+    pub forward_proxy: Option<Listen>,
+    pub limits: Limits,
+    pub shutdown: Shutdown,
+    pub log: Log,
+    pub data_dir: PathBuf,
+    pub workers: usize,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Config {
+    pub(in crate::config) fn compile(
+        file: File,
+        purpose: Purpose,
+        inputs: &mut Inputs,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<Self, Fault> {
+        const NO_UPSTREAM: &str =
+            "there is no upstream\nadd `upstreams:`, a name under that, and a `url:`";
+        let declared = match &file.upstreams {
+            None => return Err(Fault::from_lines(NO_UPSTREAM).at(Origin::Node(0))),
+            Some(declared) if declared.0.is_empty() => return Err(declared.fault(NO_UPSTREAM)),
+            Some(declared) => &declared.0,
+        };
+
+        let mut listeners = Listeners::new(purpose);
+        let admin = listeners.admin(file.admin)?;
+        let intercepted = declared
+            .iter()
+            .find_map(|(_, written)| written.intercept.first());
+        let forward_proxy = listeners.forward_proxy(file.forward_proxy, intercepted)?;
+
+        let listening = declared
+            .iter()
+            .filter(|(_, written)| written.intercept.is_empty());
+        let several_listen = listening.count() > 1;
+        let mut upstreams = Vec::new();
+        for (name, written) in declared {
+            let mut upstream = Upstream::compile(name, written, inputs, warnings)?;
+            if upstream.intercept.is_empty() {
+                let listen = listeners.upstream(name, written.listen.as_ref(), several_listen)?;
+                upstream.listen = Some(listen);
+            }
+            let listen = upstream.listen.or(forward_proxy);
+            let exposed = listen.is_some_and(|listen| !listen.address.ip().is_loopback());
+            if exposed && upstream.lends_credentials() {
+                warnings.push(name.fault(
+                    "this upstream adds credentials, and its listener is not on loopback\n\
+                     anyone who can connect acts with them; listen on 127.0.0.1",
+                ));
+            }
+            upstreams.push(Arc::new(upstream));
+        }
+        for (upstream, (_, written)) in upstreams.iter().zip(declared) {
+            for (url, text) in upstream.urls.iter().zip(&written.url) {
+                listeners.refuse_loop(url, text)?;
+            }
+        }
+
+        Ok(Self {
+            upstreams,
+            admin,
+            forward_proxy,
+            limits: Limits::compile(&file.limits),
+            shutdown: Shutdown::compile(&file.shutdown),
+            log: Log::compile(&file.log, purpose),
+            data_dir: data_dir(file.data_dir, inputs),
+            workers: workers(file.workers),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub waiting: usize,
+    pub body_memory: u64,
+    pub body: u64,
+    pub total_memory: u64,
+    pub total_disk: u64,
+    pub stall: Duration,
+}
+
+impl Limits {
+    fn compile(written: &file::Limits) -> Self {
+        Self {
+            waiting: written.waiting.map_or(10_000, OrNone::count_or_max),
+            body_memory: written.body_memory.map_or(1 << 20, OrNone::bytes_or_max),
+            body: written.body.map_or(1 << 30, OrNone::bytes_or_max),
+            total_memory: written.total_memory.map_or(64 << 20, OrNone::bytes_or_max),
+            total_disk: written.total_disk.map_or(4 << 30, OrNone::bytes_or_max),
+            stall: written
+                .stall
+                .map_or(Duration::from_secs(30), OrNone::or_forever),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shutdown {
+    pub delay: Duration,
+    pub grace: Duration,
+}
+
+impl Shutdown {
+    fn compile(written: &file::Shutdown) -> Self {
+        Self {
+            delay: written.delay.map_or(Duration::ZERO, |delay| delay.0),
+            grace: match written.grace {
+                None => Duration::from_secs(25),
+                Some(OrNone(None)) => FOREVER,
+                Some(OrNone(Some(grace))) => grace.0,
+            },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: LogLevel,
+    pub requests: LogRequests,
+}
+
+impl Log {
+    fn compile(written: &file::Log, purpose: Purpose) -> Self {
+        // A private proxy shares its terminal with a tool, and prints its own summary instead of a log.
+        let default_level = if purpose == Purpose::Private && written.requests.is_none() {
+            LogLevel::Error
+        } else {
+            LogLevel::Info
+        };
+        Self {
+            format: written.format,
+            level: written.level.unwrap_or(default_level),
+            requests: written.requests.unwrap_or_default(),
+        }
+    }
+}
+
+pub fn data_dir(written: Option<Text>, inputs: &Inputs) -> PathBuf {
+    if let Some(path) = written {
+        return inputs.resolve(&path.value);
+    }
+    // Read here because etcetera ignores the variable when it is relative, or when the user has no home.
+    let named = env::var_os("XDG_STATE_HOME").filter(|path| !path.is_empty());
+    let state = match named {
+        Some(path) => Some(path.into()),
+        None => Xdg::new().ok().and_then(|folders| folders.state_dir()),
+    };
+    state.unwrap_or(".local/state".into()).join("abide")
+}
+
+fn workers(written: Option<Workers>) -> usize {
+    match written {
+        None => 1,
+        Some(Workers(Some(count))) => count as usize,
+        Some(Workers(None)) => std::thread::available_parallelism().map_or(1, usize::from),
+    }
+}
