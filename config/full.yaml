@@ -32,10 +32,11 @@ upstreams:
       permanent_errors: ['does not exist'] # e.g.; body regexes for a status of 400 or more: hand over at once
       rules:                            # e.g.; tried in order, after permanent_errors
         - name: role-propagation        # the label in metrics and logs
-          request: {method: POST, path: '^/functions$'} # also: query, headers, body, not
+          request: {method: POST, path: '^/functions$'} # also: host, query, headers, body, json, not
           response:
             status: 400                 # default 400-599
-            json: {'$.error.code': InvalidRole}
+            errors: {InvalidRole: ['cannot be assumed', 'role * not found']} # a code, and one of its phrases
+            json: {'$.error.retryable': 'true'} # also: reason, headers, code, message, body
             not: {body: 'was deleted'}
           action: retry                 # pass hands over at once; hold also closes the gate
           safe_to_resend: true          # default false: only idempotent requests are resent
@@ -43,6 +44,7 @@ upstreams:
           max_attempts: 5               # no more attempts than this while it matches
           delay:                        # the first that can be read, after Retry-After
             - {header: X-RateLimit-Reset, format: epoch}
+            - {header: RateLimit, regex: 't=(\d+)'}
             - {body: 'try again in (\S+)', format: duration}
             - 2s
       transient_errors: ['not ready yet'] # e.g.; body regexes for a status of 400 or more: retry any method

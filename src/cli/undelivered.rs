@@ -9,7 +9,7 @@ use super::options::default_file;
 use super::{Error, Options, Result, client, output};
 use crate::body::{Quota, Upload};
 use crate::config::{BaseUrl, Config, Purpose, Upstream, load_data_dir};
-use crate::policy::matcher::{Content, RequestView, ResponseView};
+use crate::policy::matcher::{Content, RequestView};
 use crate::policy::rule::{self, Finding};
 use crate::saved::{self, Damage, Head, Held, Store, endpoint_key};
 use crate::server::{SavedWrite, saved_writes};
@@ -213,7 +213,7 @@ async fn refusal(
         &upstream.rules,
         request,
         true,
-        &ResponseView::new(&answer.head, sample.as_ref().into()),
+        &answer.view(sample.as_ref().into()),
     );
     let hint = match (finding, answer.head.status.as_u16()) {
         (Finding::Transient { rule, .. }, _) => format!(" (an error, by rule `{}`)", rule.name),

@@ -157,6 +157,8 @@ fn covers_request(wide: &RequestMatcher, narrow: &RequestMatcher) -> bool {
                 .all(|method| wide.methods.contains(method)));
     methods
         && wide.not.is_empty()
+        && covers_patterns(&wide.host, &narrow.host)
+        && covers_keyed(&wide.json, &narrow.json)
         && covers_patterns(&wide.path, &narrow.path)
         && covers_patterns(&wide.query, &narrow.query)
         && covers_patterns(&wide.body, &narrow.body)
@@ -165,10 +167,18 @@ fn covers_request(wide: &RequestMatcher, narrow: &RequestMatcher) -> bool {
 
 fn covers_response(wide: &ResponseMatcher, narrow: &ResponseMatcher) -> bool {
     wide.not.is_empty()
+        && covers_patterns(&wide.reason, &narrow.reason)
+        && covers_items(&wide.codes, &narrow.codes)
+        && covers_items(&wide.message, &narrow.message)
+        && covers_items(&wide.errors, &narrow.errors)
         && covers_patterns(&wide.body, &narrow.body)
         && covers_keyed(&wide.headers, &narrow.headers)
         && covers_keyed(&wide.json, &narrow.json)
         && (100..=599).all(|status| wide.allows_status(status) || !narrow.allows_status(status))
+}
+
+fn covers_items<T: PartialEq>(wide: &[T], narrow: &[T]) -> bool {
+    wide.is_empty() || (!narrow.is_empty() && narrow.iter().all(|item| wide.contains(item)))
 }
 
 fn covers_keyed<K: PartialEq>(wide: &[(K, Vec<Pattern>)], narrow: &[(K, Vec<Pattern>)]) -> bool {

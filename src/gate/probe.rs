@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::body::{Quota, Spool, Upload};
 use crate::config::{HttpProbe, Inspect, Limits, Timeouts};
 use crate::policy::delay::server_delay;
-use crate::policy::matcher::{Content, ResponseMatcher, ResponseView};
+use crate::policy::matcher::{Content, ResponseMatcher};
 use crate::upstream::{Endpoint, Failure, FailureKind, Manner};
 
 const AGENT: &str = concat!("abide/", env!("CARGO_PKG_VERSION"));
@@ -108,11 +108,8 @@ async fn ask(
         )
         .await?;
 
-    let undecided = |matcher: &ResponseMatcher| {
-        matcher
-            .matches(&ResponseView::new(&answer.head, Content::Unread))
-            .is_none()
-    };
+    let undecided =
+        |matcher: &ResponseMatcher| matcher.matches(&answer.view(Content::Unread)).is_none();
     let mut sample = None;
     if undecided(&probe.expect) || probe.blocked_on.as_ref().is_some_and(undecided) {
         let inspect = Inspect {
@@ -124,7 +121,7 @@ async fn ask(
             .inspect(&answer.head.headers, &own_quota(), inspect)
             .await;
     }
-    let response = ResponseView::new(&answer.head, sample.as_ref().into());
+    let response = answer.view(sample.as_ref().into());
     let answered = format!("{} answered {}", probe.label, response.status.as_u16());
     let miss = |blocking, text| {
         // On a job that is still running, it is only a hint of when to ask again.

@@ -1,162 +1,70 @@
-//! The two matchers, and the views of a request and a response that they look at.
+//! The request matcher and the response matcher.
 //!
 //! A match has three results, because a body may be unread or cut short: `Some(true)`, `Some(false)`, and
 //! `None` for "the part of the body that would tell is not here". Only `Some(true)` ever fires a rule.
 
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
-use std::sync::OnceLock;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Method, StatusCode};
-use serde_json::Value;
+use http::{HeaderMap, HeaderName, Method};
 use serde_json_path::JsonPath;
 
 use super::pattern::{self, Pattern};
+use super::phrase::{Code, Phrase};
+use super::view::header_values;
+pub use super::view::{Content, RequestView, ResponseView, Sample};
 
-/// The decoded start of a body.
-#[derive(Debug, Default)]
-pub struct Sample {
-    pub bytes: Bytes,
-    pub complete: bool,
-    json: OnceLock<Option<Value>>,
-}
-
-impl Sample {
-    pub fn new(bytes: Bytes, complete: bool) -> Self {
-        Self {
-            bytes,
-            complete,
-            json: OnceLock::new(),
-        }
-    }
-
-    /// The nodes that `path` selects, if the body is complete and is JSON.
-    pub fn nodes(&self, path: &JsonPath) -> Vec<&Value> {
-        let document = self.json.get_or_init(|| {
-            let text = self
-                .bytes
-                .strip_prefix(b"\xef\xbb\xbf")
-                .unwrap_or(&self.bytes);
-            serde_json::from_slice(text).ok().filter(|_| self.complete)
-        });
-        document
-            .as_ref()
-            .map(|document| path.query(document).all())
-            .unwrap_or_default()
-    }
-
-    /// The text of each: a string's contents, or any other value as JSON.
-    pub fn select<'a>(&'a self, path: &JsonPath) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
-        self.nodes(path).into_iter().map(|node| match node {
-            Value::String(text) => Cow::Borrowed(text.as_str()),
-            other => Cow::Owned(other.to_string()),
-        })
-    }
-}
-
-/// What is known of a body.
-#[derive(Debug, Clone, Copy)]
-pub enum Content<'a> {
-    /// Not read, but it can be.
-    Unread,
-    /// Never to be read: a stream.
-    Opaque,
-    Read(&'a Sample),
-}
-
-impl<'a> Content<'a> {
-    pub fn sample(self) -> Option<&'a Sample> {
-        match self {
-            Self::Read(sample) => Some(sample),
-            Self::Unread | Self::Opaque => None,
-        }
-    }
-
-    fn search(self, patterns: &[Pattern]) -> Option<bool> {
-        if patterns.is_empty() {
-            return Some(true);
-        }
-        let sample = self.sample()?;
-        let found = pattern::any(patterns, &sample.bytes);
-        (found || sample.complete).then_some(found)
-    }
-}
-
-impl<'a> From<Option<&'a Sample>> for Content<'a> {
-    fn from(sample: Option<&'a Sample>) -> Self {
-        sample.map_or(Self::Opaque, Self::Read)
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct RequestView<'a> {
-    pub method: &'a Method,
-    pub path: &'a str,
-    pub query: &'a str,
-    pub headers: &'a HeaderMap,
-    pub body: Content<'a>,
-}
-
-impl<'a> RequestView<'a> {
-    pub fn new(head: &'a http::request::Parts, body: Content<'a>) -> Self {
-        let (path, query) = (head.uri.path(), head.uri.query().unwrap_or_default());
-        Self {
-            method: &head.method,
-            path,
-            query,
-            headers: &head.headers,
-            body,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct ResponseView<'a> {
-    pub status: StatusCode,
-    pub headers: &'a HeaderMap,
-    pub body: Content<'a>,
-}
-
-impl<'a> ResponseView<'a> {
-    pub fn new(head: &'a http::response::Parts, body: Content<'a>) -> Self {
-        Self {
-            status: head.status,
-            headers: &head.headers,
-            body,
-        }
-    }
-}
-
-/// Every part that is given must hold.
+/// Every part that is given must hold. Within a part, any item may.
 #[derive(Debug, Clone, Default)]
 pub struct RequestMatcher {
     pub methods: Vec<Method>,
+    pub host: Vec<Pattern>,
     pub path: Vec<Pattern>,
     pub query: Vec<Pattern>,
     pub headers: Vec<(HeaderName, Vec<Pattern>)>,
     pub body: Vec<Pattern>,
+    pub json: Vec<(JsonPath, Vec<Pattern>)>,
     pub not: Vec<RequestMatcher>,
 }
 
 impl RequestMatcher {
     pub fn matches(&self, request: &RequestView<'_>) -> Option<bool> {
-        let head = (self.methods.is_empty() || self.methods.contains(request.method))
-            && (self.path.is_empty() || pattern::any(&self.path, request.path.as_bytes()))
-            && (self.query.is_empty() || pattern::any(&self.query, request.query.as_bytes()))
-            && headers_match(&self.headers, request.headers);
-        if !head {
+        if !self.matches_head(request) {
             return Some(false);
         }
-        let excluded = self
-            .not
-            .iter()
-            .map(|not| not.matches(request).map(|holds| !holds));
-        all(excluded.chain([request.body.search(&self.body)]))
+        let not_excluded = || all(&self.not, |not| Some(!not.matches(request)?));
+        let body = and(not_excluded(), || search(&self.body, request.body));
+        and(body, || {
+            all(&self.json, |field| field_matches(field, request.body))
+        })
+    }
+
+    fn matches_head(&self, request: &RequestView<'_>) -> bool {
+        (self.methods.is_empty() || self.methods.contains(request.method))
+            && allows(&self.path, request.path.as_bytes())
+            && allows(&self.query, request.query.as_bytes())
+            && failed_header(&self.headers, request.headers).is_none()
+            && self.allows_host(request)
+    }
+
+    fn allows_host(&self, request: &RequestView<'_>) -> bool {
+        let is_wanted = |host: String| pattern::any(&self.host, host.as_bytes());
+        self.host.is_empty() || request.host().is_some_and(is_wanted)
+    }
+
+    /// Makes `host` hold for every request if it holds for the host in the upstream's URL.
+    ///
+    /// The clients of such an upstream ask for abide's own address, which says nothing.
+    pub fn assume_host(&mut self, host: &str) {
+        if pattern::any(&self.host, host.as_bytes()) {
+            self.host.clear();
+        }
+        for not in &mut self.not {
+            not.assume_host(host);
+        }
     }
 
     pub fn reads_body(&self) -> bool {
-        !self.body.is_empty() || self.not.iter().any(Self::reads_body)
+        !self.body.is_empty() || !self.json.is_empty() || self.not.iter().any(Self::reads_body)
     }
 
     /// The patterns that can capture a named group.
@@ -170,11 +78,16 @@ impl RequestMatcher {
     }
 }
 
-/// Every part that is given must hold.
+/// Every part that is given must hold. Within a part, any item may.
 #[derive(Debug, Clone, Default)]
 pub struct ResponseMatcher {
     pub statuses: Vec<RangeInclusive<u16>>,
+    pub reason: Vec<Pattern>,
     pub headers: Vec<(HeaderName, Vec<Pattern>)>,
+    pub codes: Vec<Code>,
+    pub message: Vec<Phrase>,
+    /// Codes, each with the phrases of which its message must hold one. No phrase means any message.
+    pub errors: Vec<(Code, Vec<Phrase>)>,
     pub body: Vec<Pattern>,
     pub json: Vec<(JsonPath, Vec<Pattern>)>,
     pub not: Vec<ResponseMatcher>,
@@ -193,50 +106,81 @@ impl ResponseMatcher {
     }
 
     pub fn matches(&self, response: &ResponseView<'_>) -> Option<bool> {
-        if !self.allows_status(response.status.as_u16())
-            || !headers_match(&self.headers, response.headers)
-        {
-            return Some(false);
-        }
-        let json = self.json.iter().map(|(path, patterns)| {
-            let sample = response.body.sample().filter(|sample| sample.complete)?;
-            Some(
-                sample
-                    .select(path)
-                    .any(|text| pattern::any(patterns, text.as_bytes())),
-            )
+        let head = self.allows_status(response.status.as_u16())
+            && allows(&self.reason, response.reason)
+            && failed_header(&self.headers, response.headers).is_none();
+        let body = response.body;
+        let mut holds = Some(head);
+        holds = and(holds, || self.code_matches(response));
+        holds = and(holds, || self.errors_match(response));
+        holds = and(holds, || message_matches(&self.message, body));
+        holds = and(holds, || search(&self.body, body));
+        holds = and(holds, || {
+            all(&self.json, |field| field_matches(field, body))
         });
-        let excluded = self
-            .not
-            .iter()
-            .map(|not| not.matches(response).map(|holds| !holds));
-        all([response.body.search(&self.body)]
-            .into_iter()
-            .chain(json)
-            .chain(excluded))
+        and(holds, || {
+            all(&self.not, |not| Some(!not.matches(response)?))
+        })
     }
 
-    /// Names the first part that does not hold. It quotes nothing but the status: a response may hold secrets.
+    fn code_matches(&self, response: &ResponseView<'_>) -> Option<bool> {
+        if self.codes.is_empty() {
+            return Some(true);
+        }
+        let given = response.codes();
+        let found = self.codes.iter().any(|code| is_among(code, &given));
+        found_in(response.body, found)
+    }
+
+    fn errors_match(&self, response: &ResponseView<'_>) -> Option<bool> {
+        if self.errors.is_empty() {
+            return Some(true);
+        }
+        let given = response.codes();
+        let found = self.errors.iter().any(|(code, phrases)| {
+            is_among(code, &given) && message_matches(phrases, response.body) == Some(true)
+        });
+        found_in(response.body, found)
+    }
+
+    /// The code and the phrase that this matcher finds in a response, as far as it names them.
+    pub fn found_error(&self, response: &ResponseView<'_>) -> Option<String> {
+        let given = response.codes();
+        let code_in = |code: &Code| given.iter().copied().find(|given| code.matches(given));
+        let phrase_in = |phrases| first_phrase(phrases, response.body).map(Phrase::as_str);
+        let in_table = self.errors.iter().find_map(|(code, phrases)| {
+            let code = code_in(code)?;
+            if phrases.is_empty() {
+                return Some(code.to_owned());
+            }
+            Some(format!("{code}: {}", phrase_in(phrases)?))
+        });
+        let code = self.codes.iter().find_map(code_in);
+        in_table.or_else(|| match (code, phrase_in(&self.message)) {
+            (Some(code), Some(phrase)) => Some(format!("{code}: {phrase}")),
+            (code, phrase) => code.or(phrase).map(str::to_owned),
+        })
+    }
+
+    /// Names the first part that does not hold. It quotes nothing of the response, which may hold secrets.
     pub fn shortfall(&self, response: &ResponseView<'_>) -> Shortfall<'_> {
-        let sample = response.body.sample();
-        let fails = |(path, patterns): &&(JsonPath, Vec<Pattern>)| {
-            !sample.is_some_and(|sample| {
-                sample
-                    .select(path)
-                    .any(|text| pattern::any(patterns, text.as_bytes()))
-            })
-        };
+        let body = response.body;
+        let mut fields = self.json.iter();
         if !self.allows_status(response.status.as_u16()) {
             Shortfall::Status
-        } else if let Some((name, _)) = self
-            .headers
-            .iter()
-            .find(|entry| !header_matches(entry, response.headers))
-        {
+        } else if !allows(&self.reason, response.reason) {
+            Shortfall::Reason
+        } else if let Some(name) = failed_header(&self.headers, response.headers) {
             Shortfall::Header(name)
-        } else if response.body.search(&self.body) != Some(true) {
+        } else if self.code_matches(response) != Some(true) {
+            Shortfall::Code
+        } else if self.errors_match(response) != Some(true) {
+            Shortfall::Errors
+        } else if message_matches(&self.message, body) != Some(true) {
+            Shortfall::Message
+        } else if search(&self.body, body) != Some(true) {
             Shortfall::Body
-        } else if let Some((path, _)) = self.json.iter().find(fails) {
+        } else if let Some((path, _)) = fields.find(|f| field_matches(f, body) != Some(true)) {
             Shortfall::Json(path)
         } else {
             Shortfall::Not
@@ -249,8 +193,16 @@ impl ResponseMatcher {
 pub enum Shortfall<'a> {
     #[error("the status does not match")]
     Status,
+    #[error("the status line's phrase does not match")]
+    Reason,
     #[error("header {0} does not match")]
     Header(&'a HeaderName),
+    #[error("the error code does not match")]
+    Code,
+    #[error("the error is not among `errors`")]
+    Errors,
+    #[error("the message does not match")]
+    Message,
     #[error("the body does not match")]
     Body,
     #[error("JSON field {0} does not match")]
@@ -259,26 +211,70 @@ pub enum Shortfall<'a> {
     Not,
 }
 
-fn headers_match(wanted: &[(HeaderName, Vec<Pattern>)], headers: &HeaderMap) -> bool {
-    wanted.iter().all(|entry| header_matches(entry, headers))
+/// Whether the part is not given, or one of its patterns matches.
+fn allows(patterns: &[Pattern], text: &[u8]) -> bool {
+    patterns.is_empty() || pattern::any(patterns, text)
 }
 
-fn header_matches((name, patterns): &(HeaderName, Vec<Pattern>), headers: &HeaderMap) -> bool {
-    headers
-        .get_all(name)
-        .iter()
-        .any(|value| pattern::any(patterns, value.as_bytes()))
+/// The first of the wanted headers that has no matching value.
+fn failed_header<'w>(
+    wanted: &'w [(HeaderName, Vec<Pattern>)],
+    headers: &HeaderMap,
+) -> Option<&'w HeaderName> {
+    let (name, _) = wanted.iter().find(|(name, patterns)| {
+        !header_values(headers, name).any(|value| pattern::any(patterns, value))
+    })?;
+    Some(name)
 }
 
-/// Three-valued "and": one false part outweighs any number of unknown ones.
-fn all(parts: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    let mut result = Some(true);
-    for part in parts {
-        match part {
-            Some(false) => return Some(false),
-            None => result = None,
-            Some(true) => {}
-        }
+fn is_among(code: &Code, given: &[&str]) -> bool {
+    given.iter().any(|given| code.matches(given))
+}
+
+fn first_phrase<'p>(phrases: &'p [Phrase], body: Content<'_>) -> Option<&'p Phrase> {
+    let message = &body.sample()?.envelope().message;
+    phrases.iter().find(|phrase| phrase.is_in(message))
+}
+
+fn message_matches(phrases: &[Phrase], body: Content<'_>) -> Option<bool> {
+    if phrases.is_empty() {
+        return Some(true);
     }
-    result
+    found_in(body, first_phrase(phrases, body).is_some())
+}
+
+fn search(patterns: &[Pattern], body: Content<'_>) -> Option<bool> {
+    if patterns.is_empty() {
+        return Some(true);
+    }
+    found_in(body, pattern::any(patterns, &body.sample()?.bytes))
+}
+
+fn field_matches((path, patterns): &(JsonPath, Vec<Pattern>), body: Content<'_>) -> Option<bool> {
+    let mut values = body.whole()?.select(path);
+    Some(values.any(|text| pattern::any(patterns, text.as_bytes())))
+}
+
+/// The result of a search. Only a whole body proves that something is absent.
+fn found_in(body: Content<'_>, found: bool) -> Option<bool> {
+    (found || body.whole().is_some()).then_some(found)
+}
+
+/// Three-valued "and": a false part outweighs an unknown one, and spares the work of the next.
+fn and(first: Option<bool>, second: impl FnOnce() -> Option<bool>) -> Option<bool> {
+    if first == Some(false) {
+        return first;
+    }
+    match second() {
+        Some(true) => first,
+        false_or_unknown => false_or_unknown,
+    }
+}
+
+fn all<T>(items: &[T], test: impl Fn(&T) -> Option<bool>) -> Option<bool> {
+    let mut holds = Some(true);
+    for item in items {
+        holds = and(holds, || test(item));
+    }
+    holds
 }

@@ -5,13 +5,16 @@ pub mod backoff;
 pub mod budget;
 pub mod decision;
 pub mod delay;
+pub mod envelope;
 pub mod host;
 pub mod matcher;
 pub mod pattern;
+pub mod phrase;
 pub mod readiness;
 pub mod reason;
 pub mod rule;
 pub mod template;
+pub mod view;
 
 #[cfg(test)]
 mod tests;

@@ -2,33 +2,59 @@
 
 use std::sync::OnceLock;
 
+use memchr::memmem;
 use regex::bytes::{Regex, RegexBuilder};
 
-/// A regex. Several in a list mean any of them.
+/// A regex, compiled when it is first needed.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     source: String,
-    /// What any match starts with. It rules most paths out without the regex.
-    prefix: String,
+    shortcut: Shortcut,
     regex: OnceLock<Regex>,
 }
 
+/// What can be told without running the regex.
+#[derive(Debug, Clone)]
+enum Shortcut {
+    /// The pattern is plain text, to be found anywhere.
+    Contains(String),
+    /// The pattern is plain text, and must be the whole value.
+    Equals(String),
+    /// Only a text that starts with this can match. It may be empty.
+    Prefix(String),
+}
+
 impl Pattern {
-    /// Matches anywhere in the text. It is compiled when first needed, so only a checked one may be used.
+    /// Matches anywhere in the text. Call [`Self::checked`] unless `source` is known to be valid.
     pub fn search(source: &str) -> Self {
+        let shortcut = if is_literal(source) {
+            Shortcut::Contains(source.to_owned())
+        } else {
+            let anchored = source.strip_prefix('^').unwrap_or_default();
+            Shortcut::Prefix(literal_prefix(anchored))
+        };
         Self {
             source: source.to_owned(),
-            prefix: literal_prefix(source),
+            shortcut,
             regex: OnceLock::new(),
         }
     }
 
     /// Matches only the whole text, so that `0` does not match `4200`.
     pub fn whole(source: &str) -> Self {
-        Self::search(&format!(r"\A(?:{source})\z"))
+        let shortcut = if is_literal(source) {
+            Shortcut::Equals(source.to_owned())
+        } else {
+            Shortcut::Prefix(literal_prefix(source))
+        };
+        Self {
+            source: format!(r"\A(?:{source})\z"),
+            shortcut,
+            regex: OnceLock::new(),
+        }
     }
 
-    /// Compiles it now.
+    /// Compiles the regex now, or says what is wrong with it.
     pub fn checked(self) -> Result<Self, String> {
         Ok(Self {
             regex: compile(&self.source)?.into(),
@@ -45,6 +71,28 @@ impl Pattern {
             compile(&self.source).expect("only the presets go unchecked, and a test checks those")
         })
     }
+
+    pub fn is_match(&self, text: &[u8]) -> bool {
+        match &self.shortcut {
+            Shortcut::Contains(literal) => memmem::find(text, literal.as_bytes()).is_some(),
+            Shortcut::Equals(literal) => text == literal.as_bytes(),
+            Shortcut::Prefix(prefix) => {
+                text.starts_with(prefix.as_bytes()) && self.regex().is_match(text)
+            }
+        }
+    }
+
+    /// The first group that took part in the match, or the whole match if none did.
+    pub fn extract<'t>(&self, text: &'t [u8]) -> Option<&'t [u8]> {
+        let groups = self.regex().captures(text)?;
+        let first = groups.iter().skip(1).flatten().next();
+        Some(first.unwrap_or(groups.get_match()).as_bytes())
+    }
+}
+
+/// Whether any of the patterns matches.
+pub fn any(patterns: &[Pattern], text: &[u8]) -> bool {
+    patterns.iter().any(|pattern| pattern.is_match(text))
 }
 
 fn compile(source: &str) -> Result<Regex, String> {
@@ -55,39 +103,39 @@ fn compile(source: &str) -> Result<Regex, String> {
     } else {
         build(true)
     };
-    // The error's earlier lines repeat the pattern, which may hold an expanded secret.
     regex.map_err(|error| {
-        error
-            .to_string()
-            .lines()
-            .last()
-            .unwrap_or_default()
-            .trim_start_matches("error: ")
-            .to_owned()
+        // The earlier lines repeat the pattern, which may hold an expanded secret.
+        let message = error.to_string();
+        let cause = message.lines().last().unwrap_or_default();
+        cause.trim_start_matches("error: ").to_owned()
     })
 }
 
-/// The plain text after a leading `^`, less its last character, to which a `?` or a `*` could apply.
+fn is_literal(source: &str) -> bool {
+    source.chars().all(stands_for_itself)
+}
+
+fn stands_for_itself(c: char) -> bool {
+    c.is_ascii_alphanumeric() || " /_-:=,'\"".contains(c)
+}
+
+/// The plain text with which every match of an anchored regex starts.
 fn literal_prefix(source: &str) -> String {
-    let anchored = source
-        .strip_prefix('^')
-        .filter(|_| !source.contains('|'))
-        .unwrap_or_default();
-    let (mut prefix, mut rest) = (String::new(), anchored);
-    while let Some(tail) = rest
-        .strip_prefix(|c: char| c.is_ascii_alphanumeric() || "/_-".contains(c))
-        .or(rest.strip_prefix(r"\."))
-    {
-        prefix.extend(rest[..rest.len() - tail.len()].chars().last());
-        rest = tail;
+    if source.contains('|') {
+        return String::new();
     }
+    let mut prefix = String::new();
+    let mut chars = source.chars();
+    while let Some(c) = chars.next() {
+        if stands_for_itself(c) {
+            prefix.push(c);
+        } else if c == '\\' && chars.next() == Some('.') {
+            prefix.push('.');
+        } else {
+            break;
+        }
+    }
+    // A `?` or a `*` may follow the last character.
     prefix.pop();
     prefix
-}
-
-/// Whether any of the patterns matches.
-pub fn any(patterns: &[Pattern], text: &[u8]) -> bool {
-    patterns.iter().any(|pattern| {
-        text.starts_with(pattern.prefix.as_bytes()) && pattern.regex().is_match(text)
-    })
 }

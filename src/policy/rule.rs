@@ -92,12 +92,15 @@ pub fn classify<'r>(
     let mut refused = None;
     for rule in rules {
         // The status is the cheapest test, and it rules out nearly everything for a healthy response.
-        if !rule.response.allows_status(response.status.as_u16())
-            || rule.request.matches(request) != Some(true)
-        {
+        if !rule.response.allows_status(response.status.as_u16()) {
             continue;
         }
-        match rule.response.matches(response) {
+        // The response goes first: comparing a code is cheaper than compiling a request's regexes.
+        let matched = rule.response.matches(response);
+        if matched == Some(false) || rule.request.matches(request) != Some(true) {
+            continue;
+        }
+        match matched {
             None if matches!(response.body, Content::Unread) => return Finding::NeedsBody,
             None | Some(false) => {}
             Some(true) if rule.action == Action::Pass => {

@@ -104,12 +104,12 @@ proptest! {
         rules.extend(Rule::standard());
         let terms = Terms { rules: &rules, backoff, deadline, max_attempts, idempotent };
         let no_headers = HeaderMap::new();
-        let request = RequestView { method: &Method::POST, path: "/", query: "", headers: &no_headers, body: Content::Opaque };
+        let request = RequestView { method: &Method::POST, target_host: None, path: "/", query: "", headers: &no_headers, body: Content::Opaque };
         let mut progress = Progress { replayable, ..Progress::default() };
         for (kind, status, word, retry_after, took, chance) in steps {
             let sample = Sample::new(word.into(), true);
             let headers = retry_after.map(|ms| ("retry-after-ms".parse().unwrap(), ms.into())).into_iter().collect();
-            let response = ResponseView { status: StatusCode::from_u16(status).unwrap(), headers: &headers, body: Content::Read(&sample) };
+            let response = ResponseView { status: StatusCode::from_u16(status).unwrap(), reason: b"", headers: &headers, body: Content::Read(&sample) };
             let outcome = match kind {
                 0 => Outcome::Unreachable,
                 1 => Outcome::NotSent,
@@ -198,8 +198,8 @@ proptest! {
     }
 
     #[test]
-    fn the_prefix_shortcut_never_changes_a_match(source in r"\^(a|b|/|\\\.|\.|\?|\*|\||\{0\}|\(\?i\)){0,6}", text in "[abA/.]{0,4}") {
-        if let Ok(checked) = Pattern::search(&source).checked() {
+    fn a_shortcut_never_changes_a_match(source in r"\^?(a|b|/|\\\.|\.|\?|\*|\||\{0\}|\(\?i\)){0,6}", text in "[abA/.]{0,4}") {
+        for checked in [Pattern::search(&source), Pattern::whole(&source)].into_iter().flat_map(Pattern::checked) {
             prop_assert_eq!(checked.regex().is_match(text.as_bytes()), pattern::any(&[checked], text.as_bytes()));
         }
     }
@@ -270,6 +270,7 @@ fn absence_cannot_be_proved_from_part_of_a_body() {
         let sample = Sample::new(text.into(), complete);
         matcher.matches(&ResponseView {
             status: StatusCode::OK,
+            reason: b"",
             headers: &HeaderMap::new(),
             body: Content::Read(&sample),
         })

@@ -14,7 +14,7 @@ use crate::gate::{Evidence, Pass};
 use crate::policy::decision::{
     self, Decision, NO_RESPONSE, NOT_SENT, Outcome, Progress, Verdict, World,
 };
-use crate::policy::matcher::{Content, ResponseView};
+use crate::policy::matcher::Content;
 use crate::policy::reason::Reason;
 use crate::upstream::{Answer, Endpoint, Failure, FailureKind, Manner};
 
@@ -203,10 +203,8 @@ impl<'a> Exchange<'a> {
         {
             Ok(mut answer) => {
                 progress.attempts += 1;
-                let mut decision = self.decide(
-                    progress,
-                    Outcome::Response(ResponseView::new(&answer.head, Content::Unread)),
-                );
+                let mut decision =
+                    self.decide(progress, Outcome::Response(answer.view(Content::Unread)));
                 if decision.verdict == Verdict::Inspect {
                     let (quota, inspect) =
                         (&self.service.shared.quota, self.service.config.inspect);
@@ -214,7 +212,7 @@ impl<'a> Exchange<'a> {
                         Box::pin(answer.body.inspect(&answer.head.headers, quota, inspect)).await;
                     decision = self.decide(
                         progress,
-                        Outcome::Response(ResponseView::new(&answer.head, sample.as_ref().into())),
+                        Outcome::Response(answer.view(sample.as_ref().into())),
                     );
                 }
                 if decision.rule.is_some() || answer.body.failure().is_none() {

@@ -15,7 +15,7 @@ use super::{Departed, Problem, rewrite};
 use crate::config::{Confirm, HttpProbe, Route, is_credential};
 use crate::gate::Rank;
 use crate::gate::probe::{self, Miss};
-use crate::policy::matcher::{Content, ResponseView, Sample};
+use crate::policy::matcher::{Content, Sample};
 use crate::policy::pattern::Pattern;
 use crate::policy::reason::Reason;
 use crate::policy::template::{Value, Variable, has_dot_segment};
@@ -52,11 +52,7 @@ impl Exchange<'_> {
         mut answered: Answered,
     ) -> Result<Ending, Departed> {
         let answer = &mut answered.answer;
-        if confirm
-            .when
-            .matches(&ResponseView::new(&answer.head, Content::Unread))
-            == Some(false)
-        {
+        if confirm.when.matches(&answer.view(Content::Unread)) == Some(false) {
             return Ok(Ending::new(Ok(answered), None));
         }
         let mut inspect = self.service.config.inspect;
@@ -65,10 +61,7 @@ impl Exchange<'_> {
             .body
             .inspect(&answer.head.headers, &self.service.shared.quota, inspect)
             .await;
-        let seen = match confirm
-            .when
-            .matches(&ResponseView::new(&answer.head, sample.as_ref().into()))
-        {
+        let seen = match confirm.when.matches(&answer.view(sample.as_ref().into())) {
             Some(false) => return Ok(Ending::new(Ok(answered), None)),
             None => Err("too little of the response could be read to judge `when`".into()),
             Some(true) => match confirm

@@ -45,13 +45,12 @@ pub type Replying = BoxFuture<'static, Result<Reply, Departed>>;
 pub fn handle(target: Target, request: Request<Incoming>, client: Arc<Client>) -> Replying {
     let service = &target.service;
     let path = request.uri().path();
-    let view = RequestView {
-        method: request.method(),
-        path,
-        query: request.uri().query().unwrap_or_default(),
-        headers: request.headers(),
-        body: Content::Unread,
-    };
+    let view = RequestView::of(
+        request.method(),
+        request.uri(),
+        request.headers(),
+        Content::Unread,
+    );
     if service.config.may_save(&view) {
         return outlive::detach(target, request, client).boxed();
     }

@@ -21,6 +21,7 @@ mod logs;
 mod presets;
 mod reaching;
 mod retries;
+mod rule_language;
 mod rules;
 mod run;
 mod saved;

@@ -194,7 +194,7 @@ fn presets_lists_and_prints_every_file_in_the_folder() {
     assert_eq!(listed, files.collect());
     for (name, yaml) in listed {
         assert!(
-            yaml.contains("\ndeadline: ")
+            yaml.contains("\ndeadline: ") == (name != "general")
                 && yaml.contains("# Source")
                 && !yaml.contains("action: hold"),
             "{name}"

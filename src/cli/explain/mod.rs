@@ -31,7 +31,7 @@ pub struct Args {
     /// The request's method
     #[arg(short = 'X', long, default_value = "GET")]
     method: String,
-    /// The request's path, with its query
+    /// The request's path with its query, or its whole URL
     #[arg(long, default_value = "/")]
     path: String,
     /// A header of the request
@@ -68,6 +68,7 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     });
     let response = ResponseView {
         status: transcript.status,
+        reason: &transcript.reason,
         headers: &transcript.headers,
         body: sample.as_ref().into(),
     };

@@ -131,7 +131,7 @@ impl Report {
     }
 }
 
-/// The text that a matcher's body, JSON or header part found.
+/// The text that a matcher found in the response.
 fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Option<String> {
     let sample = response.body.sample();
     let in_body = matcher
@@ -155,8 +155,16 @@ fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Optio
             String::from_utf8_lossy(value.as_bytes())
         ))
     });
-    let text = in_body
-        .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned())
+    let in_reason = matcher
+        .reason
+        .iter()
+        .find_map(|pattern| pattern.regex().find(response.reason));
+    let in_text = in_body
+        .or(in_reason)
+        .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned());
+    let text = matcher
+        .found_error(response)
+        .or(in_text)
         .or(in_json)
         .or(in_header)?;
     Some(

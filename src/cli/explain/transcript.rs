@@ -7,6 +7,7 @@ use crate::config::from_utf16;
 
 pub struct Transcript {
     pub status: StatusCode,
+    pub reason: Vec<u8>,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
@@ -27,6 +28,7 @@ pub fn parse(input: &[u8]) -> Result<Transcript, String> {
         let greeting = take_line(&mut &*rest)
             .to_ascii_lowercase()
             .ends_with(b"connection established");
+        let reason = reason(take_line(&mut &*rest));
         let (status, headers) = head(&mut rest)?;
         let has_body = [header::CONTENT_TYPE, header::TRANSFER_ENCODING]
             .iter()
@@ -43,6 +45,7 @@ pub fn parse(input: &[u8]) -> Result<Transcript, String> {
         {
             return Ok(Transcript {
                 status,
+                reason,
                 body: body(rest, &headers),
                 headers,
             });
@@ -103,6 +106,12 @@ fn status_line(line: &[u8]) -> Option<StatusCode> {
         .get(..5)
         .filter(|name| name.eq_ignore_ascii_case(b"HTTP/"))?;
     StatusCode::from_bytes(words.next()?).ok()
+}
+
+/// What follows the version and the code in a status line.
+fn reason(line: &[u8]) -> Vec<u8> {
+    let phrase = line.splitn(3, |byte| *byte == b' ').nth(2);
+    phrase.unwrap_or_default().trim_ascii().to_vec()
 }
 
 /// A line, however it ends, without its ending.

@@ -3,6 +3,7 @@
 
 pub mod confirm;
 pub mod listeners;
+mod matchers;
 pub mod plan;
 pub mod presets;
 pub mod probe;

@@ -76,6 +76,7 @@ impl Upstream {
         let mut rules: Vec<Rule> = own_rules.into_iter().map(|rule| rule.value).collect();
         rules.extend(built_in_rules(presets.rules, &retry.disable_rules)?);
         let urls = base_urls(&written.url)?;
+        assume_hosts(&urls, &mut rules, &mut routes);
         Ok(Self {
             name: name.as_str().into(),
             readiness: Readiness::compile(&written.readiness, urls.len())?,
@@ -106,6 +107,17 @@ impl Upstream {
         self.transport.tls.identity.is_some()
             || self.transport.set_headers.keys().any(is_credential)
             || self.urls.iter().any(|url| url.basic_auth.is_some())
+    }
+}
+
+/// Lets `host` matchers go by the upstream's own URLs.
+fn assume_hosts(urls: &[BaseUrl], rules: &mut [Rule], routes: &mut [Route]) {
+    let of_rules = rules.iter_mut().map(|rule| &mut rule.request);
+    let of_routes = routes.iter_mut().map(|route| &mut route.request);
+    for matcher in of_rules.chain(of_routes) {
+        for url in urls {
+            matcher.assume_host(&url.host());
+        }
     }
 }
 

@@ -25,6 +25,8 @@ sections! {
     pub struct Delay {
         /// The response header that holds the delay.
         pub header: Option<Text>,
+        /// With `header`: a regex whose first group, in the header's value, holds the delay.
+        pub regex: Option<Text>,
         /// A regex whose first group, in the response body, holds the delay.
         pub body: Option<Text>,
         /// How the delay is written. Default: seconds.
@@ -35,6 +37,8 @@ sections! {
     pub struct RequestMatcher {
         /// HTTP methods.
         pub method: Vec<Verb>,
+        /// A regex searched for in the host name, without the port. `*.example.com` also works.
+        pub host: Vec<Text>,
         /// A regex searched for in the client's path, without the query.
         pub path: Vec<Text>,
         /// A regex searched for in the query, without the `?`.
@@ -43,6 +47,8 @@ sections! {
         pub headers: Entries<Vec<Text>>,
         /// A regex searched for in the body.
         pub body: Vec<Text>,
+        /// JSONPaths, and regexes that must match a whole selected value.
+        pub json: Entries<Vec<Text>>,
         /// Matchers that must fail.
         pub not: Vec<RequestMatcher>,
     }
@@ -51,8 +57,16 @@ sections! {
     pub struct ResponseMatcher {
         /// Codes, classes such as `5xx`, or ranges such as `420-429`.
         pub status: Vec<Status>,
+        /// A regex searched for in the status line's phrase.
+        pub reason: Vec<Text>,
         /// Header names, and regexes that must match a whole value.
         pub headers: Entries<Vec<Text>>,
+        /// The error's code, wherever the API puts it. One `*` may stand for any text.
+        pub code: Vec<Text>,
+        /// A phrase in the error's message, in any case. `*` stands for any text.
+        pub message: Vec<Text>,
+        /// Codes, each with phrases of which its message must hold one. `'*'` is any message.
+        pub errors: Entries<Vec<Text>>,
         /// A regex searched for in the decoded body.
         pub body: Vec<Text>,
         /// JSONPaths, and regexes that must match a whole selected value.

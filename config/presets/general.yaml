@@ -1,0 +1,212 @@
+# Wording that any service uses for "not yet", and for "not until you pay or tomorrow".
+#
+# It knows nothing of the service, so it resends a write only if the response says that nothing ran.
+# It has no deadline of its own, which would cut short that of a preset beside it.
+#
+# Sources: the wording that recurs across the other presets' services, and the error pages of Envoy,
+# nginx, HAProxy and Cloudflare.
+description: Wording that any service uses for "not yet", and for spent quotas.
+
+rules:
+  - name: general-quota-spent
+    action: pass
+    response:
+      message:
+        - daily limit
+        - daily quota
+        - daily rate limit
+        - daily request
+        - daily usage
+        - daily allowance
+        - daily sending
+        - monthly limit
+        - monthly quota
+        - monthly rate limit
+        - monthly request
+        - monthly usage
+        - monthly allowance
+        - monthly budget
+        - weekly limit
+        - limit*per day
+        - limit*per month
+        - quota*per day
+        - quota*per month
+        - limit for today
+        - quota for today
+        - for this month
+        - for the month
+        - billing period
+        - billing cycle
+        - again tomorrow
+        - resets tomorrow
+        - resets at midnight
+        - payment required
+        - payment is required
+        - payment is overdue
+        - past due
+        - unpaid invoice
+        - insufficient balance
+        - insufficient credit
+        - insufficient funds
+        - out of credit
+        - not enough credit
+        - no credits
+        - credit balance
+        - credits*exhausted
+        - credits*depleted
+        - spend limit
+        - spending limit
+        - spending cap
+        - billing hard limit
+        - trial has expired
+        - trial has ended
+        - subscription has expired
+        - account is suspended
+        - account has been suspended
+      not: &short-window
+        message: [per second, per minute, per min, /sec, /min]
+
+  # Many services add a sales pitch to a limit that clears in seconds. Those say when to come back.
+  - name: general-plan-limit
+    action: pass
+    response:
+      message:
+        - upgrade your plan
+        - upgrade your subscription
+        - upgrade your account
+        - check your plan
+        - plan limit
+        - add a payment method
+        - billing details
+      not:
+        - *short-window
+        - {headers: {Retry-After: '.+'}}
+        - {message: [again in, retry in, retry after, too many requests, slow down]}
+
+  # Throttling, under a status other than 429. The request was turned away.
+  - name: general-throttled
+    safe_to_resend: true
+    response:
+      status: [400, 403, 409, 420, 422, 423, 429]
+      message: &throttled
+        - rate limit exceeded
+        - rate limit reached
+        - rate limit has been
+        - rate exceeded
+        - rate limited
+        - rate-limited
+        - exceeded*rate limit
+        - too many requests
+        - too many concurrent requests
+        - request was throttled
+        - request has been throttled
+        - being throttled
+    delay: &delay
+      body: '(?i)(?:retry|try again|available|wait) (?:in |after |for )?(\d[\d.]* ?(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?))\b'
+      format: duration
+
+  # Envoy sends these before it has a connection to the service.
+  - name: general-no-backend
+    safe_to_resend: true
+    response:
+      status: 503
+      body: '\A(no healthy upstream\s*\z|upstream connect error or disconnect/reset before headers\. reset reason: ((remote |local )?connection failure|overflow))'
+
+  - name: general-nothing-ran
+    safe_to_resend: true
+    deadline: 25s
+    response:
+      status: &transient-statuses [400, 403, 405, 408, 409, 412, 420, 422-425, 429, 500, 502-599]
+      message: &not-yet
+        - try again later
+        - try again shortly
+        - try again soon
+        - try again in
+        - try again after
+        - try later
+        - retry later
+        - retry shortly
+        - retry in a
+        - retry after
+        - please retry
+        - please wait
+        - temporarily unavailable
+        - temporarily unable
+        - temporarily overloaded
+        - temporary failure
+        - temporary error
+        - transient error
+        - transient failure
+        - service unavailable
+        - service is unavailable
+        - not ready
+        - not yet ready
+        - not yet available
+        - not available yet
+        - not yet initialized
+        - not initialized yet
+        - is starting
+        - starting up
+        - still starting
+        - is initializing
+        - still initializing
+        - is loading
+        - still loading
+        - warming up
+        - is restarting
+        - shutting down
+        - under maintenance
+        - down for maintenance
+        - undergoing maintenance
+        - is overloaded
+        - currently overloaded
+        - is busy
+        - too busy
+        - server busy
+        - too many connections
+        - another operation is
+        - operation is in progress
+        - operation in progress
+        - already in progress
+        - locked by another
+        - database is locked
+        - deadlock
+        - lock wait timeout
+        - could not serialize access
+        - no leader
+        - leader election
+      body: '(?i)(request|operation|transaction) (was|has) (not (been )?(processed|executed|applied|started|accepted)|(been )?rolled back)|no changes (were|have been) (made|applied)|nothing (was|has been) (done|changed|written|processed|executed)|safe to (retry|resend)'
+      not: &permanent
+        message:
+          - do not retry
+          - don't retry
+          - not safe to
+          - unsafe to
+          - not be retried
+          - already exists
+          - permanently
+          - not supported
+          - invalid
+          - retry with
+          - permission
+          - not authorized
+          - unauthorized
+    delay: *delay
+
+  - name: general-not-yet
+    deadline: 25s
+    response:
+      status: *transient-statuses
+      message: *not-yet
+      not: *permanent
+    delay: *delay
+
+  # Throttling that a service met further in, perhaps after a part of the work.
+  - name: general-throttled-inside
+    deadline: 25s
+    response: {status: [500, 502-599], message: *throttled}
+    delay: *delay
+
+  # 425 Too Early, and a CDN that could not get an answer from the origin.
+  - name: general-gateway
+    response: {status: [425, 520-524, 529]}
