@@ -10,7 +10,10 @@ use crate::explain::explain;
 use crate::harness::{Abide, Reply, Sandbox, Upstream, eventually, request};
 
 const CORPUS: &str = include_str!("../fixtures/error-corpus.jsonl");
-const PRESET_CASES: &str = include_str!("../fixtures/preset-cases.jsonl");
+const PRESET_CASES: &str = concat!(
+    include_str!("../fixtures/preset-cases.jsonl"),
+    include_str!("../fixtures/cloud-cases.jsonl"),
+);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
