@@ -10,20 +10,12 @@ upstreams:
     listen: ${ABIDE_LISTEN:-127.0.0.1:8080}
     presets: cruise-control
     readiness:
+      passes: 1
+      interval: 2500ms # each probe takes one of five task slots, which are freed every 5 s
       probes:
-        # The status is 200 even when it is not ready, so the body decides.
+        # The status is 200 even when it is not ready, so the body decides. isProposalReady is no guide: a goal
+        # that cannot be met keeps it false, and would hold the call that repairs the cluster.
         - path: /kafkacruisecontrol/state?json=true
           expect:
-            json:
-              '$.MonitorState.state': RUNNING
-              '$.AnalyzerState.isProposalReady': 'true'
-    routes:
-      # These need no load model, and are how one watches, stops or repairs a Cruise Control that is not ready.
-      - name: no-model-needed
-        request:
-          path: '/(state|kafka_cluster_state|user_tasks|stop_proposal_execution|resume_sampling|bootstrap|admin)$'
-        gate: false
-      - name: task-poll
-        request:
-          headers: {User-Task-ID: '.+'}
-        gate: false
+            json: {'$.MonitorState.state': 'RUNNING|SAMPLING|PAUSED|TRAINING'}
+            not: {json: {'$.MonitorState.numMonitoredWindows': '0'}}

@@ -12,6 +12,10 @@
 description: Anthropic overload (529) and rate limits, without retrying a spend limit.
 deadline: 4m # the Python SDK waits 600 s
 
+hosts: api.anthropic.com
+env:
+  - {name: ANTHROPIC_BASE_URL}
+
 rules:
   - name: anthropic-should-not-retry
     action: pass

@@ -8,10 +8,25 @@
 #   linkedin/cruise-control, under cruise-control/src/main/java/com/linkedin/kafka/cruisecontrol/:
 #     KafkaCruiseControl.java, analyzer/GoalOptimizer.java, executor/Executor.java,
 #     servlet/CruiseControlEndPoint.java, servlet/KafkaCruiseControlServletUtils.java,
-#     servlet/UserTaskManager.java
+#     servlet/UserTaskManager.java, monitor/LoadMonitorState.java,
+#     monitor/task/LoadMonitorTaskRunner.java
 #   strimzi/strimzi-kafka-operator: CruiseControlApiImpl.java
 description: Cruise Control while it gathers metrics, is at capacity or runs another execution.
 deadline: 2m # Strimzi sets no timeout by default
+
+env:
+  - {name: CRUISE_CONTROL_URL, scheme: http}
+
+# The status is 200 even when it is not ready. isProposalReady is no guide: a goal that cannot be met
+# keeps it false, and would hold the call that repairs the cluster.
+readiness:
+  passes: 1
+  interval: 2500ms # each probe takes one of five task slots, which are freed every 5 s
+  probes:
+    - path: /kafkacruisecontrol/state?json=true
+      expect:
+        json: {'$.MonitorState.state': 'RUNNING|SAMPLING|PAUSED|TRAINING'}
+        not: {json: {'$.MonitorState.numMonitoredWindows': '0'}}
 
 rules:
   # Checked first, because a stack trace can also name a transient exception.
@@ -35,12 +50,19 @@ rules:
       headers: {User-Task-ID: '.+'}
     response: {status: 500}
 
+  # The sampler is in the middle of a round, and nothing was changed.
+  - name: cruise-control-monitor-busy
+    safe_to_resend: true
+    response:
+      status: 500
+      body: 'Cannot (pause the load monitor because it|bootstrap because the load monitor|start model training because the load monitor) (is )?in (SAMPLING|LOADING) state'
+
   # The load model is incomplete, so no proposal was made and nothing ran.
   - name: cruise-control-not-enough-metrics
     safe_to_resend: true
     response:
       status: 500
-      body: '(\A|"errorMessage"\s*:\s*"|due to: (\\u0027|\x27)|Exception: )([\w.]*NotEnoughValidWindowsException|Cannot get proposal because (load monitor is in (LOADING|BOOTSTRAPPING) state|model completeness is not met))'
+      body: '(\A|"errorMessage"\s*:\s*"|due to: (\\u0027|\x27)|Exception: )([\w.]*NotEnoughValidWindowsException|Unable to generate proposal since load monitor is in LOADING|Cannot get proposal because (load monitor is in (LOADING|BOOTSTRAPPING) state|model completeness is not met))'
 
   # Refused before it starts. The resent request runs once the other execution ends; to be told
   # instead, list this rule in disable_rules.
@@ -55,3 +77,14 @@ routes:
   - name: cruise-control-get-action
     request: {method: GET, path: '(?i)/(bootstrap|train)/?$'}
     idempotent: false
+
+  # These need no load model, and are how one watches, stops or repairs a Cruise Control that is not ready.
+  - name: cruise-control-no-model-needed
+    request:
+      path: '(?i)/(state|kafka_cluster_state|user_tasks|stop_proposal_execution|(pause|resume)_sampling|bootstrap|admin|review(_board)?|permissions)/?$'
+    gate: false
+
+  - name: cruise-control-task-poll
+    request:
+      headers: {User-Task-ID: '.+'}
+    gate: false

@@ -6,11 +6,29 @@
 # follows a quote, bracket or slash, as a name echoed in a permanent error does.
 #
 # Sources:
-#   databricks/databricks-sdk-go: apierr/error_overrides.go, apierr/errors.go
+#   databricks/databricks-sdk-go: apierr/error_overrides.go, apierr/errors.go, common/environment/
 #   databricks-sdk 0.178.0 (PyPI): databricks/sdk/_base_client.py, databricks/sdk/service/jobs.py
 #   databricks/terraform-provider-databricks: clusters/resource_cluster.go, exporter/util.go
 description: Databricks workspaces that are still provisioning, starting clusters and rate limits.
 deadline: 50s # both SDKs abandon a request after 60 s
+
+hosts:
+  - '*.cloud.databricks.com'
+  - '*.cloud.databricks.us'
+  - '*.gcp.databricks.com'
+  - '*.azuredatabricks.net'
+  - '*.databricks.azure.us'
+  - '*.databricks.azure.cn'
+env:
+  - {name: DATABRICKS_HOST}
+
+# This call fails, on and off, until a new workspace has its worker environment.
+readiness:
+  passes: 5
+  probes:
+    - path: /api/2.0/clusters/list-node-types
+      headers:
+        Authorization: Bearer ${DATABRICKS_TOKEN}
 
 rules:
   - name: databricks-quota-spent

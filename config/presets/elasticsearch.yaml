@@ -12,6 +12,26 @@
 description: Elasticsearch back-pressure and elections, with searches treated as reads.
 deadline: 8s # the 8.x Python client waits 10 s
 
+hosts:
+  - '*.found.io'
+  - '*.cloud.es.io'
+  - '*.elastic-cloud.com'
+  - '*.es.*.elastic.cloud'
+  - '*.es.amazonaws.com'
+  - '*.aoss.amazonaws.com'
+env:
+  - {name: ELASTICSEARCH_URL, scheme: http, list: true}
+  - {name: ELASTICSEARCH_ENDPOINTS, scheme: http, list: true} # Terraform
+  - {name: OPENSEARCH_URL, scheme: http, list: true}
+
+# The call needs a master. One lost index keeps a working cluster red, so red counts only while shards start.
+readiness:
+  passes: 2
+  probes:
+    - path: /_cluster/health
+      expect:
+        not: {json: {'$.status': red, '$.initializing_shards': '[1-9]\d*'}}
+
 rules:
   # A 408 here means that wait_for_status was not met in the time the caller chose.
   - name: elasticsearch-health-timeout
@@ -76,3 +96,8 @@ routes:
   - name: elasticsearch-conditional-write
     request: {method: [PUT, DELETE], query: '(^|&)(if_seq_no=|version=|op_type=create)'}
     idempotent: false
+
+  # How one watches or repairs a cluster that is not ready.
+  - name: elasticsearch-cluster-admin
+    request: {path: '^/_(cluster|cat|nodes)(/|$)'}
+    gate: false

@@ -12,6 +12,12 @@
 description: GitHub primary and secondary rate limits, in REST and inside a GraphQL 200.
 deadline: 3m # gh and git set no timeout; a secondary limit takes a minute or more
 
+hosts: [github.com, api.github.com, uploads.github.com, codeload.github.com, '*.githubusercontent.com', '*.ghe.com']
+env:
+  - {name: GITHUB_API_URL}
+  - {name: GITHUB_BASE_URL} # Terraform
+  - {name: GH_HOST}
+
 rules:
   # The reset time means something only when nothing remains. A reply to HEAD has no body.
   - name: github-primary-rate-limit

@@ -7,6 +7,15 @@
 description: Juju controller restarts, for the WebSocket handshake and plain HTTP calls.
 deadline: 1m # the Go client keeps dialling for 10 min
 
+# There is no `env`: clients insist on wss:// and on the controller's own CA. See config/juju.yaml.
+hosts: [juju-apiserver, 'controller-service.*.svc.cluster.local:17070']
+
+readiness:
+  passes: 1
+  probes:
+    - path: /health
+      expect: {body: '\Arunning'}
+
 rules:
   # A health check wants the present state.
   - name: juju-health

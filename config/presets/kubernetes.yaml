@@ -14,6 +14,21 @@
 description: Kubernetes API server restarts, etcd elections and admission webhooks that are starting.
 deadline: 25s # kubectl gives discovery 32 s
 
+# There is no `env`: the address is in a kubeconfig, which `--kubeconfig` reads.
+hosts:
+  - kubernetes.default.svc
+  - kubernetes.default.svc.cluster.local
+  - '*.eks.amazonaws.com'
+  - '*.azmk8s.io'
+  - '*.gke.goog'
+  - '*.k8s.ondigitalocean.com'
+
+# A starting server accepts connections, and answers 403 and 404 until this passes.
+readiness:
+  passes: 1
+  probes:
+    - path: /readyz
+
 rules:
   # A health check wants the present state.
   - name: kubernetes-health
@@ -105,10 +120,30 @@ routes:
   - name: kubernetes-conditional-write
     request:
       method: [PUT, PATCH, DELETE]
-      body: '"resourceVersion"\s*:\s*"\d|resourceVersion: "?\d|"preconditions"\s*:\s*\{\s*"'
+      body:
+        - '"resourceVersion"\s*:\s*"\d|"preconditions"\s*:\s*\{\s*"'
+        - '(?m)(^|[{,])\s*resourceVersion: ["\x27]?\d' # YAML
+        - 'resourceVersion[\x41-\x57\x61-\x77]\d' # CBOR
+        - '"/metadata/resourceVersion"' # JSON Patch
+        - '(?s)\Ak8s\x00.{4,80}DeleteOptions\x12[\x80-\xff]*[\x00-\x7f](\x08[\x80-\xff]*[\x00-\x7f])?\x12' # protobuf
     idempotent: false
 
-  # A protobuf update nearly always carries a resourceVersion, which a pattern cannot see.
+  # A protobuf update whose resourceVersion is empty, such as the one in which helm records a release.
+  - name: kubernetes-protobuf-replace
+    request:
+      method: PUT
+      body: |-
+        (?sx) \A k8s\x00
+        \x0a. \x0a.[\w./-]+ \x12.\w+           # apiVersion, kind
+        \x12[\x80-\xff]*[\x00-\x7f]            # the object
+        \x0a[\x80-\xff]*[\x00-\x7f]            # its metadata
+        \x0a[\x80-\xff]*[\x00-\x7f][!-~]+      # name
+        \x12.[!-~]* \x1a.[a-z0-9-]* \x22\x00   # generateName, namespace, selfLink
+        \x2a(\x00|\x24[0-9a-f-]{36})           # uid
+        \x32\x00                               # resourceVersion
+    idempotent: true
+
+  # Any other is taken to be conditional.
   - name: kubernetes-protobuf-update
     request:
       method: PUT

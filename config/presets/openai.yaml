@@ -12,6 +12,12 @@
 description: OpenAI rate limits and overload, without retrying a spent quota.
 deadline: 4m # the Node SDK waits about 300 s, the Python SDK 600 s
 
+hosts: [api.openai.com, '*.api.openai.com', '*.openai.azure.com']
+env:
+  - {name: OPENAI_BASE_URL}
+  - {name: OPENAI_API_BASE}
+  - {name: AZURE_OPENAI_ENDPOINT}
+
 rules:
   - name: openai-should-not-retry
     action: pass

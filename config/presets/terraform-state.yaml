@@ -12,6 +12,13 @@
 description: Terraform and OpenTofu state reads, writes and unlocks through a backend outage.
 deadline: 10m # the state client sets no timeout
 
+hosts: [app.terraform.io, app.eu.terraform.io, archivist.terraform.io]
+env:
+  - {name: TF_HTTP_ADDRESS}
+  - {name: TF_HTTP_LOCK_ADDRESS}
+  - {name: TF_HTTP_UNLOCK_ADDRESS}
+  - {name: TFE_ADDRESS}
+
 rules:
   # HCP Terraform refuses an unlock until it has processed the last upload.
   - name: terraform-state-upload-pending
@@ -45,22 +52,27 @@ routes:
     request: {method: UNLOCK}
     idempotent: true
 
-  # lock_method and lock_address are configurable, so a lock is known by its path or by its body.
-  - name: terraform-state-lock-path
-    request: {method: [POST, PUT, PATCH], path: '(?i)/(un)?locks?(/|$)|\.(tf)?lock$'}
+  # The consul backend. A repeat fails its own condition, or opens a second session.
+  - name: terraform-state-consul-conditional
+    request: {method: [PUT, DELETE], path: '/v1/kv/', query: '(^|&)(cas|acquire|release)='}
     idempotent: false
 
+  - name: terraform-state-consul-session
+    request: {method: PUT, path: '/v1/(txn|session/create)$'}
+    idempotent: false
+
+  # Methods and addresses are configurable, and a state may have any name, `locks` included. So the body
+  # decides first, then the lock's id, which only a write has in its query, and last the path.
   - name: terraform-state-lock-body
     request:
       method: [POST, PUT, PATCH]
       body: '\A\s*\{\s*"ID"\s*:\s*"[^"]*"\s*,\s*"Operation"'
     idempotent: false
 
-  # A state write is known by its path, its lock's id or its body. The same host may serve other APIs.
-  - name: terraform-state-write
+  - name: terraform-state-write-body
     request:
-      method: [POST, PUT]
-      path: '(?i)(\b|_|tf)states?(\b|_)|terraform|tofu'
+      method: [POST, PUT, PATCH]
+      body: '\A\s*\{[^{}]*"(lineage|serial|terraform_version)"\s*:'
       not: &not-the-http-backend
         # HCP Terraform, where a POST creates a state version or a run.
         - {path: '^/api/(tfe/)?v2/'}
@@ -69,15 +81,25 @@ routes:
         - {headers: {Authorization: 'AWS4-.*'}}
         - {headers: {If-Match: '.*'}}
         - {headers: {If-None-Match: '.*'}}
+        - {query: '(^|&)ifGenerationMatch='}
+        # The rest of GitLab, where a project may be named after Terraform.
+        - {path: '^/api/v4/|\.git/', not: {path: '/terraform/state/'}}
     idempotent: true
 
   - name: terraform-state-write-locked
     request: {method: [POST, PUT], query: '(^|&)ID=', not: *not-the-http-backend}
     idempotent: true
 
-  - name: terraform-state-write-body
+  - name: terraform-state-lock-path
+    request:
+      method: [POST, PUT, PATCH]
+      path: '(?i)/(un)?locks?(/|$)|\.(tf)?lock$'
+      not: {path: '/terraform/state/[^/]+$'} # GitLab, where this is the state's name
+    idempotent: false
+
+  - name: terraform-state-write
     request:
       method: [POST, PUT]
-      body: '\A\s*\{[^{}]*"(lineage|serial|terraform_version)"\s*:'
+      path: '(?i)(\b|_|tf)states?(\b|_)|terraform|tofu'
       not: *not-the-http-backend
     idempotent: true

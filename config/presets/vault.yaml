@@ -10,6 +10,21 @@
 description: Vault and OpenBao while sealed, electing a leader or catching up on replication.
 deadline: 50s # the Go client and the CLI wait 60 s
 
+hosts: '*.hashicorp.cloud'
+env:
+  - {name: VAULT_ADDR, ca: VAULT_CACERT, cert: VAULT_CLIENT_CERT, key: VAULT_CLIENT_KEY}
+  - {name: BAO_ADDR, ca: BAO_CACERT, cert: BAO_CLIENT_CERT, key: BAO_CLIENT_KEY}
+
+# A standby will do, so long as it knows of a leader to forward to.
+readiness:
+  passes: 1
+  probes:
+    - path: /v1/sys/health?standbyok=true&perfstandbyok=true
+    - path: /v1/sys/leader
+      expect:
+        status: [200, 404] # a namespace does not serve it
+        not: {json: {'$.ha_enabled': 'true', '$.is_self': 'false', '$.leader_address': ''}}
+
 rules:
   # The status is the answer: 429 is a healthy standby, 501 uninitialised, 503 sealed.
   - name: vault-health

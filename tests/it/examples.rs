@@ -154,11 +154,13 @@ fn cruise_control_rebalances_once_it_has_metrics_and_hands_over_what_is_permanen
             .unwrap()
         {
             "state" => {
-                let analyzer = json!({"isProposalReady": is_ready.load(SeqCst)});
+                // A goal that cannot be met keeps `isProposalReady` false for good.
+                let analyzer = json!({"isProposalReady": false});
+                let windows = u8::from(is_ready.load(SeqCst));
+                let monitor = json!({"state": "SAMPLING", "numMonitoredWindows": windows});
                 Reply::new(
                     200,
-                    json!({"MonitorState": {"state": "RUNNING"}, "AnalyzerState": analyzer})
-                        .to_string(),
+                    json!({"MonitorState": monitor, "AnalyzerState": analyzer}).to_string(),
                 )
             }
             "remove_broker" => {
@@ -184,7 +186,7 @@ fn cruise_control_rebalances_once_it_has_metrics_and_hands_over_what_is_permanen
     let mut rebalance = abide.begin("POST", target, "");
     abide.await_waiting(1);
     eventually("the body fails the probe", || {
-        abide.status().to_string().contains("isProposalReady")
+        abide.status().to_string().contains("`not` rules it out")
     });
     assert_eq!(abide.get("/kafkacruisecontrol/state?json=true").status, 200);
     let failed_task = abide.call("POST", target, &["User-Task-ID: t0"], "");

@@ -12,6 +12,7 @@ use crate::harness::{Abide, Reply, Sandbox, Upstream, eventually, request};
 const CORPUS: &str = include_str!("../fixtures/error-corpus.jsonl");
 const PRESET_CASES: &str = concat!(
     include_str!("../fixtures/preset-cases.jsonl"),
+    include_str!("../fixtures/service-cases.jsonl"),
     include_str!("../fixtures/cloud-cases.jsonl"),
 );
 
@@ -24,6 +25,7 @@ struct Case {
     path: String,
     request_headers: BTreeMap<String, String>,
     request_body: String,
+    request_body_base64: String,
     status: u16,
     headers: BTreeMap<String, String>,
     body: String,
@@ -38,6 +40,11 @@ impl Case {
             &BASE64_STANDARD.decode(&self.body_base64).unwrap(),
         ]
         .concat()
+    }
+
+    fn request_body(&self) -> Vec<u8> {
+        let binary = BASE64_STANDARD.decode(&self.request_body_base64).unwrap();
+        [self.request_body.as_bytes(), &binary].concat()
     }
 
     fn response(&self) -> Vec<u8> {
@@ -90,8 +97,9 @@ fn explain_all(cases: &[Case]) -> BTreeSet<String> {
             headers
                 .iter()
                 .map(String::as_str)
-                .chain(["--data", &case.request_body]),
+                .chain(["--data-file", "request-body"]),
         );
+        sandbox.write("request-body", case.request_body());
         let report = explain(&sandbox, &args, case.response());
         wrong.extend((report["action"] != case.verdict).then(|| format!("{}: {report}", case.id)));
         rules.extend(report["rule"].as_str().map(str::to_owned));

@@ -40,6 +40,9 @@ pub struct Args {
     /// The request's body
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     data: Option<String>,
+    /// A file that holds the request's body, which may be binary
+    #[arg(long, value_name = "FILE", conflicts_with = "data")]
+    data_file: Option<PathBuf>,
     /// Print JSON, with `action` and `rule`
     #[arg(long)]
     json: bool,
@@ -56,7 +59,11 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     let upstream = choose(&config, args.name.as_deref())?;
     let transcript = transcript::parse(&read(&args.response)?).map_err(Error::Usage)?;
 
-    let sent = Sample::new(args.data.unwrap_or_default().into(), true);
+    let data = match &args.data_file {
+        Some(path) => read(path)?,
+        None => args.data.unwrap_or_default().into_bytes(),
+    };
+    let sent = Sample::new(data.into(), true);
     let request = RequestView::new(&head, Content::Read(&sent));
     let sample = (!body::is_event_stream(&transcript.headers)).then(|| {
         body::decode(
