@@ -68,6 +68,14 @@ impl Listeners {
         {
             return Err(token.fault("the admin token is empty\ngive it a value, or remove the key"));
         }
+        // Clients disagree on how to put anything else in a header.
+        if let Some(token) = &written.token
+            && token.trim().contains(|c| !matches!(c, ' '..='~'))
+        {
+            return Err(token.fault(
+                "the admin token cannot be sent in a header\nuse printable ASCII: no line break, accent or non-breaking space",
+            ));
+        }
         Ok(Some(Admin {
             listen: self.claim("the admin listener", given.as_ref(), ADMIN_PORT)?,
             token: written.token.map(|token| token.trim().to_owned()),

@@ -5,6 +5,7 @@ pub mod confirm;
 pub mod listeners;
 mod matchers;
 pub mod plan;
+mod preset_file;
 pub mod presets;
 pub mod probe;
 pub mod readiness;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use http::HeaderName;
 
 use super::route::Route;
-use super::rules;
+use super::{preset_file, rules};
+use crate::config::file;
 use crate::config::file::values::Text;
 use crate::config::load::diagnostic::Fault;
-use crate::config::{file, presets};
+use crate::config::load::inputs::Inputs;
 use crate::policy::rule::Rule;
 
 /// Several presets as one, in the order in which they were named.
@@ -21,14 +22,14 @@ pub struct Presets {
 }
 
 impl Presets {
-    pub fn compile(names: &[Text]) -> Result<Self, Fault> {
+    pub fn compile(names: &[Text], inputs: &mut Inputs) -> Result<Self, Fault> {
         let mut all = Self::default();
         let mut seen = Vec::new();
         for name in names {
-            let preset = presets::find(name).map_err(|fault| fault.at(name.origin))?;
-            if !seen.contains(&preset.name) {
-                seen.push(preset.name);
-                all.add(&preset.parse()?)?;
+            let (identity, preset) = preset_file::load(name, inputs)?;
+            if !seen.contains(&identity) {
+                seen.push(identity);
+                all.add(&preset)?;
             }
         }
         Ok(all)

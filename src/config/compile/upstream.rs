@@ -65,7 +65,7 @@ impl Upstream {
         let retry = &written.retry;
         let own_rules = rules::own_rules(retry)?;
         let mut routes = Route::compile_all(&written.routes)?;
-        let presets = Presets::compile(&written.presets)?;
+        let presets = Presets::compile(&written.presets, inputs)?;
         routes.extend(presets.routes);
 
         let deadline = written.deadline.map(Into::into).or(presets.deadline);

@@ -19,7 +19,7 @@ pub struct Flags {
     /// The admin listener, or `none` [default for serve: 127.0.0.1:9901]
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<String>,
-    /// A built-in rule set; see `abide presets`
+    /// A built-in rule set (see `abide presets`), or a file such as ./team.yaml
     #[arg(long = "preset", value_name = "NAME")]
     pub presets: Vec<String>,
     /// Retry any request whose error body matches
