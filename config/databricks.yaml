@@ -6,7 +6,7 @@
 
 upstreams:
   databricks:
-    url: ${DATABRICKS_HOST:-https://workspace.example}
+    url: ${origin:DATABRICKS_HOST:-workspace.example} # like the SDKs, this adds https:// and drops any path or query
     listen: ${ABIDE_LISTEN:-127.0.0.1:8080}
     env: DATABRICKS_HOST
     presets: databricks

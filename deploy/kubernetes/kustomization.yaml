@@ -9,7 +9,11 @@ resources:
 patches:
   - path: sidecar.yaml
     target:
-      kind: Deployment|StatefulSet|Job
+      kind: Deployment|StatefulSet|DaemonSet|ReplicaSet|ReplicationController|Job
+      labelSelector: abide=sidecar
+  - path: sidecar-cronjob.yaml
+    target:
+      kind: CronJob
       labelSelector: abide=sidecar
 
 # Build the Dockerfile, push it, and name it here.

@@ -9,15 +9,16 @@ use http::{Method, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
+use super::error::{Error, Result};
 use super::options::default_file;
-use super::{Error, Result, client, output};
+use super::{client, output};
 use crate::config::{load_admin, parse_address};
 use crate::gate::GateStatus;
 use crate::policy::readiness::State;
 use crate::server::Status;
 use crate::telemetry::printable;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -66,68 +67,62 @@ pub struct ResumeArgs {
 }
 
 pub async fn status(args: StatusArgs, file: Option<PathBuf>) -> Result {
-    // A running abide ignores a file that has gone bad, and so must its health check.
     let file = args.connection.file(file);
-    let admin = Admin::find(
-        args.connection,
-        file.filter(|file| !args.health || load_admin(Some(file)).is_ok()),
-    )?;
     if args.health {
-        return admin
-            .call(Method::GET, "/healthz")
-            .await
-            .and_then(|_| output::print("ok"));
+        // A running abide ignores a file that has gone bad, and so must its health check.
+        let file = file.filter(|file| load_admin(Some(file)).is_ok());
+        let admin = AdminClient::new(args.connection, file)?;
+        admin.call(Method::GET, "/healthz").await?;
+        return output::print("ok");
     }
-    let status: Status = admin.ask(Method::GET, "/status").await?;
+    let admin = AdminClient::new(args.connection, file)?;
+    let status: Status = admin.call_for_json(Method::GET, "/status").await?;
     if args.json {
         output::json(&status)?;
     } else {
-        let mut rows = vec![
-            ["UPSTREAM", "STATE", "WAITING", "LISTEN", "REASON"]
-                .map(String::from)
-                .to_vec(),
-        ];
-        for upstream in &status.upstreams {
-            let (gate, listen) = (
-                &upstream.gate,
-                upstream
-                    .listen
-                    .map(|address| address.to_string())
-                    .unwrap_or_default(),
-            );
-            rows.push(vec![
-                upstream.name.clone(),
-                gate.state.to_string(),
-                upstream.waiting.to_string(),
-                listen,
-                gate.reason.clone(),
-            ]);
-            for endpoint in &gate.endpoints {
-                let reason = if endpoint.reason == gate.reason {
-                    String::new()
-                } else {
-                    endpoint.reason.clone()
-                };
-                rows.push(vec![
-                    format!("  {}", endpoint.url),
-                    endpoint.state.to_string(),
-                    String::new(),
-                    String::new(),
-                    reason,
-                ]);
-            }
-        }
-        output::table(&rows)?;
+        output::table(&status_rows(&status))?;
     }
     if status.shutting_down {
         output::note("abide is shutting down");
+        return Err(Error::Exit(1));
     }
-    let ready = !status.shutting_down
-        && status
-            .upstreams
-            .iter()
-            .all(|upstream| upstream.gate.state == State::Ready);
-    if ready { Ok(()) } else { Err(Error::Exit(1)) }
+    let mut states = status.upstreams.iter().map(|upstream| upstream.gate.state);
+    if states.any(|state| state != State::Ready) {
+        return Err(Error::Exit(1));
+    }
+    Ok(())
+}
+
+/// A row for each upstream, followed by one for each of its endpoints.
+fn status_rows(status: &Status) -> Vec<Vec<String>> {
+    let headings = ["UPSTREAM", "STATE", "WAITING", "LISTEN", "REASON"];
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    for upstream in &status.upstreams {
+        let gate = &upstream.gate;
+        let listen = upstream.listen.as_ref().map(ToString::to_string);
+        rows.push(vec![
+            upstream.name.clone(),
+            gate.state.to_string(),
+            upstream.waiting.to_string(),
+            listen.unwrap_or_default(),
+            gate.reason.clone(),
+        ]);
+        for endpoint in &gate.endpoints {
+            let reason = if endpoint.reason == gate.reason {
+                String::new()
+            } else {
+                endpoint.reason.clone()
+            };
+            rows.push(vec![
+                format!("  {}", endpoint.url),
+                endpoint.state.to_string(),
+                String::new(),
+                String::new(),
+                reason,
+            ]);
+        }
+    }
+    rows
 }
 
 pub async fn pause(args: PauseArgs, file: Option<PathBuf>) -> Result {
@@ -151,71 +146,84 @@ async fn change(
         utf8_percent_encode(&name, SPECIAL)
     );
     let file = connection.file(file);
-    let gate: GateStatus = Admin::find(connection, file)?
-        .ask(Method::POST, &target)
-        .await?;
-    output::print(printable(&format!(
-        "{name} is {}: {}",
-        gate.state, gate.reason
-    )))
+    let admin = AdminClient::new(connection, file)?;
+    let gate: GateStatus = admin.call_for_json(Method::POST, &target).await?;
+    let line = format!("{name} is {}: {}", gate.state, gate.reason);
+    output::print(printable(&line))
 }
 
-struct Admin {
+struct AdminClient {
     address: String,
     token: Option<String>,
 }
 
-impl Admin {
-    fn find(Connection { admin, token }: Connection, file: Option<PathBuf>) -> Result<Self> {
-        let configured = load_admin(file.as_deref())
-            .inspect_err(|_| output::note("note: --admin ADDR does without the file"))?;
-        let text = admin
-            .or_else(|| Some(configured.as_ref()?.listen.address.to_string()))
-            .filter(|text| text != "none");
-        let text = text.ok_or_else(|| {
-            Error::Usage("this configuration has no admin listener; give --admin ADDR".into())
-        })?;
-        let address = match parse_address(&text) {
-            Ok(address) if address.ip().is_unspecified() => {
-                format!("{}:{}", Ipv4Addr::LOCALHOST, address.port())
+impl AdminClient {
+    /// The flags come first, then the file, then the default address.
+    fn new(flags: Connection, file: Option<PathBuf>) -> Result<Self> {
+        let configured = match load_admin(file.as_deref()) {
+            Ok(configured) => configured,
+            Err(diagnostic) => {
+                output::note("note: --admin ADDR does without the file");
+                return Err(diagnostic.into());
             }
-            Ok(address) => address.to_string(),
-            Err(_) => text.trim_start_matches("http://").to_owned(),
+        };
+        let address = match (flags.admin, &configured) {
+            (Some(address), _) if address != "none" => address,
+            (None, Some(admin)) => admin.listen.address.to_string(),
+            _ => {
+                return Err(Error::Usage(
+                    "this configuration has no admin listener; give --admin ADDR".into(),
+                ));
+            }
         };
         Ok(Self {
-            address,
-            token: token.or(configured.and_then(|admin| admin.token)),
+            address: address_to_dial(&address),
+            token: flags.token.or(configured.and_then(|admin| admin.token)),
         })
     }
 
+    /// The body of a 200. Any other answer is an error, in the listener's own words if it has any.
     async fn call(&self, method: Method, target: &str) -> Result<Bytes> {
         let address = &self.address;
-        let answer =
-            client::call(address, method, target, self.token.as_deref(), PATIENCE).await.map_err(|failure| {
-                Error::Failed(format!(
-                    "cannot reach the admin listener at {address}: {failure}; is abide running, and is --admin right?"
-                ))
-            })?;
-        let problem = serde_json::from_slice::<serde_json::Value>(&answer.body).unwrap_or_default();
-        match (
-            answer.status,
-            problem["message"]
-                .as_str()
-                .and_then(|message| message.strip_prefix("abide: ")),
-        ) {
-            (StatusCode::OK, _) => Ok(answer.body),
-            (StatusCode::UNAUTHORIZED, Some(message)) => Err(Error::Failed(format!(
-                "{message}; set ABIDE_ADMIN_TOKEN, or give --config"
-            ))),
-            (_, Some(message)) => Err(Error::Failed(message.to_owned())),
-            (status, None) => Err(Error::Failed(format!(
-                "{address} answered {status}; it is not abide's admin listener"
-            ))),
+        let called = client::call(address, method, target, self.token.as_deref(), TIMEOUT).await;
+        let answer = called.map_err(|failure| {
+            Error::Failed(format!(
+                "cannot reach the admin listener at {address}: {failure}; \
+                 is abide running, and is --admin right?"
+            ))
+        })?;
+        if answer.status == StatusCode::OK {
+            return Ok(answer.body);
         }
+        let problem = serde_json::from_slice::<serde_json::Value>(&answer.body).unwrap_or_default();
+        let message = problem["message"].as_str().unwrap_or_default();
+        Err(Error::Failed(
+            match (answer.status, message.strip_prefix("abide: ")) {
+                (StatusCode::UNAUTHORIZED, Some(message)) => {
+                    format!("{message}; set ABIDE_ADMIN_TOKEN, or give --config")
+                }
+                (_, Some(message)) => message.to_owned(),
+                (status, None) => {
+                    format!("{address} answered {status}; it is not abide's admin listener")
+                }
+            },
+        ))
     }
 
-    async fn ask<T: DeserializeOwned>(&self, method: Method, target: &str) -> Result<T> {
-        let strange = |_| Error::Failed(format!("{} is not abide's admin listener", self.address));
-        serde_json::from_slice(&self.call(method, target).await?).map_err(strange)
+    async fn call_for_json<T: DeserializeOwned>(&self, method: Method, target: &str) -> Result<T> {
+        let body = self.call(method, target).await?;
+        serde_json::from_slice(&body)
+            .map_err(|_| Error::Failed(format!("{} is not abide's admin listener", self.address)))
+    }
+}
+
+/// A listener on every interface is reached through loopback. A host name is left for DNS.
+fn address_to_dial(text: &str) -> String {
+    match parse_address(text) {
+        Ok(address) if address.ip().is_unspecified() => {
+            format!("{}:{}", Ipv4Addr::LOCALHOST, address.port())
+        }
+        Ok(address) => address.to_string(),
+        Err(_) => text.trim_start_matches("http://").to_owned(),
     }
 }

@@ -3,18 +3,15 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 
-use super::{Error, Result};
+use super::error::{Error, Result};
 use crate::telemetry::printable;
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// The result of a write to stdout. A closed pipe, as `| head` leaves, ends the command without an error.
 pub fn written(result: io::Result<()>) -> Result {
-    result.map_err(|error| {
-        if error.kind() == ErrorKind::BrokenPipe {
-            Error::Exit(0)
-        } else {
-            error.into()
-        }
-    })
+    match result {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Error::Exit(0)),
+        other => Ok(other?),
+    }
 }
 
 pub fn print(text: impl Display) -> Result {
@@ -25,6 +22,7 @@ pub fn json(value: &impl serde::Serialize) -> Result {
     print(serde_json::to_string_pretty(value).map_err(io::Error::from)?)
 }
 
+/// One line on stderr, in one write, so that it is not mixed with another thread's.
 pub fn note(text: impl Display) {
     _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
@@ -39,7 +37,7 @@ pub fn is_terminal() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }
 
-/// Aligned columns. The cells may hold anyone's text.
+/// Prints aligned columns, with any control characters in the cells escaped.
 pub fn table(rows: &[Vec<String>]) -> Result {
     let rows: Vec<Vec<String>> = rows
         .iter()
@@ -53,14 +51,14 @@ pub fn table(rows: &[Vec<String>]) -> Result {
             .unwrap_or(0)
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    rows.iter().try_for_each(|row| {
-        let line: String = row
-            .iter()
-            .zip(&widths)
+    for row in &rows {
+        let cells = row.iter().zip(&widths);
+        let line: String = cells
             .map(|(cell, width)| format!("{cell:width$}  "))
             .collect();
-        print(line.trim_end())
-    })
+        print(line.trim_end())?;
+    }
+    Ok(())
 }
 
 /// `1 request`, `2 requests`.

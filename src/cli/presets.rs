@@ -1,14 +1,16 @@
 //! `abide presets`.
 
-use super::{Result, output};
-use crate::config::presets::{self, Preset};
+use super::error::Result;
+use super::output;
+use crate::config::presets;
 
 pub fn presets(name: Option<String>) -> Result {
-    match name {
-        Some(name) => output::print(presets::named(&name)?.yaml.trim_end()),
-        None => {
-            let row = |preset: Preset| Ok(vec![preset.name.to_owned(), preset.description()?]);
-            output::table(&presets::all().map(row).collect::<Result<Vec<_>>>()?)
-        }
+    if let Some(name) = name {
+        return output::print(presets::named(&name)?.yaml.trim_end());
     }
+    let mut rows = Vec::new();
+    for preset in presets::all() {
+        rows.push(vec![preset.name.to_owned(), preset.description()?]);
+    }
+    output::table(&rows)
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
-use super::{Options, Result};
+use super::error::Result;
+use super::options::Options;
 use crate::body::descriptors;
 use crate::config::Purpose;
 use crate::server::Server;
@@ -32,13 +33,13 @@ impl Stop {
 }
 
 pub async fn serve(options: Options, file: Option<PathBuf>) -> Result {
-    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+    let mut stop = Stop::listen()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let (config, mut watcher) = options.load(file, Purpose::Serve, None)?;
     log::configure(config.log);
-    config
-        .warnings
-        .iter()
-        .for_each(|warning| warn!("{warning}"));
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
     descriptors::raise_limit();
     let server = Server::start(config, None)?;
     loop {

@@ -33,6 +33,9 @@ fn it_reads_whatever_curl_prints() {
             "A: b",
             "A: b\r\nContent-Encoding: gzip\r\nContent-Length: 3\r\nTransfer-Encoding: chunked",
         ),
+        plain.replace("\r\n\r\n", "\n"),
+        plain.replace("\r\n", "\r\r\n"),
+        plain.replace("A: b", "Folded: one\r\n two\r\n  A : b"),
         format!("\u{feff}\n{plain}"),
         format!("HTTP/1.1 100 Continue\r\n\r\n{plain}"),
         format!("HTTP/1.1 200 Connection established\r\n\r\n{plain}"),
@@ -243,5 +246,53 @@ fn several_upstreams_need_a_name_and_bad_input_is_explained() {
     ] {
         let ran = sandbox.run_with_input(&[&["explain"], args].concat(), input);
         assert!(ran.code == Some(2) && ran.stderr.contains(said), "{ran:?}");
+    }
+}
+
+#[test]
+fn it_sees_no_more_of_a_streamed_body_than_the_proxy_does() {
+    let sandbox = Sandbox::new();
+    let keys = "routes: {request: {path: ^/stream}, stream: true}
+retry: {rules: {request: {body: again}, response: {status: 409}, safe_to_resend: true}}";
+    sandbox.configure_api(
+        "https://api.test",
+        keys,
+        "limits: {body_memory: 8B, body: 16B}",
+    );
+    let grpc = "Content-Type: application/grpc";
+    for (path, header, data, status, expected) in [
+        ("/whole", "A: b", "again", 409, json!(["retry", null])),
+        ("/stream", "A: b", "again", 409, json!(["pass", null])),
+        ("/whole", grpc, "again", 409, json!(["pass", null])),
+        ("/stream", "A: b", "short", 429, json!(["retry", null])),
+        (
+            "/whole",
+            "A: b",
+            "twelve bytes",
+            429,
+            json!(["retry", null]),
+        ),
+        (
+            "/stream",
+            "A: b",
+            "twelve bytes",
+            429,
+            json!(["pass", "body_too_large"]),
+        ),
+        (
+            "/whole",
+            "A: b",
+            "more than sixteen bytes",
+            429,
+            json!(["pass", "body_too_large"]),
+        ),
+    ] {
+        let args = ["-X", "POST", "--path", path, "-H", header, "--data", data];
+        let report = explain(&sandbox, &args, format!("HTTP/2 {status}\n\n"));
+        assert_eq!(
+            json!([report["action"], report["gave_up"]]),
+            expected,
+            "{args:?}"
+        );
     }
 }

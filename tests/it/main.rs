@@ -11,6 +11,7 @@ mod examples;
 mod explain;
 mod faults;
 mod fidelity;
+mod flags;
 mod forward;
 mod gate;
 mod harness;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from typing import Any
 
 from harness import HERE, Process, Sandbox, fetch, is_healthy
@@ -47,3 +48,35 @@ def test_the_restricted_level_accepts_them(sandbox: Sandbox, kube_apiserver: Kub
     abide.runs_until(lambda: is_healthy(urls[0]), "the first probe passes")
     assert [fetch(url) for url in urls] == [b"ok\n", b"ok\n"]
     assert not is_healthy("http://127.0.0.2:9901/readyz")
+
+
+def test_every_kind_of_workload_gets_the_same_sidecar(
+    sandbox: Sandbox, kube_apiserver: KubeApiserver
+) -> None:
+    def template(restart: str) -> dict[str, Any]:
+        own = {"name": "own", "image": "own"}
+        spec = {"restartPolicy": restart, "containers": [own]}
+        spec |= {"initContainers": [own | {"name": "init"}], "volumes": [{"name": "own"}]}
+        return {"template": {"metadata": {"labels": {"app": "own"}}, "spec": spec}}
+
+    lasting = template("Always") | {"selector": {"matchLabels": {"app": "own"}}}
+    workloads = [("apps/v1", kind, lasting) for kind in ("StatefulSet", "DaemonSet", "ReplicaSet")]
+    jobs = {"schedule": "@daily", "jobTemplate": {"spec": template("Never")}}
+    workloads.append(("batch/v1", "CronJob", jobs))
+    folder = shutil.copytree(MANIFESTS, sandbox.dir / "manifests")
+    metadata = {"name": "own", "labels": {"abide": "sidecar"}}
+    with (folder / "job.yaml").open("a") as file:
+        for version, kind, spec in workloads:
+            manifest = {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
+            file.write(f"---\n{json.dumps(manifest)}\n")
+
+    apply = "apply", f"--kustomize={folder}", "--output=json"
+    applied = json.loads(sandbox.start(*kube_apiserver.kubectl(), *apply).succeeds())
+    specs = {item["kind"]: item.get("spec") for item in applied["items"]}
+    specs["CronJob"] = specs["CronJob"]["jobTemplate"]["spec"]
+    expected = specs["Job"]["template"]["spec"]
+    for _, kind, _ in workloads:
+        pod = specs[kind]["template"]["spec"]
+        assert pod["initContainers"][:-1] == expected["initContainers"], kind
+        assert pod["volumes"][:-1] == expected["volumes"], kind
+        assert pod["initContainers"][-1]["name"] == "init", kind

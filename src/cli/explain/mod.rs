@@ -12,11 +12,13 @@ use http::request::Parts;
 use http::{Method, Request};
 
 use self::report::Report;
-use super::{Error, Options, Result, output};
+use super::error::{Error, Result};
+use super::options::Options;
+use super::output;
 use crate::body;
 use crate::config::{Config, Purpose, Upstream};
 use crate::policy::decision::{self, Outcome, Progress, World};
-use crate::policy::matcher::{Content, RequestView, ResponseView, Sample};
+use crate::policy::matcher::{Content, RequestView, ResponseView};
 
 const MAX_INPUT: u64 = 64 << 20;
 
@@ -63,8 +65,24 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
         Some(path) => read(path)?,
         None => args.data.unwrap_or_default().into_bytes(),
     };
-    let sent = Sample::new(data.into(), true);
-    let request = RequestView::new(&head, Content::Read(&sent));
+    let size = data.len() as u64;
+    let sent = body::decode(
+        &head.headers,
+        data.into(),
+        true,
+        upstream.request_sample_size(),
+    );
+    let mut request = RequestView::new(&head, Content::Read(&sent));
+    let mut most_kept = config.limits.body;
+    // Matchers never see a streamed body, and less of it is kept for another attempt.
+    if size > 0
+        && upstream
+            .plan(&RequestView::new(&head, Content::Unread))
+            .stream
+    {
+        request.body = Content::Opaque;
+        most_kept = config.limits.body_memory;
+    }
     let sample = (!body::is_event_stream(&transcript.headers)).then(|| {
         body::decode(
             &transcript.headers,
@@ -83,7 +101,7 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     let terms = upstream.plan(&request).terms;
     let progress = Progress {
         attempts: 1,
-        replayable: true,
+        replayable: size <= most_kept,
         ..Progress::default()
     };
     let decide = |chance| {
@@ -123,32 +141,26 @@ fn request(method: &str, path: &str, headers: &[String]) -> Result<Parts> {
             .ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
         request = request.header(name.trim(), value.trim());
     }
-    Ok(request
-        .body(())
-        .map_err(|error| Error::Usage(format!("--path or --header: {error}")))?
-        .into_parts()
-        .0)
+    match request.body(()) {
+        Ok(request) => Ok(request.into_parts().0),
+        Err(error) => Err(Error::Usage(format!("--path or --header: {error}"))),
+    }
 }
 
 fn choose<'c>(config: &'c Config, name: Option<&str>) -> Result<&'c Upstream> {
-    let chosen = match (name, &config.upstreams[..]) {
-        (None, [only]) => Some(only),
-        (name, all) => all.iter().find(|upstream| Some(&*upstream.name) == name),
+    let problem = match (name, &config.upstreams[..]) {
+        (None, [only]) => return Ok(only),
+        (None, _) => "there are several upstreams".to_owned(),
+        (Some(name), all) => match all.iter().find(|upstream| &*upstream.name == name) {
+            Some(upstream) => return Ok(upstream),
+            None => format!("unknown upstream `{name}`"),
+        },
     };
-    chosen.map(|upstream| &**upstream).ok_or_else(|| {
-        let names: Vec<&str> = config
-            .upstreams
-            .iter()
-            .map(|upstream| &*upstream.name)
-            .collect();
-        let problem = name.map_or("there are several upstreams".to_owned(), |name| {
-            format!("unknown upstream `{name}`")
-        });
-        Error::Usage(format!(
-            "{problem}; give --name with one of: {}",
-            names.join(", ")
-        ))
-    })
+    let names = config.upstreams.iter().map(|upstream| &*upstream.name);
+    let names = names.collect::<Vec<_>>().join(", ");
+    Err(Error::Usage(format!(
+        "{problem}; give --name with one of: {names}"
+    )))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -157,7 +169,11 @@ fn read(path: &Path) -> Result<Vec<u8>> {
         Some("-") => io::stdin().take(MAX_INPUT).read_to_end(&mut bytes),
         _ => File::open(path).and_then(|file| file.take(MAX_INPUT).read_to_end(&mut bytes)),
     };
-    result
-        .map(|_| bytes)
-        .map_err(|error| Error::Usage(format!("cannot read {}: {error}", path.display())))
+    match result {
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(Error::Usage(format!(
+            "cannot read {}: {error}",
+            path.display()
+        ))),
+    }
 }

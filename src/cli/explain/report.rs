@@ -38,21 +38,22 @@ struct NearMiss {
 }
 
 impl Report {
-    /// `lucky` and `unlucky` are the same decision at the two ends of the jitter.
+    /// `shortest` and `longest` are the same decision at the two ends of the jitter.
     pub fn new(
         terms: &Terms<'_>,
         request: &RequestView<'_>,
         response: &ResponseView<'_>,
-        lucky: Decision<'_>,
-        unlucky: Decision<'_>,
+        shortest: Decision<'_>,
+        longest: Decision<'_>,
     ) -> Self {
         let Decision {
             verdict,
             rule,
             hold,
             server_delay,
-        } = lucky;
-        let (method, error) = (request.method, response.status.as_u16() >= 400);
+        } = shortest;
+        let method = request.method;
+        let error = response.status.as_u16() >= 400;
         let why = match (verdict, rule) {
             (Verdict::Retry { deadline, .. }, _) => {
                 let safety = if terms.idempotent {
@@ -124,7 +125,7 @@ impl Report {
                 matched_text(&rule.response, response)
                     .unwrap_or_else(|| format!("status {}", response.status.as_u16()))
             }),
-            wait_ms: wait(verdict).map(|least| [least, wait(unlucky.verdict).unwrap_or(least)]),
+            wait_ms: wait(verdict).map(|least| [least, wait(longest.verdict).unwrap_or(least)]),
             near_misses: others.filter_map(near_miss).collect(),
             suggested_rule: (rule.is_none() && error).then(|| suggest(response)),
         }
@@ -182,32 +183,31 @@ fn near_miss(
     request: &RequestView<'_>,
     response: &ResponseView<'_>,
 ) -> Option<String> {
-    match (
-        rule.response.matches(response) == Some(true),
-        rule.request.matches(request) == Some(true),
-    ) {
-        (true, true)
-            if rule.action != Action::Pass && !rule.safe_to_resend && !terms.idempotent =>
-        {
-            Some(format!(
-                "matched, but this {} is not safe to resend",
-                request.method
-            ))
-        }
-        (true, true) => Some("matched, but an earlier rule comes first".into()),
-        (true, false) => matched_text(&rule.response, response).map(|_| {
-            "the response matches, but the request does not (see --method, --path and --header)"
-                .into()
-        }),
-        (false, true) => {
-            let text = matched_text(&rule.response, response).filter(|text| !text.is_empty())?;
-            Some(format!(
-                "found `{text}`, but {}",
-                rule.response.shortfall(response)
-            ))
-        }
-        (false, false) => None,
+    let response_matches = rule.response.matches(response) == Some(true);
+    let request_matches = rule.request.matches(request) == Some(true);
+    if response_matches && request_matches {
+        let may_decide = rule.action == Action::Pass || rule.safe_to_resend || terms.idempotent;
+        return Some(if may_decide {
+            "matched, but an earlier rule comes first".into()
+        } else {
+            format!("matched, but this {} is not safe to resend", request.method)
+        });
     }
+    if !response_matches && !request_matches {
+        return None;
+    }
+    // A rule that only looks at the status would be a near miss too often to be worth naming.
+    let found = matched_text(&rule.response, response)?;
+    if request_matches {
+        let shortfall = rule.response.shortfall(response);
+        return (!found.is_empty()).then(|| format!("found `{found}`, but {shortfall}"));
+    }
+    if rule.request.reads_body() && request.body.sample().is_none() {
+        return Some("the response matches, but a streamed request's body is never seen".into());
+    }
+    Some(
+        "the response matches, but the request does not (see --method, --path and --header)".into(),
+    )
 }
 
 /// A rule that matches this response, on its steadiest part.
@@ -343,15 +343,16 @@ impl fmt::Display for Report {
             .iter()
             .map(|miss| ("near miss", Some(format!("{}: {}", miss.rule, miss.why))));
         for (label, text) in facts.into_iter().chain(misses) {
-            text.iter().try_for_each(|text| {
-                write!(f, "\n{:<11}{}", format!("{label}:"), printable(text))
-            })?;
+            if let Some(text) = text {
+                write!(f, "\n{:<11}{}", format!("{label}:"), printable(&text))?;
+            }
         }
-        self.suggested_rule.iter().try_for_each(|rule| {
+        if let Some(rule) = &self.suggested_rule {
             write!(
                 f,
                 "\n\nIf this error is transient, put this under the upstream:\n\n{rule}"
-            )
-        })
+            )?;
+        }
+        Ok(())
     }
 }

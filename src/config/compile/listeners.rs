@@ -76,8 +76,11 @@ impl Listeners {
                 "the admin token cannot be sent in a header\nuse printable ASCII: no line break, accent or non-breaking space",
             ));
         }
+        let mut listen = self.claim("the admin listener", given.as_ref(), ADMIN_PORT)?;
+        // A second abide on this machine must be able to start without naming an admin port.
+        listen.movable |= given.is_none();
         Ok(Some(Admin {
-            listen: self.claim("the admin listener", given.as_ref(), ADMIN_PORT)?,
+            listen,
             token: written.token.map(|token| token.trim().to_owned()),
         }))
     }

@@ -1,4 +1,4 @@
-//! `${NAME}`, `${NAME:-default}` and `${file:PATH}`.
+//! `${NAME}`, `${NAME:-default}`, `${origin:NAME}` and `${file:PATH}`.
 //!
 //! Expansion happens in parsed values, so a result is never read as YAML, nor expanded again.
 
@@ -87,25 +87,44 @@ impl Expander<'_> {
                 .unwrap_or(&text);
             return Ok(line.trim_start_matches('\u{feff}').to_owned());
         }
-        let (name, default) = reference
-            .split_once(":-")
-            .map_or((reference, None), |(name, default)| (name, Some(default)));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Err(Fault::new("this is not a variable's name").help(
-                "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; `$${` is a literal `${`",
-            ));
+        match reference.strip_prefix("origin:") {
+            Some(rest) if !rest.starts_with('-') => Ok(origin_of(&variable(rest)?)),
+            _ => variable(reference),
         }
-        match (env::var(name), default) {
-            (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
-            (Ok(value), _) => Ok(value),
-            (Err(VarError::NotPresent), Some(default)) => Ok(default.to_owned()),
-            (Err(VarError::NotPresent), None) => Err(Fault::new(format!(
-                "the environment variable {name} is not set"
-            ))
-            .help(format!("set it, or give a default: `${{{name}:-default}}`"))),
-            (Err(VarError::NotUnicode(_)), _) => Err(Fault::new(format!(
-                "the environment variable {name} is not UTF-8"
-            ))),
-        }
+    }
+}
+
+/// The scheme, host and port of a URL. As in most SDKs, an address without a scheme means https.
+fn origin_of(url: &str) -> String {
+    let url = url.trim();
+    let (scheme, rest) = match url.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains(['/', '?', '#']) => (scheme, rest),
+        _ => ("https", url.trim_start_matches("//")),
+    };
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    format!("{scheme}://{authority}")
+}
+
+/// The value of `NAME` or `NAME:-default`.
+fn variable(reference: &str) -> Result<String, Fault> {
+    let (name, default) = reference
+        .split_once(":-")
+        .map_or((reference, None), |(name, default)| (name, Some(default)));
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err(Fault::new("this is not a variable's name").help(
+            "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; `$${` is a literal `${`",
+        ));
+    }
+    match (env::var(name), default) {
+        (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
+        (Ok(value), _) => Ok(value),
+        (Err(VarError::NotPresent), Some(default)) => Ok(default.to_owned()),
+        (Err(VarError::NotPresent), None) => Err(Fault::new(format!(
+            "the environment variable {name} is not set"
+        ))
+        .help(format!("set it, or give a default: `${{{name}:-default}}`"))),
+        (Err(VarError::NotUnicode(_)), _) => Err(Fault::new(format!(
+            "the environment variable {name} is not UTF-8"
+        ))),
     }
 }
