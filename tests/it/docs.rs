@@ -28,7 +28,7 @@ fn page(name: &str) -> String {
 
 #[track_caller]
 fn assert_loads(yaml: &str, place: &Path) {
-    let variables = Regex::new(r"\$\{([A-Z_]+)\}").unwrap();
+    let variables = Regex::new(r"\$\{(?:origin:)?([A-Z_]+)\}").unwrap();
     let sandbox = variables
         .captures_iter(yaml)
         .fold(Sandbox::new(), |sandbox, found| {
