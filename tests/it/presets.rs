@@ -10,7 +10,9 @@ use crate::explain::explain;
 use crate::harness::{Abide, Reply, Sandbox, Upstream, eventually, request};
 
 const CORPUS: &str = include_str!("../fixtures/error-corpus.jsonl");
+const CAPTURED: &str = include_str!("../fixtures/captured.jsonl");
 const PRESET_CASES: &str = concat!(
+    include_str!("../fixtures/cluster-cases.jsonl"),
     include_str!("../fixtures/preset-cases.jsonl"),
     include_str!("../fixtures/service-cases.jsonl"),
     include_str!("../fixtures/cloud-cases.jsonl"),
@@ -128,6 +130,13 @@ fn explain_gives_the_corpus_its_verdicts() {
     let corpus = cases(CORPUS);
     assert_eq!(corpus.len(), 107);
     explain_all(&corpus);
+}
+
+#[test]
+fn explain_gives_the_responses_of_real_servers_their_verdicts() {
+    let captured = cases(CAPTURED);
+    assert_eq!(captured.len(), 52);
+    explain_all(&captured);
 }
 
 #[test]

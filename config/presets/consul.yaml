@@ -1,0 +1,75 @@
+# HashiCorp Consul.
+#
+# An error is plain text, nearly always in a 500, and each server that forwarded the call puts
+# "rpc error making call: " before it. Every write is a PUT, and many cannot be repeated.
+#
+# Sources:
+#   hashicorp/consul: agent/structs/errors.go
+#   Consul 1.7.3: its responses, and the messages in its binary
+description: Consul elections and restarts, without repeating a check-and-set, a lock or a transaction.
+deadline: 1m # the Go client and the CLI set no timeout
+
+env:
+  - {name: CONSUL_HTTP_ADDR, scheme: http, ca: CONSUL_CACERT, cert: CONSUL_CLIENT_CERT, key: CONSUL_CLIENT_KEY}
+
+# The status is 200 even without a leader, and then the body is "". It needs no token.
+readiness:
+  passes: 1
+  probes:
+    - path: /v1/status/leader
+      expect: {body: '\A"[^"]'}
+
+rules:
+  # The status is the answer: 429 means a warning and 503 a critical check.
+  - name: consul-health
+    action: pass
+    request: {path: '/v1/agent/health/'}
+    response: {status: [429, 503]}
+
+  # The call never reached the Raft log.
+  - name: consul-no-leader
+    safe_to_resend: true
+    response:
+      status: [500, 503]
+      body: '\A(rpc error making call: |raft apply failed: )*(No cluster leader|No known Consul servers|node is not the leader|leadership transfer in progress|timed out enqueuing operation|Not ready to serve consistent reads)\s*\z'
+
+  # The agent could not connect to a server, so it forwarded nothing.
+  - name: consul-no-server
+    safe_to_resend: true
+    response:
+      status: 500
+      body: '\A(rpc error making call: )*rpc error getting client: failed to get conn: '
+
+  # The write may have committed.
+  - name: consul-interrupted
+    response:
+      status: 500
+      body: '\A(rpc error making call: |raft apply failed: )*(leadership lost while committing log|raft is already shutdown|EOF|stream closed|session shutdown|connection is shut down|i/o deadline reached)\s*\z'
+
+routes:
+  # A blocking query is silent for up to ten minutes, plus a sixteenth.
+  - name: consul-blocking-query
+    request: {method: GET, query: '(^|&)index='}
+    timeouts: {response: 11m}
+
+  # An agent answers these itself, and they are how a cluster without a leader is inspected and mended.
+  - name: consul-no-leader-needed
+    request: {path: '/v1/(agent|status|operator/raft)/'}
+    gate: false
+
+  - name: consul-stale-read
+    request: {method: GET, query: '(^|&)(stale|cached)(=|&|$)'}
+    gate: false
+
+  # If the first one committed, a repeat fails its own condition and reports false.
+  - name: consul-conditional-write
+    request: {method: [PUT, DELETE], query: '(^|&)(cas|acquire|release)='}
+    idempotent: false
+
+  # Any PUT that does not just set something: a transaction, an event, a new session or token.
+  - name: consul-action
+    request:
+      method: PUT
+      path: '/v1/'
+      not: {path: '/v1/(kv/|config$|catalog/(de)?register$|session/(renew|destroy)/|agent/(service|check|token)/|agent/maintenance$)'}
+    idempotent: false
