@@ -33,6 +33,11 @@ rules:
     safe_to_resend: true
     response: {status: 529}
 
+  # The same, as a gateway passes it on.
+  - name: anthropic-overloaded-error
+    safe_to_resend: true
+    response: {status: [500, 503], code: overloaded_error}
+
   # A refusal that the server marks as worth repeating, such as a 409 lock timeout.
   - name: anthropic-should-retry
     safe_to_resend: true

@@ -8,7 +8,9 @@
 # Sources:
 #   databricks/databricks-sdk-go: apierr/error_overrides.go, apierr/errors.go, common/environment/
 #   databricks-sdk 0.178.0 (PyPI): databricks/sdk/_base_client.py, databricks/sdk/service/jobs.py
-#   databricks/terraform-provider-databricks: clusters/resource_cluster.go, exporter/util.go
+#   databricks/terraform-provider-databricks: clusters/resource_cluster.go, exporter/util.go, and
+#     issues 1529, 4267 and 5070
+# Not checked against a source: "currently being updated".
 description: Databricks workspaces that are still provisioning, starting clusters and rate limits.
 deadline: 50s # both SDKs abandon a request after 60 s
 
@@ -80,6 +82,19 @@ rules:
       status: [400, 409]
       json: {'$.error_code': 'INVALID_STATE'}
 
+  # The loser of a race was refused or rolled back. With an etag, the caller must read again.
+  - name: databricks-concurrent-change
+    safe_to_resend: true
+    response:
+      status: [400, 409, 500]
+      message:
+        - aborted due to concurrent modification
+        - a concurrent request*is already in progress
+        - deadlock found when trying to get lock
+        - is currently being updated
+        - served entities are currently being updated
+      not: {message: etag}
+
   # The SDKs resend any method on these. The call may have run, so abide resends only idempotent ones.
   - name: databricks-backend-failure
     response:
@@ -111,5 +126,7 @@ routes:
   - name: databricks-post-read
     request:
       method: POST
-      path: '/api/2\.\d/(clusters/events|mlflow/(runs|experiments)/search)$'
+      path:
+        - '/api/2\.\d/(clusters/events|mlflow/(runs|experiments)/search)$'
+        - '/api/2\.\d/vector-search/indexes/[^/]+/(query|scan)$'
     idempotent: true

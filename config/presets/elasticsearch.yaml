@@ -8,7 +8,7 @@
 #   elastic-transport 8.19.1 and 9.6.2 (PyPI): elastic_transport/_transport.py, _models.py
 #   elastic/kibana: src/core/packages/elasticsearch/server-utils/src/is_retryable_es_client_error.ts
 #   elastic/elasticsearch pull request 34460, issues 49393 and 77906
-# Not checked against a source: the 503 cluster blocks, too-many-buckets and partly-done.
+# Not checked against a source: partly-done, security-starting, update-raced and node-lost.
 description: Elasticsearch back-pressure and elections, with searches treated as reads.
 deadline: 8s # the 8.x Python client waits 10 s
 
@@ -76,6 +76,36 @@ rules:
         '$.error.type': 'cluster_block_exception'
         '$.error.reason': '.*blocked by: \[SERVICE_UNAVAILABLE/[12]/.*'
 
+  # The security plugin of OpenSearch has not loaded its index, and lets nothing through.
+  - name: elasticsearch-security-starting
+    safe_to_resend: true
+    response: {status: 503, message: security not initialized}
+
+  - name: elasticsearch-snapshot-running
+    safe_to_resend: true
+    response:
+      status: [400, 503]
+      json: {'$.error.type': 'snapshot_in_progress_exception|concurrent_snapshot_execution_exception'}
+      not: {message: already}
+
+  # The document changed between the update's own read and its write. The caller named no version.
+  - name: elasticsearch-update-raced
+    safe_to_resend: true
+    request:
+      method: POST
+      path: '/_update/[^/]+$'
+      not: [{query: '(^|&)(if_seq_no|version)='}, {body: '"if_seq_no"'}]
+    response:
+      status: 409
+      json: {'$.error.type': version_conflict_engine_exception}
+
+  # A node left in the middle of the request.
+  - name: elasticsearch-node-lost
+    response:
+      status: 500
+      json:
+        '$.error..type': '(node_(closed|disconnected|not_connected)|connect_transport|receive_timeout_transport|not_master|failed_to_commit_cluster_state)_exception'
+
 routes:
   # Each call advances the cursor, so a repeat would skip a page.
   - name: elasticsearch-scroll
@@ -85,7 +115,10 @@ routes:
   - name: elasticsearch-post-read
     request:
       method: POST
-      path: '^(/[^/]+)?/_(m?search(/template)?|count|mget|field_caps|analyze|validate/query|explain/[^/]+|eql/search|query)/?$'
+      path:
+        - '^(/[^/]+)?/_(m?search(/template)?|count|mget|field_caps|analyze|validate/query|explain/[^/]+|eql/search|query)/?$'
+        - '^(/[^/]+)?/_(m?termvectors(/[^/]+)?|terms_enum|rank_eval|search_shards|refresh|flush)/?$'
+        - '^/_(render/template|cluster/allocation/explain|ingest/pipeline/([^/]+/)?_simulate|security/user/_has_privileges)/?$'
     idempotent: true
 
   # A bulk request may generate ids, and a repeated create conflicts with itself.

@@ -8,7 +8,8 @@
 #   octokit/plugin-throttling.js: src/index.ts
 #   octokit/plugin-retry.js: src/wrap-request.ts
 #   google/go-github: github/github.go
-#   cli/cli issue 4801
+#   cli/cli issues 4801 and 8092
+# Not checked against a source: github-repository-busy, and the 409 in github-branch-moved.
 description: GitHub primary and secondary rate limits, in REST and inside a GraphQL 200.
 deadline: 3m # gh and git set no timeout; a secondary limit takes a minute or more
 
@@ -69,6 +70,35 @@ rules:
       status: 200
       json: {'$.errors[0].message': '(?s)Something went wrong while executing your query.*'}
 
+  # Another commit moved the branch while this one was being made. A `sha` that the caller gave is
+  # checked again, and fails in other words.
+  - name: github-branch-moved
+    safe_to_resend: true
+    deadline: 30s
+    request: {path: '/repos/[^/]+/[^/]+/(contents/|pulls/\d+/merge$)'}
+    response:
+      status: [405, 409]
+      message: [base branch was modified, is at * but expected]
+
+  - name: github-graphql-branch-moved
+    safe_to_resend: true
+    deadline: 30s
+    request:
+      method: POST
+      path: '^(/api)?/graphql$'
+      body: 'mergePullRequest'
+    response:
+      status: 200
+      json: {'$.errors[0].message': 'Base branch was modified.*'}
+      not: {json: {'$.data[?@ != null]': '(?s).*'}}
+
+  - name: github-repository-busy
+    safe_to_resend: true
+    deadline: 1m
+    response:
+      status: [403, 409, 422]
+      body: 'repository operation is still in progress|until it is done being created|Timed out validating rule'
+
   # A request that is too expensive fails this way every time, hence the deadline.
   - name: github-server-error
     deadline: 1m
@@ -92,4 +122,11 @@ routes:
 
   - name: github-git-fetch
     request: {method: POST, path: '/git-upload-pack$'}
+    idempotent: true
+
+  # A blob or a tree is named by its content.
+  - name: github-post-read
+    request:
+      method: POST
+      path: ['^(/api/v3)?/markdown(/raw)?$', '/info/lfs/objects/batch$', '/repos/[^/]+/[^/]+/git/(blobs|trees)$']
     idempotent: true

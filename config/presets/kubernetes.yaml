@@ -6,11 +6,13 @@
 # Sources:
 #   kubernetes/client-go: rest/with_retry.go
 #   kubernetes/apiserver: pkg/server/filters/waitgroup.go, priority-and-fairness.go, timeout.go,
-#     pkg/admission/plugin/webhook/errors/statuserror.go
+#     pkg/admission/plugin/webhook/errors/statuserror.go, pkg/admission/plugin/resourcequota/,
+#     pkg/registry/generic/registry/store.go
+#   kubernetes/perf-tests: clusterloader2/pkg/framework/client/objects.go
 #   etcd-io/etcd: api/v3rpc/rpctypes/error.go
 #   helm/helm: pkg/kube/roundtripper.go
-# Not checked against a source: the "known HTTP paths" wording, kubernetes-quota-conflict and
-# kubernetes-default-service-account.
+# Not checked against a source: the "known HTTP paths" wording, kubernetes-kubelet-unreachable and
+# kubernetes-backend-lost.
 description: Kubernetes API server restarts, etcd elections and admission webhooks that are starting.
 deadline: 25s # kubectl gives discovery 32 s
 
@@ -76,10 +78,10 @@ rules:
     safe_to_resend: true
     request:
       method: POST
-      not: {path: '/resourcequotas'}
+      not: {path: 'resourcequotas'}
     response:
       status: 409
-      body: 'Operation cannot be fulfilled on resourcequotas '
+      body: 'Operation cannot be fulfilled on (cluster)?resourcequotas[ .]'
 
   # A new namespace gets its default service account a moment later.
   - name: kubernetes-default-service-account
@@ -89,6 +91,36 @@ rules:
     response:
       status: 403
       body: 'error looking up service account [\w-]+/default: serviceaccount \S+ not found'
+
+  # An admission plugin's caches are still filling, or a new quota has not been counted yet.
+  - name: kubernetes-admission-not-ready
+    safe_to_resend: true
+    response:
+      status: [403, 500]
+      body: 'is forbidden: (not yet ready to handle request|status unknown for quota)|resource quota evaluation timed out'
+
+  # The name is free once the old object's finalizers have run.
+  - name: kubernetes-being-deleted
+    safe_to_resend: true
+    request: {method: POST}
+    response: {status: 409, body: 'object is being deleted: '}
+
+  # The kubelet was not reached, so no command ran.
+  - name: kubernetes-kubelet-unreachable
+    safe_to_resend: true
+    request: {path: '/pods/[^/]+/(exec|attach|log|portforward)$'}
+    response:
+      status: [500, 503]
+      body: 'error dialing backend: |No agent available'
+      not: {body: 'x509: '}
+
+  # The server lost etcd or a conversion webhook, perhaps after the write.
+  - name: kubernetes-backend-lost
+    response:
+      status: 500
+      body:
+        - 'rpc error: code = (Unavailable|DeadlineExceeded)|transport is closing'
+        - 'conversion webhook for .*(no endpoints available|connection refused|i/o timeout|context deadline exceeded|: EOF)'
 
   # client-go resends any method after a 5xx with Retry-After. A 503 means that nothing ran; a 500
   # or 504 is a timeout, after which a create may still land.

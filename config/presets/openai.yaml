@@ -9,6 +9,7 @@
 # Sources:
 #   openai 3.76.1 (PyPI): openai/_base_client.py, openai/types/beta/session_turn_error.py
 #   alexrudall/ruby-openai issue 501, Aider-AI/aider issue 1880
+# Not checked against a source: openai-input-not-ready.
 description: OpenAI rate limits and overload, without retrying a spent quota.
 deadline: 4m # the Node SDK waits about 300 s, the Python SDK 600 s
 
@@ -51,6 +52,20 @@ rules:
       body:
         - '"code"\s*:\s*"(server_(is_)?overloaded|slow_down)"'
         - '(?i)"message"\s*:\s*"((the|that|our) \w+ (is|are) (currently )?overloaded|slow down)'
+
+  # Another request holds the conversation.
+  - name: openai-conversation-locked
+    safe_to_resend: true
+    deadline: 1m
+    response: {status: [400, 409], code: conversation_locked}
+
+  # The input was not fetched or not processed yet, so the model did not run. A dead link reads the same.
+  - name: openai-input-not-ready
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: [400, 409]
+      message: [timeout while downloading, is still being processed]
 
   # A refusal that the server marks as worth repeating, such as a 409 lock timeout.
   - name: openai-should-retry

@@ -6,7 +6,7 @@
 #   hashicorp/vault: sdk/logical/response_util.go, sdk/logical/error.go, sdk/helper/consts/error.go
 #   hashicorp/vault-plugin-secrets-kv issue 75
 #   openbao/openbao: internal/http/handler.go, internal/http/util.go
-# Not checked against a source: the overload wording, and the list in vault-backend-failure.
+# Not checked against a source: the overload wording, vault-database-raced, and the list in vault-backend-failure.
 description: Vault and OpenBao while sealed, electing a leader or catching up on replication.
 deadline: 50s # the Go client and the CLI wait 60 s
 
@@ -72,6 +72,21 @@ rules:
     response:
       status: [400, 503]
       json: {'$.errors[*]': '(?s)(Upgrading|Waiting for the primary to upgrade) from non-versioned to versioned data.*'}
+
+  # A mount's storage is read-only while the mount is set up.
+  - name: vault-mount-starting
+    safe_to_resend: true
+    deadline: 15s
+    response:
+      status: [400, 500]
+      message: cannot write to storage during setup
+
+  # Two credentials changed the same PostgreSQL grant, and the loser's transaction was rolled back.
+  - name: vault-database-raced
+    safe_to_resend: true
+    deadline: 15s
+    request: {path: '/creds/[^/]+$'}
+    response: {status: 500, message: tuple concurrently updated}
 
   # Vault uses 500 for many permanent errors, so only these are retried.
   - name: vault-backend-failure

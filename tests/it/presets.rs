@@ -29,6 +29,7 @@ struct Case {
     request_body: String,
     request_body_base64: String,
     status: u16,
+    reason: Option<String>,
     headers: BTreeMap<String, String>,
     body: String,
     body_base64: String,
@@ -56,9 +57,10 @@ impl Case {
             .map(|(name, value)| format!("{name}: {value}\r\n"))
             .collect();
         let (status, body) = (self.status, self.body());
+        let reason = self.reason.as_deref().unwrap_or("Test");
         [
             format!(
-                "HTTP/1.1 {status} Test\r\n{headers}Content-Length: {}\r\n\r\n",
+                "HTTP/1.1 {status} {reason}\r\n{headers}Content-Length: {}\r\n\r\n",
                 body.len()
             )
             .into_bytes(),

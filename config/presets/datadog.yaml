@@ -1,0 +1,62 @@
+# The Datadog API.
+#
+# An error is {"errors": [TEXT]}, or a list of JSON:API objects.
+#
+# Sources:
+#   DataDog/terraform-provider-datadog: datadog/resource_datadog_monitor.go,
+#     datadog/fwprovider/resource_datadog_appsec_waf_custom_rule.go, _exclusion_filter.go
+# Not checked against a source: the list of reads, and datadog-quota-spent.
+description: Datadog rate limits and concurrent changes, with searches and queries treated as reads.
+deadline: 50s # the Terraform provider retries for 60 s
+
+hosts:
+  - api.datadoghq.com
+  - api.*.datadoghq.com
+  - api.datadoghq.eu
+  - api.ddog-gov.com
+env:
+  - {name: DD_HOST}
+  - {name: DATADOG_HOST}
+
+rules:
+  - name: datadog-quota-spent
+    action: pass
+    response:
+      status: 4xx
+      message: [daily quota, quota reached, quota exceeded, maximum number of]
+
+  # The header is the seconds to wait. An hourly limit does not fit the deadline, and is handed over.
+  - name: datadog-rate-limit
+    safe_to_resend: true
+    response: {status: 429}
+    delay: {header: X-RateLimit-Reset, format: seconds}
+
+  - name: datadog-concurrent-change
+    safe_to_resend: true
+    response:
+      status: [400, 409]
+      message: [concurrent modification, concurrent update, modified concurrently]
+
+  # An organization's WAF rules are one document, and parallel changes collide.
+  - name: datadog-waf-conflict
+    safe_to_resend: true
+    deadline: 30s
+    request: {path: '/remote_config/products/asm/waf/'}
+    response:
+      status: 409
+      not: {message: already exists}
+
+  - name: datadog-server-error
+    deadline: 30s
+    response: {status: [500, 512]}
+
+routes:
+  - name: datadog-post-read
+    request:
+      method: POST
+      path:
+        - '/api/v2/.+/(search|aggregate)$'
+        - '/api/v2/query/(timeseries|scalar)$'
+        - '/api/v1/logs-queries/list$'
+        - '/api/v[12]/.+/validat(e|ion)$'
+    idempotent: true

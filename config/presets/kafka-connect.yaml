@@ -1,0 +1,63 @@
+# The Kafka Connect REST API.
+#
+# A 409 is a rebalance or a duplicate, so the words decide. A request that timed out stays in the
+# worker's queue, and may still run. No POST is a read: validation is a PUT.
+#
+# Sources:
+#   apache/kafka, under connect/runtime/src/main/java/org/apache/kafka/connect/runtime/:
+#     rest/HerderRequestHandler.java, rest/RestClient.java, rest/resources/RootResource.java,
+#     distributed/DistributedHerder.java
+description: Kafka Connect while its workers start, rebalance or look for their leader.
+deadline: 1m
+
+env:
+  - {name: KAFKA_CONNECT_URL, scheme: http}
+
+# Older workers have no /health, and answer 404 to everything while they start.
+readiness:
+  passes: 2
+  probes:
+    - path: /health
+      expect: {status: [200, 401, 403, 404]}
+    - path: /connectors
+      expect: {status: [200, 401, 403]}
+
+rules:
+  - name: kafka-connect-health
+    action: pass
+    request: {path: '^/health$'}
+    response: {status: 400-599}
+
+  - name: kafka-connect-rebalance
+    safe_to_resend: true
+    response:
+      status: [409, 500]
+      message:
+        - cannot complete request momentarily
+        - cannot complete request because of a conflicting operation
+        - because a rebalance is expected
+
+  - name: kafka-connect-starting
+    safe_to_resend: true
+    response: {status: 503, message: worker is still starting up}
+
+  # The leader was not reached.
+  - name: kafka-connect-not-forwarded
+    safe_to_resend: true
+    response:
+      status: 500
+      message:
+        - trying to forward REST request*connection refused
+        - trying to forward REST request*connect timeout
+        - trying to forward REST request*no route to host
+
+  - name: kafka-connect-server-error
+    response:
+      status: 500
+      message: [request timed out, request interrupted, trying to forward REST request, worker is shutting down]
+
+routes:
+  - name: kafka-connect-health-check
+    request: {path: '^/health$'}
+    gate: false
+    max_attempts: 1

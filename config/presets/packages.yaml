@@ -1,0 +1,63 @@
+# Package indexes and repository managers: Python, npm, Cargo, Maven, NuGet, Nexus and Artifactory.
+#
+# A version can be published once. If the first attempt landed, a second fails as a duplicate and
+# hides the success, so a publish is resent only if it was refused. That leaves out npm's "Failed to
+# save packument", after which the version is often there.
+#
+# Sources:
+#   pypi/warehouse: warehouse/forklift/legacy.py, warehouse/views.py
+#   rust-lang/crates.io: src/rate_limiter.rs, src/controllers/krate/publish.rs
+#   npm/cli issue 7376, ckeditor/ckeditor5 issue 16625
+# Not checked against a source: packages-starting.
+description: Package indexes' failed downloads and rate limits, without publishing twice.
+deadline: 12s # pip waits 15 s
+
+# There are no `hosts`: an index is chosen by one of these, or the preset by name.
+env:
+  - {name: PIP_INDEX_URL}
+  - {name: UV_DEFAULT_INDEX}
+  - {name: UV_INDEX_URL}
+  - {name: TWINE_REPOSITORY_URL}
+  - {name: NPM_CONFIG_REGISTRY}
+  - {name: npm_config_registry}
+
+rules:
+  - name: packages-quota-spent
+    action: pass
+    response:
+      status: [403, 429]
+      message: [too many new projects, in the last 24 hours, usage limit, quota exceeded]
+
+  # The same in the status line, which is where twine looks.
+  - name: packages-project-quota
+    action: pass
+    response: {status: 429, reason: 'Too many new projects'}
+
+  # Artifactory and Nexus, before they serve any repository.
+  - name: packages-starting
+    safe_to_resend: true
+    response:
+      status: 503
+      message: [artifactory is starting, nexus*is starting]
+
+  - name: packages-server-error
+    response: {status: [500, 520-524, 530]}
+
+routes:
+  # Audits, searches and git fetches of an index.
+  - name: packages-post-read
+    request:
+      method: POST
+      path: ['/-/npm/v1/security/(advisories/bulk|audits(/quick)?)$', '/api/search/aql$', '/git-upload-pack$']
+    idempotent: true
+
+  # A snapshot, an index file or a tag may be overwritten.
+  - name: packages-overwrite
+    request:
+      method: PUT
+      path: ['-SNAPSHOT/', '/maven-metadata\.xml(\.\w+)?$', '/-/package/.+/dist-tags/']
+    idempotent: true
+
+  - name: packages-publish
+    request: {method: PUT}
+    idempotent: false

@@ -1,0 +1,48 @@
+# The Stripe API.
+#
+# The SDKs send an Idempotency-Key with every POST, which lets abide resend it. Without one, a POST is
+# resent only if it was refused.
+#
+# Sources:
+#   stripe/stripe-go: stripe.go, error.go
+description: Stripe lock timeouts and rate limits, and failed writes that have an idempotency key.
+deadline: 1m # the SDKs wait 80 s
+
+hosts: [api.stripe.com, files.stripe.com, connect.stripe.com, meter-events.stripe.com]
+
+rules:
+  # Among others, a 500 that is stored under its key and would only be replayed.
+  - name: stripe-should-not-retry
+    action: pass
+    response:
+      headers: {Stripe-Should-Retry: 'false'}
+
+  # A decline may say to try again later. That is for the customer to decide.
+  - name: stripe-declined
+    action: pass
+    response: {code: card_error}
+
+  - name: stripe-throttled
+    safe_to_resend: true
+    response:
+      status: 4xx
+      code: [lock_timeout, rate_limit]
+
+  - name: stripe-should-retry
+    response:
+      headers: {Stripe-Should-Retry: 'true'}
+
+  # The first request with this key is still running, and the next will get its result.
+  - name: stripe-key-in-use
+    response: {status: 409}
+
+  - name: stripe-server-error
+    deadline: 30s
+    response:
+      status: 500
+      not: {headers: {Idempotent-Replayed: 'true'}}
+
+routes:
+  - name: stripe-post-read
+    request: {method: POST, path: '^/v1/invoices/create_preview$'}
+    idempotent: true
