@@ -9,10 +9,12 @@ mod config;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;
+mod launch;
 mod policy;
 mod proxy;
 mod saved;
 mod server;
+mod sys;
 mod telemetry;
 mod upstream;
 

@@ -25,6 +25,8 @@ use self::error::{Error, Result};
 pub use self::explain::transcript;
 use self::options::Options;
 use crate::config::schema;
+use crate::launch::child;
+use crate::launch::exec_plugin::EXEC_PLUGIN;
 use crate::telemetry::{log, printable};
 
 /// Adds retries and readiness gating to any tool that speaks HTTP.
@@ -104,13 +106,15 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    if arguments
-        .get(1)
-        .is_some_and(|argument| argument == run::WITNESS)
-    {
-        return run::witness();
-    }
-    let result = execute(parse(arguments));
+    // `run` starts abide itself in two roles, which are no commands of the user's.
+    let result = match arguments.get(1).and_then(|first| first.to_str()) {
+        Some(child::CANARY) => {
+            child::canary();
+            Ok(())
+        }
+        Some(EXEC_PLUGIN) => execute(run::exec_plugin(&arguments[2..])),
+        _ => execute(dispatch(parse(arguments))),
+    };
     log::flush();
     let (code, text) = match result {
         Ok(()) => return ExitCode::SUCCESS,
@@ -145,11 +149,11 @@ fn parse(mut arguments: Vec<OsString>) -> Cli {
     Cli::parse_from(arguments)
 }
 
-fn execute(cli: Cli) -> Result {
+fn execute(command: impl Future<Output = Result>) -> Result {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let result = runtime.block_on(dispatch(cli));
+    let result = runtime.block_on(command);
     // A DNS lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result

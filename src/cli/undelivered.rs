@@ -9,12 +9,13 @@ use super::options::default_file;
 use super::{Error, Options, Result, client, output};
 use crate::body::{Quota, Upload};
 use crate::config::{BaseUrl, Config, Purpose, Upstream, load_data_dir};
+use crate::launch;
 use crate::policy::matcher::{Content, RequestView};
 use crate::policy::rule::{self, Finding};
 use crate::saved::{self, Damage, Head, Held, Store, endpoint_key};
 use crate::server::{SavedWrite, saved_writes};
 use crate::telemetry::printable;
-use crate::upstream::{Answer, Endpoint, roots};
+use crate::upstream::{Answer, Endpoint};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -162,7 +163,7 @@ async fn resend(
     let view = RequestView::new(&request, Content::Read(&sample));
     let timeouts = upstream.plan(&view).timeouts;
     // `run` may have saved the write, and would have reached the upstream with these.
-    roots::trust_ca_variables();
+    launch::trust_what_tools_trust();
 
     let mut last = String::new();
     for url in urls {

@@ -9,6 +9,8 @@
 //! `source` runs the three stages. Every value remembers where it was written, so an error at any stage
 //! points at its line.
 
+mod added;
+pub mod claims;
 mod compile;
 mod file;
 mod headers;
@@ -19,6 +21,7 @@ pub mod schema;
 mod source;
 mod url;
 
+pub use self::added::{Added, AddedUpstream};
 pub use self::compile::confirm::Confirm;
 pub use self::compile::listeners::{Listen, Purpose};
 pub use self::compile::plan::Plan;

@@ -44,7 +44,28 @@ impl Preset {
     }
 
     pub(super) fn parse(self) -> Result<file::Preset, Fault> {
-        let mut root = Document::parse(self.name, self.yaml.as_bytes())
+        self.parse_text(self.yaml)
+    }
+
+    /// Parses only some top-level keys, which is quick enough to do for every preset at each start.
+    pub(super) fn parse_keys(self, keys: &[&str]) -> Result<file::Preset, Fault> {
+        let mut text = String::from("description: ''\n");
+        let mut wanted = false;
+        for line in self.yaml.split_inclusive('\n') {
+            if line.starts_with(char::is_alphabetic) {
+                wanted = line
+                    .split_once(':')
+                    .is_some_and(|(key, _)| keys.contains(&key));
+            }
+            if wanted {
+                text += line;
+            }
+        }
+        self.parse_text(&text)
+    }
+
+    fn parse_text(self, yaml: &str) -> Result<file::Preset, Fault> {
+        let mut root = Document::parse(self.name, yaml.as_bytes())
             .map_err(|error| Fault::new(error.to_string()))?
             .root;
         root.set_origin(Origin::Preset);

@@ -61,7 +61,8 @@ impl Source {
 
         let mut warnings = Vec::new();
         let mut config =
-            Config::compile(file, self.purpose, inputs, &mut warnings).map_err(explain)?;
+            Config::compile(file, &self.flags.added, self.purpose, inputs, &mut warnings)
+                .map_err(explain)?;
         warnings.extend(lint::typing_mistakes(&root));
         for warning in warnings.into_iter().take(MAX_WARNINGS) {
             config.warnings.push(explain(warning).into_warning());

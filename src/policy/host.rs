@@ -4,7 +4,22 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-/// A host name or address, with an optional port. A `*` label stands for one or more labels.
+/// The names and addresses at which clouds serve an instance's metadata and credentials.
+pub const METADATA: [&str; 10] = [
+    "169.254.169.254",
+    "169.254.170.2",
+    "169.254.170.23",
+    "fd00:ec2::254",
+    "fd00:ec2::23",
+    "168.63.129.16",
+    "100.100.100.200",
+    "metadata.google.internal",
+    "metadata.goog",
+    "metadata.tencentyun.com",
+];
+
+/// A host name or address, with an optional port. A `*` label stands for one or more labels, so `*` alone is any
+/// host.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostPattern {
     host: String,
@@ -19,6 +34,10 @@ impl HostPattern {
         self.port.is_none_or(|own| own == port)
             && host.len() <= 253
             && labels_match(&pattern, &labels)
+    }
+
+    pub fn is_catch_all(&self) -> bool {
+        self.host == "*"
     }
 
     /// The longest name that every matching host is, or lies under.
@@ -99,8 +118,8 @@ impl FromStr for HostPattern {
         {
             return Err("expected a host name, in which `*` stands for whole labels");
         }
-        if host.ends_with('*') {
-            return Err("a host pattern must end in a name, not in `*`");
+        if host.ends_with('*') && text != "*" {
+            return Err("a host pattern must end in a name, unless it is `*` alone");
         }
         Ok(Self { host, port })
     }

@@ -143,10 +143,13 @@ impl Authority {
         }
         let key = KeyPair::generate()?;
         let mut params = params(&key, Duration::days(365));
-        params.name_constraints = Some(NameConstraints {
-            permitted_subtrees: permitted,
-            excluded_subtrees: excluded,
-        });
+        let mut patterns = config.upstreams.iter().flat_map(|own| &own.intercept);
+        if !patterns.any(|pattern| pattern.is_catch_all()) {
+            params.name_constraints = Some(NameConstraints {
+                permitted_subtrees: permitted,
+                excluded_subtrees: excluded,
+            });
+        }
         Ok(Some(Self {
             pem: params.self_signed(&key)?.pem(),
             issuer: Issuer::new(params, key),

@@ -1,6 +1,8 @@
 //! The settings that abide runs on. Each file holds a section's compiled type, and the function that checks
 //! what was written and fills in its defaults.
 
+pub mod added;
+mod auto;
 pub mod confirm;
 pub mod listeners;
 mod matchers;

@@ -77,6 +77,34 @@ impl Tls {
 #[derive(Debug, Clone)]
 pub struct Identity(pub Arc<CertifiedKey>);
 
+impl Identity {
+    pub fn from_pem(cert: &[u8], key: &[u8]) -> Result<Self, String> {
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(cert).collect();
+        let chain = chain.ok().filter(|chain| !chain.is_empty());
+        Self::new(chain.ok_or("it is not a PEM certificate")?, key)
+            .map_err(|why| why.replace('\n', "; "))
+    }
+
+    /// A message's second line is its remedy.
+    fn new(chain: Vec<CertificateDer<'static>>, key: &[u8]) -> Result<Self, &'static str> {
+        let private = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| "this file holds no private key\nit must be PEM, and not encrypted")?;
+        let signer = CRYPTO.key_provider.load_private_key(private).map_err(
+            |_| "this key cannot be used\nuse RSA of 2048 bits or more, ECDSA or Ed25519",
+        )?;
+        let certified = CertifiedKey::new(chain, signer);
+        // Any other error only means that this side cannot read the certificate, as with X.509 v1. The peer may.
+        if let Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) =
+            certified.keys_match()
+        {
+            return Err(
+                "this key does not match the certificate\ncheck that the two files are a pair",
+            );
+        }
+        Ok(Self(Arc::new(certified)))
+    }
+}
+
 impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
         self.0.cert == other.0.cert
@@ -101,22 +129,8 @@ fn identity(
         (None, None) => return Ok(None),
     };
     let chain = certificates(cert, inputs)?;
-    let private = PrivateKeyDer::from_pem_slice(&read(key, inputs)?).map_err(|_| {
-        key.fault("this file holds no private key\nit must be PEM, and not encrypted")
-    })?;
-    let signer = CRYPTO.key_provider.load_private_key(private).map_err(|_| {
-        key.fault("this key cannot be used\nuse RSA of 2048 bits or more, ECDSA or Ed25519")
-    })?;
-    let certified = CertifiedKey::new(chain, signer);
-    // Any other error only means that this side cannot read the certificate, as with X.509 v1. The peer may.
-    if let Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) =
-        certified.keys_match()
-    {
-        return Err(key.fault(
-            "this key does not match the certificate\ncheck that the two files are a pair",
-        ));
-    }
-    Ok(Some(Identity(Arc::new(certified))))
+    let identity = Identity::new(chain, &read(key, inputs)?).map_err(|why| key.fault(why))?;
+    Ok(Some(identity))
 }
 
 fn certificates(path: &Text, inputs: &mut Inputs) -> Result<Vec<CertificateDer<'static>>, Fault> {

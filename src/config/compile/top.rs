@@ -9,6 +9,8 @@ use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use super::listeners::{Admin, Listen, Listeners, Purpose};
 use super::upstream::Upstream;
+use super::{added, auto};
+use crate::config::added::Added;
 use crate::config::file::values::{FOREVER, OrNone, Text, Workers};
 use crate::config::file::{self, File, LogFormat, LogLevel, LogRequests};
 use crate::config::load::diagnostic::{Diagnostic, Fault};
@@ -31,17 +33,19 @@ pub struct Config {
 impl Config {
     pub(in crate::config) fn compile(
         file: File,
+        added: &Added,
         purpose: Purpose,
         inputs: &mut Inputs,
         warnings: &mut Vec<Fault>,
     ) -> Result<Self, Fault> {
         const NO_UPSTREAM: &str =
             "there is no upstream\nadd `upstreams:`, a name under that, and a `url:`";
-        let declared = match &file.upstreams {
+        let mut declared = match file.upstreams {
             None => return Err(Fault::from_lines(NO_UPSTREAM).at(Origin::Node(0))),
             Some(declared) if declared.0.is_empty() => return Err(declared.fault(NO_UPSTREAM)),
-            Some(declared) => &declared.0,
+            Some(declared) => declared.value.0,
         };
+        added::extend(&mut declared, added)?;
 
         let mut listeners = Listeners::new(purpose);
         let admin = listeners.admin(file.admin)?;
@@ -55,8 +59,9 @@ impl Config {
             .filter(|(_, written)| written.intercept.is_empty());
         let several_listen = listening.count() > 1;
         let mut upstreams = Vec::new();
-        for (name, written) in declared {
-            let mut upstream = Upstream::compile(name, written, inputs, warnings)?;
+        for (name, written) in &declared {
+            let mut upstream = auto::compile(name, written, inputs, warnings)?;
+            added::set_tls(&mut upstream, added);
             if upstream.intercept.is_empty() {
                 let listen = listeners.upstream(name, written.listen.as_ref(), several_listen)?;
                 upstream.listen = Some(listen);
@@ -71,7 +76,7 @@ impl Config {
             }
             upstreams.push(Arc::new(upstream));
         }
-        for (upstream, (_, written)) in upstreams.iter().zip(declared) {
+        for (upstream, (_, written)) in upstreams.iter().zip(&declared) {
             for (url, text) in upstream.urls.iter().zip(&written.url) {
                 listeners.refuse_loop(url, text)?;
             }

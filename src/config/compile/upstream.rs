@@ -1,5 +1,6 @@
 //! One upstream, with its presets folded in.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +51,18 @@ pub struct Upstream {
     pub routes: Vec<Route>,
     /// The request matchers, of rules and routes, that look at the body.
     pub body_readers: Vec<RequestMatcher>,
+    /// Present with `intercept` and presets, since not every host gets the same ones.
+    pub per_host: Option<Arc<dyn PerHost>>,
+}
+
+/// What an intercepting upstream's presets say of one host.
+#[allow(dead_code)]
+pub trait PerHost: fmt::Debug + Send + Sync {
+    /// Whether any of them claims it.
+    fn is_claimed(&self, host: &BaseUrl) -> bool;
+
+    /// The upstream as compiled with this host's presets, or `None` if that is the upstream itself.
+    fn settings(&self, host: &BaseUrl) -> Option<Arc<Upstream>>;
 }
 
 impl Upstream {
@@ -99,6 +112,7 @@ impl Upstream {
             body_readers: body_readers(&rules, &routes),
             rules,
             routes,
+            per_host: None,
         })
     }
 
@@ -122,7 +136,7 @@ fn assume_hosts(urls: &[BaseUrl], rules: &mut [Rule], routes: &mut [Route]) {
 }
 
 /// How an endpoint is spoken to.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Transport {
     pub protocol: Protocol,
     pub tls: Tls,

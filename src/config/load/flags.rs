@@ -3,6 +3,7 @@
 
 use super::diagnostic::Fault;
 use super::node::{Node, Origin, Value};
+use crate::config::added::Added;
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Instead of a file, or on top of one")]
@@ -10,7 +11,7 @@ pub struct Flags {
     /// The upstream's base URL; repeat it for equivalent endpoints
     #[arg(long, value_name = "URL")]
     pub upstream: Vec<String>,
-    /// A host to reach through the forward proxy, such as '*.amazonaws.com'
+    /// A host to reach through the forward proxy, such as '*.amazonaws.com', or '*' for all
     #[arg(long, value_name = "HOST", conflicts_with = "upstream")]
     pub intercept: Vec<String>,
     /// Where clients connect [default for serve: 127.0.0.1:8080]
@@ -19,7 +20,7 @@ pub struct Flags {
     /// The admin listener, or `none` [default for serve: 127.0.0.1:9901]
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<String>,
-    /// A built-in rule set (see `abide presets`), or a file such as ./team.yaml
+    /// A built-in rule set (see `abide presets`), a file such as ./team.yaml, or `auto` to choose by host
     #[arg(long = "preset", value_name = "NAME")]
     pub presets: Vec<String>,
     /// Retry any request whose error body matches
@@ -34,6 +35,8 @@ pub struct Flags {
     /// The URL of a lone upstream that has been given none.
     #[arg(skip)]
     pub fallback_url: Option<String>,
+    #[arg(skip)]
+    pub added: Added,
 }
 
 impl Flags {
@@ -94,6 +97,7 @@ impl Flags {
     fn concern_upstreams(&self) -> bool {
         let only_admin = Self {
             admin: self.admin.clone(),
+            added: self.added.clone(),
             ..Self::default()
         };
         *self != only_admin

@@ -36,7 +36,7 @@ impl Digests {
 }
 
 /// Reads the files of one load, and remembers them for the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     pub digests: Digests,
     /// Files that have become empty, as during `slow-command > token`. Their earlier content is used.
@@ -80,6 +80,10 @@ impl Inputs {
 
     pub(in crate::config) fn read(&mut self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let path = self.resolve(path);
+        // One load sees one version of a file, however often it asks.
+        if let Some(bytes) = self.contents.get(&path) {
+            return Ok(bytes.clone());
+        }
         let bytes = read_bounded(&path);
         // A pipe can be read only once, so it is not watched.
         if bytes.is_err() || path.is_file() {

@@ -10,6 +10,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned,
     SupportedProtocolVersion,
@@ -142,9 +143,25 @@ pub fn client_config(ca_pem: &str, alpn: &[&str]) -> Arc<ClientConfig> {
 
 /// Completes a handshake on `conn`, which may be a tunnel, trusting only `ca_pem`.
 pub fn handshake(conn: Conn, name: &str, ca_pem: &str) -> io::Result<TlsConn> {
+    handshake_as(conn, name, ca_pem, None)
+}
+
+/// The same, with a client certificate for a server that asks for one.
+pub fn handshake_as(
+    conn: Conn,
+    name: &str,
+    ca_pem: &str,
+    identity: Option<&Identity>,
+) -> io::Result<TlsConn> {
+    let mut config = Arc::unwrap_or_clone(client_config(ca_pem, &["http/1.1"]));
+    if let Some(identity) = identity {
+        let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
+        let pair = CertifiedKey::from_der(certificates(&identity.cert), key, &provider());
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair.unwrap()));
+    }
     let mut stream = conn.0.into_inner();
     let name = name.to_owned().try_into().unwrap();
-    let mut session = ClientConnection::new(client_config(ca_pem, &["http/1.1"]), name).unwrap();
+    let mut session = ClientConnection::new(Arc::new(config), name).unwrap();
     while session.is_handshaking() {
         session.complete_io(&mut stream)?;
     }

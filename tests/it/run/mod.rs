@@ -1,6 +1,8 @@
 //! `abide run`. The command is a shell script; where it would make requests, the test makes them in its place.
 
+mod kubeconfig;
 mod signals;
+mod variables;
 mod wrapped;
 
 use std::fs;
@@ -69,8 +71,7 @@ fn bad_usage_starts_nothing() {
         .env("API", accepting().url())
         .env("FTP", "ftp://localhost");
     for (flags, said) in [
-        (&[][..], "--upstream"),
-        (&["--env", "UNSET"], "UNSET is not set"),
+        (&["--env", "UNSET"][..], "UNSET is not set"),
         (&["--env", "FTP"], "FTP does not hold a URL"),
         (&["--env", "API", "--env", "A=b"], "without a value"),
         (&["--env", "API", "--preset", "databrick"], "databricks"),

@@ -94,22 +94,48 @@ fn a_command_that_dies_of_a_signal_gives_128_plus_its_number() {
     }
 }
 
+/// Runs `abide run` in the place of a shell that has first run `setup`.
 #[cfg(target_os = "linux")]
-#[test]
-fn under_nohup_the_command_stays_immune_to_a_hangup() {
+fn after(setup: &str) -> Wrapped {
     let sandbox = Sandbox::new().env("API", accepting().url());
     let mut command = sandbox.program("sh");
-    command.args([
-        "-c",
-        r#"trap '' HUP; exec "$@""#,
-        "sh",
-        env!("CARGO_BIN_EXE_abide"),
-    ]);
+    let script = format!("{setup}\nexec \"$@\"");
+    command.args(["-c", &script, "sh", env!("CARGO_BIN_EXE_abide")]);
     command.args(["run", "--env", "API", "--", "sh", "-c", COUNTER]);
     let run = Wrapped::spawn(&sandbox, command);
     run.await_stdout("all-printed");
-    assert_arrives_once(&run, "TERM", || {
-        run.signal_group(Signal::HUP);
-        run.signal(Signal::TERM);
-    });
+    run
+}
+
+/// `nohup` ignores SIGHUP, and a script ignores SIGINT for what it starts with `&`.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_signal_that_was_ignored_stays_ignored_by_abide_and_the_command() {
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::USR1, "USR1"),
+    ] {
+        let run = after(&format!("trap '' {name}"));
+        assert_arrives_once(&run, "TERM", || {
+            run.signal_group(signal);
+            run.signal(signal);
+            run.signal(Signal::TERM);
+        });
+    }
+}
+
+/// As PID 1, abide inherits such children all the time.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_that_abide_did_not_start_is_reaped() {
+    let run = after("while [ -d tmp ]; do sleep 0.01; done & echo orphan $!");
+    let pid: i32 = run.await_stdout("orphan")["orphan ".len()..]
+        .parse()
+        .unwrap();
+    let orphan = rustix::process::Pid::from_raw(pid).unwrap();
+    rustix::process::kill_process(orphan, Signal::KILL).unwrap();
+    let entry = format!("/proc/{pid}");
+    eventually("it is reaped", || !std::fs::exists(&entry).unwrap());
+    assert_arrives_once(&run, "TERM", || run.signal(Signal::TERM));
 }

@@ -74,6 +74,7 @@ impl Wrapped {
     }
 
     pub fn spawn(sandbox: &Sandbox, mut command: Command) -> Self {
+        stop_ignoring_signals();
         let mut child = command.process_group(0).spawn().unwrap();
         let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
         Self {
@@ -160,6 +161,22 @@ impl Wrapped {
             .unwrap()
             .code()
             .expect("a signal ended abide itself")
+    }
+}
+
+/// Tests that a script starts with `&` ignore SIGINT and SIGQUIT, and so would their children. A handler is not
+/// inherited.
+fn stop_ignoring_signals() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = u64::from_str_radix(mask.unwrap_or("0").trim(), 16).unwrap();
+    for number in [Signal::INT, Signal::QUIT].map(Signal::as_raw) {
+        if mask & (1 << (number - 1)) != 0 {
+            let mut builder = tokio::runtime::Builder::new_current_thread();
+            let runtime = builder.enable_all().build().unwrap();
+            let _entered = runtime.enter();
+            drop(tokio::signal::unix::signal(number.into()).unwrap());
+        }
     }
 }
 

@@ -1,0 +1,231 @@
+//! A private proxy from its start to its end, and the environment that leads to it.
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::commentary::say;
+use crate::body::descriptors;
+use crate::cli::error::{Error, Result};
+use crate::cli::options::{self, Options};
+use crate::cli::output::count;
+use crate::cli::wait;
+use crate::config::claims::Address;
+use crate::config::{Config, Identity, Purpose};
+use crate::launch::control::{Caller, ControlListener, Request};
+use crate::launch::{Environment, Setup, child};
+use crate::server::{Server, Watcher};
+use crate::sys::signals::{Signal, Signals};
+use crate::telemetry::log;
+
+/// What the command sent just before it ended may still be on its way in.
+const LAST_BYTES: Duration = Duration::from_millis(20);
+/// A connection that outlives the command belongs to something that it left running.
+const STRAGGLERS: Duration = Duration::from_secs(1);
+
+/// The flags that `run` and `start` share.
+#[derive(clap::Args)]
+pub struct ProxyArgs {
+    /// A variable to point at the proxy; with no upstream given, the URL that it holds is the upstream
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    env: Vec<String>,
+    /// Use a private copy of the kubeconfig, in which every context goes through abide
+    #[arg(long)]
+    kubeconfig: bool,
+    /// Go on only once every upstream is ready
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait may take
+    #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = wait::parse_timeout, requires = "wait")]
+    timeout: Duration,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn variable_name(text: &str) -> std::result::Result<String, &'static str> {
+    if text.is_empty() || text.contains('=') {
+        return Err("it takes a variable's name, without a value");
+    }
+    Ok(text.to_owned())
+}
+
+pub struct Session {
+    pub server: Arc<Server>,
+    pub environment: Environment,
+    pub signals: Signals,
+    setup: Setup,
+    watcher: Watcher,
+    control: Option<ControlListener>,
+}
+
+/// What a session cannot deal with by itself.
+pub enum Interruption {
+    Signal(Signal),
+    #[allow(dead_code)]
+    Stop(Caller),
+}
+
+impl Session {
+    /// Starts the proxy. With `--wait`, it returns once the upstreams are ready.
+    pub async fn start(
+        args: ProxyArgs,
+        file: Option<PathBuf>,
+        mut control: Option<ControlListener>,
+    ) -> Result<Self> {
+        let signals = child::catch_signals()?;
+        let mut setup = Setup::discover(args.kubeconfig).map_err(Error::Usage)?;
+        let mut options = args.options;
+        options.flags.added = setup.additions(args.env);
+        let (config, watcher) = load(options, file)?;
+        log::configure(config.log);
+        for warning in &config.warnings {
+            say(format!("warning: {warning}"));
+        }
+        let authority = setup.make_authorities(&config)?;
+        descriptors::raise_limit();
+        let server = Server::start(config, authority)?;
+        if args.kubeconfig && control.is_none() {
+            control = Some(ControlListener::bind().await?);
+        }
+        let control_address = control.as_ref().map(|control| &control.address);
+        let environment = setup.environment(&server, control_address)?;
+        for note in &setup.notes {
+            say(note);
+        }
+        let mut session = Self {
+            server,
+            environment,
+            signals,
+            setup,
+            watcher,
+            control,
+        };
+        session.greet().await;
+        if args.wait {
+            session.wait_until_ready(args.timeout).await?;
+        }
+        Ok(session)
+    }
+
+    async fn greet(&self) {
+        if let Some(address) = self.server.admin {
+            say(format!("status page at http://{address}/"));
+        }
+        if let earlier @ 1.. = self.server.count_undelivered().await {
+            let writes = count(earlier, "saved write");
+            let list = self.list_command();
+            say(format!("{writes} undelivered from before; see {list}"));
+        }
+    }
+
+    async fn wait_until_ready(&mut self, limit: Duration) -> Result {
+        let sites = self.server.sites();
+        let services: Vec<_> = sites.iter().map(|site| site.service.clone()).collect();
+        tokio::select! {
+            ready = wait::until_ready(&services, limit) => ready,
+            signal = self.signals.next() => Err(Error::Exit(128 + signal.as_raw() as u8)),
+        }
+    }
+
+    /// The command that shows this configuration's undelivered writes.
+    pub fn list_command(&self) -> String {
+        match &self.watcher.source.file {
+            Some(file) => format!("`abide undelivered list -c {}`", file.display()),
+            None => "`abide undelivered list`".into(),
+        }
+    }
+
+    /// Reloads the configuration and answers control requests, until something needs the caller. Cancelling loses
+    /// no interruption.
+    pub async fn serve(&mut self) -> Interruption {
+        loop {
+            let request = async {
+                match &mut self.control {
+                    Some(control) => control.next().await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                signal = self.signals.next() => return Interruption::Signal(signal),
+                () = self.watcher.changed() => self.watcher.reload(&self.server),
+                (request, caller) = request => match request {
+                    Request::Stop => return Interruption::Stop(caller),
+                    Request::Ping => caller.reply(&()).await,
+                    Request::Credential { user, cert, key } => {
+                        caller.reply(&self.present_certificate(&user, &cert, &key)).await;
+                    }
+                },
+            }
+        }
+    }
+
+    /// From now on, abide presents this client certificate for a user of the kubeconfig.
+    fn present_certificate(
+        &mut self,
+        user: &str,
+        cert: &str,
+        key: &str,
+    ) -> std::result::Result<(), String> {
+        let identity = Identity::from_pem(cert.as_bytes(), key.as_bytes())
+            .map_err(|why| format!("the plugin's client certificate cannot be used: {why}"))?;
+        let names = self.setup.upstreams_of(user);
+        for upstream in &mut self.watcher.source.flags.added.upstreams {
+            if names.contains(&upstream.name.as_str()) {
+                upstream.tls.identity = Some(identity.clone());
+            }
+        }
+        self.watcher.reload(&self.server);
+        Ok(())
+    }
+
+    /// Stops the proxy. Saved writes get their whole deadlines, unless a signal comes.
+    pub async fn finish(&mut self) {
+        sleep(LAST_BYTES).await;
+        _ = timeout(STRAGGLERS, self.server.drain()).await;
+        if let unfinished @ 1.. = self.server.shared.deliveries.len() {
+            self.signals.discard_pending().await;
+            let writes = count(unfinished, "saved write");
+            say(format!(
+                "finishing {writes}; Ctrl-C stops, and keeps what is left on disk"
+            ));
+            tokio::select! {
+                () = self.server.deliveries_done() => {}
+                _ = self.signals.next() => {}
+            }
+        }
+        self.server.expire().await;
+    }
+}
+
+/// With no file, and no flag that names an upstream, every host is intercepted with the presets that claim it.
+fn load(mut options: Options, file: Option<PathBuf>) -> Result<(Config, Watcher)> {
+    let flags = &mut options.flags;
+    let has_upstream = !flags.upstream.is_empty()
+        || !flags.intercept.is_empty()
+        || file.is_some()
+        || options::default_file().is_some();
+    let Some(name) = flags.added.variables.first() else {
+        if !has_upstream {
+            flags.intercept.push("*".into());
+            flags.presets.push("auto".into());
+        }
+        return options.load(file, Purpose::Private, None);
+    };
+    let origin = match Address::in_variable(name) {
+        Some(Ok(address)) => Ok(address.origin.to_string()),
+        Some(Err(why)) => Err(format!(
+            "{name} does not hold a URL: {}",
+            why.replace('\n', "; ")
+        )),
+        None => Err(format!(
+            "{name} is not set, so there is no upstream; set it, or give --upstream"
+        )),
+    };
+    match origin {
+        Err(why) if !has_upstream => Err(Error::Usage(why)),
+        origin => options.load(file, Purpose::Private, origin.ok()),
+    }
+}

@@ -1,0 +1,146 @@
+//! Which hosts a preset claims: by its `hosts`, or by an `env` variable that is set.
+
+use std::env;
+use std::sync::LazyLock;
+
+use super::load::diagnostic::Fault;
+use super::url::BaseUrl;
+use super::{file, presets};
+use crate::policy::host::HostPattern;
+
+/// The claims of the built-in presets, in alphabetical order.
+pub static BUILT_IN: LazyLock<Vec<(&str, Claim)>> = LazyLock::new(|| {
+    let claims = presets::all().map(|preset| {
+        let claim = preset.parse_keys(&["hosts", "env"]);
+        let claim = claim.and_then(|written| Claim::new(&written));
+        (preset.name, claim.expect("a test checks every preset"))
+    });
+    claims.collect()
+});
+
+#[derive(Debug, Clone, Default)]
+pub struct Claim {
+    hosts: Vec<HostPattern>,
+    pub variables: Vec<AddressVariable>,
+}
+
+/// A variable that holds a service's address, and the variables beside it that name its TLS files.
+#[derive(Debug, Clone)]
+pub struct AddressVariable {
+    pub name: String,
+    default_scheme: String,
+    list: bool,
+    pub ca: Option<String>,
+    pub cert: Option<String>,
+    pub key: Option<String>,
+}
+
+/// One URL in a variable.
+#[derive(Debug, Clone)]
+pub struct Address {
+    pub origin: BaseUrl,
+    /// The whole URL, with a scheme even where the variable has none.
+    pub url: String,
+    pub has_scheme: bool,
+}
+
+impl Claim {
+    pub(super) fn new(preset: &file::Preset) -> Result<Self, Fault> {
+        let mut claim = Self::default();
+        for host in &preset.hosts {
+            claim
+                .hosts
+                .push(host.parse().map_err(|why| host.fault(why))?);
+        }
+        let text = |text: &Option<file::values::Text>| text.as_deref().cloned();
+        for variable in &preset.env {
+            let unnamed = || Fault::new("an `env` entry of a preset needs a `name`");
+            claim.variables.push(AddressVariable {
+                name: text(&variable.name).ok_or_else(unnamed)?,
+                default_scheme: text(&variable.scheme).unwrap_or("https".into()),
+                list: variable.list,
+                ca: text(&variable.ca),
+                cert: text(&variable.cert),
+                key: text(&variable.key),
+            });
+        }
+        Ok(claim)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty() && self.variables.is_empty()
+    }
+
+    pub fn covers(&self, url: &BaseUrl) -> bool {
+        let host = url.host();
+        let mut addresses = self.variables.iter().flat_map(AddressVariable::addresses);
+        self.hosts.iter().any(|own| own.matches(&host, url.port()))
+            || addresses.any(|own| own.origin.host() == host && own.origin.port() == url.port())
+    }
+}
+
+impl AddressVariable {
+    /// What the variable holds. Whatever is not an HTTP address is left out.
+    pub fn addresses(&self) -> Vec<Address> {
+        let value = env::var(&self.name).unwrap_or_default();
+        value
+            .split(|c| self.list && c == ',')
+            .filter_map(|entry| Address::parse(entry, &self.default_scheme).ok())
+            .collect()
+    }
+}
+
+impl Address {
+    /// The URL in any variable, or `None` if it is unset or empty. A bare host name means https, unless a preset
+    /// knows the variable.
+    pub fn in_variable(name: &str) -> Option<Result<Self, &'static str>> {
+        let value = env::var(name).ok()?;
+        if value.trim().is_empty() {
+            return None;
+        }
+        let mut scheme = "https";
+        if !value.contains("://") {
+            let mut known = BUILT_IN.iter().flat_map(|(_, claim)| &claim.variables);
+            if let Some(variable) = known.find(|variable| variable.name == name) {
+                scheme = &variable.default_scheme;
+            }
+        }
+        Some(Self::parse(&value, scheme))
+    }
+
+    fn parse(text: &str, default_scheme: &str) -> Result<Self, &'static str> {
+        let text = text.trim();
+        let has_scheme = text.contains("://");
+        let url = if has_scheme {
+            text.to_owned()
+        } else {
+            format!("{default_scheme}://{text}")
+        };
+        Ok(Self {
+            origin: BaseUrl::split(&url)?.0,
+            url,
+            has_scheme,
+        })
+    }
+
+    /// Whether it names the server of `url`. Without a scheme, the host and port are enough.
+    pub fn is_at(&self, url: &BaseUrl) -> bool {
+        url.same_origin(&self.origin)
+            || (!self.has_scheme && url.authority == self.origin.authority)
+    }
+
+    /// The `user:password@` of the URL, or nothing.
+    pub fn user_info(&self) -> &str {
+        let rest = self.url.split_once("://").map_or("", |(_, rest)| rest);
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+        authority.rfind('@').map_or("", |at| &authority[..=at])
+    }
+}
+
+#[test]
+fn reading_only_the_claims_of_a_preset_gives_what_reading_all_of_it_does() {
+    for (preset, (_, claim)) in presets::all().zip(BUILT_IN.iter()) {
+        let whole = Claim::new(&preset.parse().unwrap()).unwrap();
+        assert_eq!(format!("{claim:?}"), format!("{whole:?}"));
+    }
+}

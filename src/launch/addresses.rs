@@ -1,0 +1,173 @@
+//! Points the variables that hold a service's address at abide's listeners.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use super::environment::{Environment, inherited};
+use super::tools;
+use super::trust::{self, Certificate};
+use crate::config::claims::{self, Address, AddressVariable};
+use crate::config::{AddedUpstream, BaseUrl, Identity, ListenTls, Tls, Upstream};
+use crate::policy::host;
+use crate::sys::temp::Readers;
+
+/// An upstream that has a listener of its own.
+pub struct Listener<'a> {
+    pub upstream: &'a Upstream,
+    pub address: SocketAddr,
+}
+
+impl Listener<'_> {
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.scheme(), self.address)
+    }
+
+    fn scheme(&self) -> &str {
+        match self.upstream.listen_tls {
+            ListenTls::None => "http",
+            _ => "https",
+        }
+    }
+
+    /// Sets the variables in the upstream's `env`. A URL under the upstream's keeps its credentials and its rest.
+    pub fn export(&self, environment: &mut Environment) {
+        for name in &self.upstream.env {
+            let address = Address::in_variable(name).and_then(Result::ok);
+            let under = address.as_ref().and_then(|address| {
+                let mut urls = self.upstream.urls.iter();
+                let rest = urls.find_map(|url| url.relative(&address.url))?;
+                Some((address.user_info(), rest))
+            });
+            let (user_info, rest) = under.unwrap_or_default();
+            let scheme = self.scheme();
+            environment.set(
+                name,
+                format!("{scheme}://{user_info}{}{rest}", self.address),
+            );
+        }
+    }
+}
+
+/// The address at which this machine reaches a listener.
+pub fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        (Ipv4Addr::LOCALHOST, address.port()).into()
+    } else {
+        address
+    }
+}
+
+/// A preset's variable whose service the forward proxy cannot serve: it is on loopback, which tools do not proxy,
+/// or it has certificates of its own.
+pub struct Unproxied {
+    variable: &'static AddressVariable,
+    addresses: Vec<Address>,
+    pub upstream: AddedUpstream,
+}
+
+impl Unproxied {
+    /// `default_roots` verify a service that has no CA of its own.
+    pub fn find_all(default_roots: &[Certificate]) -> Vec<Self> {
+        let mut found: Vec<Self> = Vec::new();
+        for (preset, claim) in claims::BUILT_IN.iter() {
+            for variable in &claim.variables {
+                if !found.iter().any(|own| own.variable.name == variable.name) {
+                    found.extend(Self::new(preset, variable, default_roots));
+                }
+            }
+        }
+        found
+    }
+
+    /// `None` also where abide cannot be sure to reach the service as the tool would. The variable then stays.
+    fn new(
+        preset: &'static str,
+        variable: &'static AddressVariable,
+        default_roots: &[Certificate],
+    ) -> Option<Self> {
+        let addresses = variable.addresses();
+        let first = addresses.first()?;
+        let file = |name: &Option<String>| {
+            let name = name.as_deref().filter(|name| !tools::is_ca_variable(name));
+            inherited(name?)
+        };
+        let ca = file(&variable.ca);
+        let client_files = file(&variable.cert).zip(file(&variable.key));
+        let has_own_tls = ca.is_some() || client_files.is_some();
+        let is_tls = first.origin.is_tls();
+        let on_loopback = |address: &Address| host::is_loopback(&address.origin.host());
+        let needs_listener = addresses.iter().any(on_loopback) || (is_tls && has_own_tls);
+        // Some other setting may turn TLS on, as `CONSUL_HTTP_SSL` does.
+        let scheme_in_doubt = has_own_tls && !is_tls && !first.has_scheme;
+        let is_mixed = addresses.iter().any(|own| own.origin.is_tls() != is_tls);
+        if !needs_listener || scheme_in_doubt || is_mixed {
+            return None;
+        }
+
+        let mut tls = Tls::default();
+        if is_tls {
+            tls.ca = match ca {
+                Some(path) => trust::certificates_in(Path::new(&path)),
+                None => default_roots.to_vec(),
+            };
+            tls.ca.first()?;
+            if let Some((cert, key)) = client_files {
+                let read = |path: &str| tools::read(Path::new(path));
+                tls.identity = Some(Identity::from_pem(&read(&cert)?, &read(&key)?).ok()?);
+            }
+        }
+        let mut urls: Vec<BaseUrl> = Vec::new();
+        for address in &addresses {
+            if !urls.iter().any(|url| url.same_origin(&address.origin)) {
+                urls.push(address.origin.clone());
+            }
+        }
+        let upstream = AddedUpstream {
+            // On loopback a Host header selects nothing, but the tool may have signed it.
+            preserve_host: addresses.iter().all(on_loopback),
+            ..AddedUpstream::new(&variable.name, preset, urls, tls)
+        };
+        Some(Self {
+            variable,
+            addresses,
+            upstream,
+        })
+    }
+
+    /// Changes only the host and port. A list becomes one address, and abide chooses among its members.
+    pub fn export(
+        &self,
+        listener: SocketAddr,
+        run_ca: &str,
+        environment: &mut Environment,
+    ) -> io::Result<()> {
+        let first = &self.addresses[0];
+        let mut host = first.origin.host();
+        // A name under `localhost` may select a virtual host, and leads to the listener all the same.
+        if !host::is_loopback(&host) || host.parse::<IpAddr>().is_ok() {
+            host = listener.ip().to_string();
+        }
+        let scheme = if first.has_scheme {
+            format!("{}://", first.origin.scheme)
+        } else {
+            String::new()
+        };
+        let user_info = first.user_info();
+        let rest = first.origin.relative(&first.url).unwrap_or_default();
+        let value = format!("{scheme}{user_info}{host}:{}{rest}", listener.port());
+        environment.set(&self.variable.name, value);
+
+        if let Some(name) = &self.variable.ca
+            && first.origin.is_tls()
+            && !tools::is_ca_variable(name)
+            && !environment.variables().contains_key(name)
+        {
+            let bundle = run_ca.to_owned() + &trust::to_pem(&self.upstream.tls.ca);
+            let file = format!("{name}.pem");
+            let path = environment.write(&file, bundle.as_bytes(), Readers::Anyone)?;
+            environment.set(name, path);
+        }
+        Ok(())
+    }
+}

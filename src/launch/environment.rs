@@ -1,0 +1,39 @@
+//! The variables that the command gets, and the files that they name.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use crate::sys::temp::{Readers, TempFolder};
+
+/// Dropping it removes the files.
+#[derive(Default)]
+pub struct Environment {
+    variables: BTreeMap<String, OsString>,
+    folder: TempFolder,
+}
+
+impl Environment {
+    pub fn variables(&self) -> &BTreeMap<String, OsString> {
+        &self.variables
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.variables.insert(name.to_owned(), value.into());
+    }
+
+    pub fn write(&mut self, name: &str, content: &[u8], readers: Readers) -> io::Result<PathBuf> {
+        self.folder.write(name, content, readers).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("cannot write {name} to TMPDIR: {error}"),
+            )
+        })
+    }
+}
+
+/// A variable of abide's own environment. An empty one counts as unset.
+pub fn inherited(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

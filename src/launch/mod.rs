@@ -1,0 +1,17 @@
+//! What `run` and `start` do for a command: lead it to abide, make it trust abide, and pass it its signals.
+
+mod addresses;
+pub mod child;
+pub mod control;
+mod environment;
+pub mod exec_plugin;
+mod jvm;
+mod kubeconfig;
+mod proxy;
+mod setup;
+mod tools;
+mod trust;
+
+pub use self::environment::Environment;
+pub use self::setup::Setup;
+pub use self::trust::trust_what_tools_trust;

@@ -1,0 +1,130 @@
+//! From the user's environment to the command's, in the order in which `run` needs it: what to add to the
+//! configuration, the run's CAs, and then, once the proxy listens, the variables.
+
+use std::io;
+use std::sync::Arc;
+
+use super::addresses::{Listener, Unproxied, reachable};
+use super::control::ControlAddress;
+use super::environment::Environment;
+use super::jvm::Jvm;
+use super::kubeconfig::Clusters;
+use super::proxy::ProxySettings;
+use super::trust::{self, Certificate, RunAuthorities, UserRoots};
+use crate::config::{Added, Config};
+use crate::policy::host::HostPattern;
+use crate::server::{Authority, Server};
+use crate::upstream::roots;
+
+pub struct Setup {
+    default_roots: Vec<Certificate>,
+    unproxied: Vec<Unproxied>,
+    clusters: Option<Clusters>,
+    jvm: Option<Jvm>,
+    authorities: Option<RunAuthorities>,
+    /// What will go around abide, for the user to be told.
+    pub notes: Vec<String>,
+}
+
+impl Setup {
+    /// Finds the services that the environment names. It fails only for a kubeconfig that cannot be used.
+    pub fn discover(kubeconfig: bool) -> Result<Self, String> {
+        let default_roots = trust::default_roots();
+        let mut clusters = None;
+        let mut notes = Vec::new();
+        if kubeconfig {
+            let loaded = Clusters::load(&default_roots, &mut notes);
+            clusters = Some(loaded.map_err(|why| format!("--kubeconfig: {why}"))?);
+        }
+        Ok(Self {
+            unproxied: Unproxied::find_all(&default_roots),
+            default_roots,
+            clusters,
+            jvm: None,
+            authorities: None,
+            notes,
+        })
+    }
+
+    /// `variables` are those given to `--env`.
+    pub fn additions(&self, variables: Vec<String>) -> Added {
+        let services = self.unproxied.iter().map(|own| &own.upstream);
+        let services = services.filter(|own| !variables.contains(&own.name));
+        let clusters = self.clusters.iter().flat_map(Clusters::upstreams);
+        Added {
+            upstreams: services.chain(clusters).cloned().collect(),
+            variables,
+        }
+    }
+
+    /// The names of the upstreams that act as this user of the kubeconfig.
+    pub fn upstreams_of(&self, user: &str) -> Vec<&str> {
+        let clusters = self.clusters.iter();
+        clusters.flat_map(|own| own.upstreams_of(user)).collect()
+    }
+
+    /// Makes the run's CAs, if `config` needs any, and returns the one that every tool trusts.
+    pub fn make_authorities(&mut self, config: &Config) -> io::Result<Option<Arc<Authority>>> {
+        if config.forward_proxy.is_some() {
+            match Jvm::inspect() {
+                Ok(jvm) => self.jvm = Some(jvm),
+                Err(why) => self.notes.push(format!("Java goes around abide: {why}")),
+            }
+        }
+        let users = UserRoots::load(&self.default_roots, self.jvm.as_ref());
+        // abide verifies servers in the tools' place, so it trusts what they were told to.
+        roots::replace_system(users.all());
+        self.authorities = RunAuthorities::new(users, config)
+            .map_err(|error| io::Error::other(format!("cannot set up TLS: {error}")))?;
+        Ok(self.authorities.as_ref().map(|all| all.main().clone()))
+    }
+
+    pub fn environment(
+        &self,
+        server: &Server,
+        control: Option<&ControlAddress>,
+    ) -> io::Result<Environment> {
+        let mut environment = Environment::default();
+        let sites = server.sites();
+        let mut listeners = Vec::new();
+        let mut intercepted: Vec<&HostPattern> = Vec::new();
+        for site in sites.iter() {
+            let upstream = &*site.service.config;
+            intercepted.extend(&upstream.intercept);
+            if let Some(address) = site.address().map(reachable) {
+                listeners.push(Listener { upstream, address });
+            }
+        }
+        for listener in &listeners {
+            listener.export(&mut environment);
+        }
+
+        let proxy = ProxySettings::new(server.forward_proxy.map(reachable), &intercepted);
+        proxy.export(&mut environment);
+        match (&listeners[..], proxy.address) {
+            ([only], _) => environment.set("ABIDE_URL", only.url()),
+            ([], Some(address)) => environment.set("ABIDE_URL", format!("http://{address}")),
+            _ => {}
+        }
+
+        let mut run_ca = "";
+        if let Some(authorities) = &self.authorities {
+            authorities.export(self.jvm.as_ref(), &proxy, &mut environment)?;
+            run_ca = &authorities.main().pem;
+        }
+        let named = |name: &str| listeners.iter().rfind(|own| *own.upstream.name == *name);
+        for service in &self.unproxied {
+            // One that the user has named in `env` is already set.
+            if let Some(listener) = named(&service.upstream.name)
+                && !environment.variables().contains_key(&service.upstream.name)
+            {
+                service.export(listener.address, run_ca, &mut environment)?;
+            }
+        }
+        if let Some((clusters, control)) = self.clusters.as_ref().zip(control) {
+            let listener_url = |name: &str| named(name).map(Listener::url);
+            clusters.export(listener_url, run_ca, control, &mut environment)?;
+        }
+        Ok(environment)
+    }
+}

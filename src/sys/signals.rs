@@ -1,0 +1,65 @@
+//! Receiving signals.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::Poll;
+use std::time::Duration;
+
+pub use rustix::process::Signal;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::time::timeout;
+
+/// Signals that no longer have their default effect on this process.
+pub struct Signals {
+    streams: Vec<(Signal, unix::Signal)>,
+}
+
+impl Signals {
+    pub fn catch(signals: impl IntoIterator<Item = Signal>) -> io::Result<Self> {
+        let mut streams = Vec::new();
+        for signal in signals {
+            streams.push((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        }
+        Ok(Self { streams })
+    }
+
+    /// The next signal to arrive. Cancelling loses none.
+    pub async fn next(&mut self) -> Signal {
+        poll_fn(|cx| {
+            for (signal, stream) in &mut self.streams {
+                if stream.poll_recv(cx).is_ready() {
+                    return Poll::Ready(*signal);
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// The caught signal that has this number.
+    pub fn caught(&self, number: i32) -> Option<Signal> {
+        let mut signals = self.streams.iter().map(|(signal, _)| *signal);
+        signals.find(|signal| signal.as_raw() == number)
+    }
+
+    /// Drops one arrival of `signal`, if it is pending or comes within `limit`.
+    pub async fn discard(&mut self, signal: Signal, limit: Duration) {
+        if let Some((_, stream)) = self.streams.iter_mut().find(|(own, _)| *own == signal) {
+            _ = timeout(limit, stream.recv()).await;
+        }
+    }
+
+    /// Drops every signal that has already arrived.
+    pub async fn discard_pending(&mut self) {
+        while timeout(Duration::ZERO, self.next()).await.is_ok() {}
+    }
+}
+
+/// Whether this process ignores `signal`, as under `nohup`. Without `/proc` the answer is no.
+pub fn is_ignored(signal: Signal) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (signal.as_raw() - 1)) != 0)
+}

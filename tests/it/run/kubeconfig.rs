@@ -1,0 +1,230 @@
+//! `--kubeconfig`. The test plays kubectl; tests/tools has the real one.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::Wrapped;
+use crate::harness::tls::{Ca, Identity, TlsFront, handshake_as};
+use crate::harness::{Conn, Message, Reply, Sandbox, Upstream, request};
+
+/// An API server whose first answer is a 429.
+struct Cluster {
+    ca: Ca,
+    front: TlsFront,
+    backend: Upstream,
+}
+
+impl Cluster {
+    /// With `clients`, it demands a certificate from that CA.
+    fn start(clients: Option<&Ca>) -> Self {
+        let ca = Ca::new();
+        let backend =
+            Upstream::start(|_, earlier| Reply::new(if earlier == 0 { 429 } else { 200 }, ""));
+        let config = ca
+            .issue(&["kubernetes"])
+            .server_with(rustls::ALL_VERSIONS, clients);
+        Self {
+            front: TlsFront::start(config, backend.address),
+            ca,
+            backend,
+        }
+    }
+
+    fn entry(&self, name: &str) -> Value {
+        json!({"name": name, "cluster": {
+            "server": format!("{}/k8s", self.front.url()),
+            "certificate-authority-data": BASE64_STANDARD.encode(&self.ca.pem),
+            "tls-server-name": "kubernetes",
+        }})
+    }
+}
+
+fn context(name: &str, cluster: &str, user: &str) -> Value {
+    json!({"name": name, "context": {"cluster": cluster, "user": user, "namespace": "web"}})
+}
+
+fn copy_of(run: &Wrapped) -> Value {
+    serde_json::from_slice(&fs::read(run.variable("KUBECONFIG").unwrap()).unwrap()).unwrap()
+}
+
+fn named<'a>(config: &'a Value, kind: &str, name: &str) -> &'a Value {
+    let mut entries = config[format!("{kind}s")].as_array().unwrap().iter();
+    &entries.find(|entry| entry["name"] == name).unwrap()[kind]
+}
+
+fn get(config: &Value, context: &str, identity: Option<&Identity>) -> io::Result<Message> {
+    let cluster = named(config, "context", context)["cluster"]
+        .as_str()
+        .unwrap();
+    let cluster = named(config, "cluster", cluster);
+    assert_eq!(cluster.get("tls-server-name"), None);
+    let ca = BASE64_STANDARD.decode(cluster["certificate-authority-data"].as_str().unwrap());
+    let ca = String::from_utf8(ca.unwrap()).unwrap();
+    let address = cluster["server"].as_str().unwrap()["https://".len()..].parse();
+    let mut conn = handshake_as(Conn::open(address.unwrap()), "127.0.0.1", &ca, identity)?;
+    io::Write::write_all(
+        conn.stream(),
+        &request("GET", "/api", &["Authorization: Bearer t"], ""),
+    )?;
+    conn.read()
+}
+
+#[test]
+fn each_context_of_a_list_of_files_keeps_its_own_identity() {
+    let (staff, strangers) = (Ca::new(), Ca::new());
+    let (alice, mallory) = (staff.issue(&["alice"]), strangers.issue(&["mallory"]));
+    let (strict, open) = (Cluster::start(Some(&staff)), Cluster::start(None));
+    let sandbox = Sandbox::new().env("KUBECONFIG", "first:missing:more/second");
+    let first = json!({
+        "current-context": "alice",
+        "clusters": [strict.entry("strict")],
+        "users": [{"name": "mallory", "user": {
+            "client-certificate-data": BASE64_STANDARD.encode(&mallory.cert),
+            "client-key-data": BASE64_STANDARD.encode(&mallory.key),
+        }}],
+        "contexts": [context("mallory", "strict", "mallory"), context("alice", "strict", "alice")],
+    });
+    let second = json!({
+        "current-context": "token",
+        "clusters": [open.entry("strict"), open.entry("open")],
+        "users": [
+            {"name": "alice", "user": {"client-certificate": "alice.crt", "client-key": "alice.key"}},
+            {"name": "robot", "user": {"token": "t"}},
+            {"name": "gone", "user": {"client-certificate": "gone.crt", "client-key": "gone.key"}},
+        ],
+        "contexts": [context("token", "open", "robot"), context("stale", "open", "gone")],
+    });
+    let first = format!(
+        "\u{feff}{}",
+        serde_yaml::to_string(&first).unwrap().replace('\n', "\r\n")
+    );
+    sandbox.write("first", &first);
+    fs::create_dir(sandbox.path("more")).unwrap();
+    sandbox.write("more/second", second.to_string());
+    sandbox.write("more/alice.crt", &alice.cert);
+    sandbox.write("more/alice.key", &alice.key);
+
+    let mut run = Wrapped::start(&sandbox, &["--kubeconfig"]);
+    run.await_stderr("context `stale` goes around abide: cannot read its `client-certificate`");
+    let path = run.variable("KUBECONFIG").unwrap();
+    assert_eq!(
+        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    let copy = copy_of(&run);
+    assert_eq!(copy["current-context"], "alice");
+    assert_eq!(named(&copy, "context", "alice")["namespace"], "web");
+    assert!(
+        fs::exists(
+            named(&copy, "user", "alice")["client-key"]
+                .as_str()
+                .unwrap()
+        )
+        .unwrap()
+    );
+
+    assert_eq!(
+        get(&copy, "alice", Some(&alice)).unwrap().attempts(),
+        Some(2)
+    );
+    assert_eq!(get(&copy, "mallory", Some(&mallory)).unwrap().status, 502);
+    assert_eq!(strict.backend.count("/k8s/api"), 2);
+    assert_eq!(get(&copy, "token", None).unwrap().attempts(), Some(2));
+    assert_eq!(
+        open.backend.seen()[1].header("authorization"),
+        Some("Bearer t")
+    );
+
+    assert_eq!(run.finish(), 0);
+    assert!(!fs::exists(path).unwrap());
+    assert_eq!(fs::read_to_string(sandbox.path("first")).unwrap(), first);
+}
+
+#[test]
+fn a_certificate_from_an_exec_plugin_is_presented_to_the_cluster() {
+    let staff = Ca::new();
+    let (alice, cluster) = (staff.issue(&["alice"]), Cluster::start(Some(&staff)));
+    let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+    let credential =
+        json!({"status": {"clientCertificateData": alice.cert, "clientKeyData": alice.key}});
+    sandbox.write("credential", credential.to_string());
+    let script = r#"cat credential; echo "$KUBERNETES_EXEC_INFO" >&2"#;
+    let config = json!({
+        "clusters": [cluster.entry("c")],
+        "users": [{"name": "u", "user": {"exec": {"command": "sh", "args": ["-c", script], "env": null}}}],
+        "contexts": [context("x", "c", "u")],
+    });
+    sandbox.write("config", config.to_string());
+    let run = Wrapped::start(&sandbox, &["--kubeconfig"]);
+    let copy = copy_of(&run);
+
+    let exec = &named(&copy, "user", "u")["exec"];
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let variables = exec["env"].as_array().unwrap().iter();
+    let info = json!({"spec": {"cluster": named(&copy, "cluster", "c")}});
+    let output = sandbox
+        .program(&text(&exec["command"]))
+        .args(exec["args"].as_array().unwrap().iter().map(text))
+        .envs(variables.map(|entry| (text(&entry["name"]), text(&entry["value"]))))
+        .env("KUBERNETES_EXEC_INFO", info.to_string())
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.stdout,
+        credential.to_string().as_bytes(),
+        "{output:?}"
+    );
+    let told: Value = serde_json::from_slice(&output.stderr).unwrap();
+    assert_eq!(told["spec"]["cluster"], cluster.entry("c")["cluster"]);
+    assert_eq!(get(&copy, "x", Some(&alice)).unwrap().status, 200);
+}
+
+#[test]
+fn a_kubeconfig_that_cannot_be_used_is_named_before_the_command_starts() {
+    let current = |cluster: &str| {
+        format!(
+            "current-context: x\ncontexts: [{{name: x, context: {{cluster: c}}}}]\nclusters: [{{name: c, cluster: {{{cluster}}}}}]"
+        )
+    };
+    for (content, said) in [
+        (None, "there is no kubeconfig at config"),
+        (Some(String::new()), "there is no context in config"),
+        (
+            Some("clusters: [\n".into()),
+            "config is not a valid kubeconfig: ",
+        ),
+        (Some("users: s3cret".into()), "it needs the lists"),
+        (Some(current("")), "has no `server`"),
+        (
+            Some(current("server: 'https://a b'")),
+            "its `server`: invalid URL",
+        ),
+        (
+            Some(current("server: a, certificate-authority-data: '%'")),
+            "is not base64",
+        ),
+        (
+            Some(current("server: a, certificate-authority: gone.pem")),
+            "gone.pem",
+        ),
+        (
+            Some(current("server: a, certificate-authority: config")),
+            "no PEM certificate",
+        ),
+    ] {
+        let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+        if let Some(content) = content {
+            sandbox.write("config", content);
+        }
+        let ran = sandbox.run(&["run", "--kubeconfig", "--", "echo", "started"]);
+        assert_eq!((ran.code, &*ran.stdout), (Some(2), ""), "{ran:?}");
+        assert!(
+            ran.stderr.contains(said) && !ran.stderr.contains("s3cret"),
+            "{ran:?}"
+        );
+    }
+}
