@@ -6,7 +6,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use crate::body::{self, Spool};
 use crate::cli::transcript;
 use crate::config::{BaseUrl, Flags, Purpose, Source};
+use crate::learn::{Description, har, preset::Preset, rules};
 use crate::policy::delay::{self, Format};
+use crate::policy::pattern::Pattern;
 use crate::policy::template::{Place, Template, Value};
 use crate::saved::{self, Head, Store};
 
@@ -16,6 +18,7 @@ pub fn run(target: &str, input: &[u8]) {
         "delay" => delay(input),
         "template" => template(input),
         "explain" => explain(input),
+        "learn" => learn(input),
         "saved" => saved(input),
         _ => panic!("unknown target {target}"),
     }
@@ -42,6 +45,19 @@ fn config(input: &[u8]) {
     for diagnostic in diagnostics {
         let shown = diagnostic.render(false);
         assert!(!shown.contains('\x1b'), "{shown:?}");
+    }
+}
+
+fn learn(input: &[u8]) {
+    let regex = Description::of(input, true).regex;
+    let pattern = Pattern::search(&regex).checked().expect(&regex);
+    assert!(pattern.regex().is_match(input), "{regex}");
+    if let Ok(calls) = har::read(input) {
+        let preset = Preset {
+            lessons: &rules::learn(&calls),
+            resend_writes: true,
+        };
+        serde_yaml::from_str::<serde_yaml::Value>(&preset.to_string()).unwrap();
     }
 }
 
@@ -162,5 +178,5 @@ fn every_case_passes() {
             .map(|input| run(&target.file_name().to_string_lossy(), &input))
             .count()
     };
-    assert_eq!(cases.map(run_all).filter(|count| *count > 0).count(), 5);
+    assert_eq!(cases.map(run_all).filter(|count| *count > 0).count(), 6);
 }

@@ -10,6 +10,7 @@ mod config;
 pub mod fuzz;
 mod gate;
 mod launch;
+mod learn;
 mod policy;
 mod proxy;
 mod saved;

@@ -6,6 +6,7 @@ mod client;
 mod demo;
 mod error;
 mod explain;
+mod learn;
 mod options;
 mod output;
 mod presets;
@@ -72,6 +73,12 @@ enum Command {
         after_help = "Example:\n  curl -si https://api.example.com/jobs | abide explain --preset databricks -"
     )]
     Explain(explain::Args),
+    /// Write a preset from the errors that cleared in a recording
+    #[command(after_help = "Example:
+  abide run --record calls.har -- ./deploy
+  abide learn calls.har > team.yaml
+  abide run --preset ./team.yaml -- ./deploy")]
+    Learn(learn::Args),
     /// Show gates, endpoints and waiting requests; exit 0 only if all are ready
     #[command(after_help = "Example:\n  abide status --admin 127.0.0.1:9901")]
     Status(admin::StatusArgs),
@@ -166,6 +173,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result {
         Command::Wait(args) => wait::wait(args, config).await,
         Command::Check(options) => check::check(options, config),
         Command::Explain(args) => explain::explain(args, config),
+        Command::Learn(args) => learn::learn(args),
         Command::Status(args) => admin::status(args, config).await,
         Command::Pause(args) => admin::pause(args, config).await,
         Command::Resume(args) => admin::resume(args, config).await,

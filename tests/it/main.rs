@@ -17,6 +17,7 @@ mod gate;
 mod harness;
 mod http2;
 mod isolation;
+mod learn;
 mod lifecycle;
 mod logs;
 mod presets;

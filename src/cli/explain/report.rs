@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json_path::JsonPath;
 
+use crate::learn::Description;
 use crate::policy::decision::{Decision, Terms, Verdict};
-use crate::policy::matcher::{RequestView, ResponseMatcher, ResponseView, Sample};
+use crate::policy::matcher::{RequestView, ResponseMatcher, ResponseView};
 use crate::policy::reason::Reason;
 use crate::policy::rule::{Action, Rule};
 use crate::telemetry::{human, printable};
@@ -210,111 +210,18 @@ fn near_miss(
     )
 }
 
-/// A rule that matches this response, on its steadiest part.
+/// A rule that matches this response, and the same one with other ids.
 fn suggest(response: &ResponseView<'_>) -> String {
-    let quote = |text: &str| {
-        format!(
-            "'{}'",
-            regex::escape(text).replace('\'', "''").replace("${", "$${")
-        )
-    };
-    let part = response
-        .body
-        .sample()
-        .and_then(|sample| match error_code(sample) {
-            Some((path, code)) => Some(format!("json: {{'{path}': {}}}", quote(&code))),
-            None => Some(format!("body: {}", quote(phrase(sample)?.as_str()))),
-        });
-    let part = part
-        .map(|part| format!("\n        {part}"))
+    let sample = response.body.sample();
+    let description = sample.map(|sample| Description::of(&sample.bytes, sample.complete));
+    let body = description
+        .filter(Description::has_words)
+        .map(|description| format!("\n        body: '{}'", description.regex))
         .unwrap_or_default();
     let status = response.status.as_u16();
     format!(
-        "retry:\n  rules:\n    - name: transient-{status}\n      response:\n        status: {status}{part}\n      \
+        "retry:\n  rules:\n    - name: transient-{status}\n      response:\n        status: {status}{body}\n      \
          safe_to_resend: false # true if this answer means that nothing ran"
-    )
-}
-
-/// A code is the steadiest part, unless there is a message: vendors put many errors under one code.
-fn error_code(sample: &Sample) -> Option<(&'static str, String)> {
-    let code = |path: &'static str| {
-        Some((
-            path,
-            field(sample, path)
-                .filter(|code| code.starts_with(char::is_alphabetic) && code.is_ascii())?,
-        ))
-    };
-    message(sample).map_or_else(
-        || {
-            [
-                "$.error_code",
-                "$.error.code",
-                "$.error.type",
-                "$.code",
-                "$.reason",
-            ]
-            .into_iter()
-            .find_map(code)
-        },
-        |_| None,
-    )
-}
-
-fn message(sample: &Sample) -> Option<String> {
-    let paths = [
-        "$.message",
-        "$.error.message",
-        "$.errorMessage",
-        "$.detail",
-        "$.errors[0].message",
-        "$.errors[0]",
-        "$.error",
-    ];
-    paths
-        .into_iter()
-        .find_map(|path| field(sample, path).filter(|text| !text.starts_with(['{', '['])))
-}
-
-fn field(sample: &Sample, path: &str) -> Option<String> {
-    Some(
-        sample
-            .select(&JsonPath::parse(path).ok()?)
-            .next()?
-            .into_owned(),
-    )
-}
-
-/// The longest run of plain words, which leaves out ids, markup and anything that JSON would escape.
-fn phrase(sample: &Sample) -> Option<String> {
-    let raw = String::from_utf8_lossy(&sample.bytes);
-    let values = JsonPath::parse("$..*").ok()?;
-    let values: Vec<_> = sample
-        .nodes(&values)
-        .into_iter()
-        .filter_map(serde_json::Value::as_str)
-        .collect();
-    let markup = regex::Regex::new(r"(?is)<(style|script)\b.*?</(style|script)>|<[^>]*>").ok()?;
-    let text = message(sample).unwrap_or_else(|| {
-        if values.is_empty() {
-            markup.replace_all(&raw, "\n").into()
-        } else {
-            values.join("\n")
-        }
-    });
-    let runs = text
-        .split(|c: char| !c.is_alphabetic() && !" _".contains(c))
-        .map(str::trim);
-    let longest = runs
-        .filter(|run| run.len() >= 4 && raw.contains(run))
-        .rev()
-        .max_by_key(|run| run.len())?;
-    Some(
-        longest
-            .chars()
-            .take(80)
-            .collect::<String>()
-            .trim_end()
-            .to_owned(),
     )
 }
 

@@ -1,0 +1,249 @@
+//! What a request sent as a credential, and blanking it where a response repeats it.
+//!
+//! A server may repeat a secret escaped for JSON, HTML or a URL, wrapped, or cut short. So both texts are reduced
+//! to their letters and digits before they are compared, and any long enough piece of a secret counts.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use percent_encoding::percent_decode;
+
+use super::fields;
+use super::text::{self, Char};
+use super::vocabulary;
+
+/// What stands in for a credential.
+pub const BLANK: &str = "[redacted]";
+/// How much of a request's body is searched for credentials.
+pub const MAX_REQUEST_BODY: usize = 64 << 10;
+/// This many letters of a secret in a row are blanked wherever they stand. A shorter secret has to stand alone.
+const PIECE: usize = 12;
+
+#[derive(Default)]
+pub struct Credentials {
+    secrets: Vec<Vec<u8>>,
+}
+
+/// Whether a header, query parameter or field of this name holds a credential.
+pub fn is_credential_name(name: &[u8]) -> bool {
+    const PARTS: [&str; 13] = [
+        "authorization",
+        "authentication",
+        "token",
+        "secret",
+        "password",
+        "passwd",
+        "passphrase",
+        "credential",
+        "signature",
+        "session",
+        "cookie",
+        "apikey",
+        "accesskey",
+    ];
+    const ENDINGS: [&str; 9] = [
+        "auth",
+        "key",
+        "sig",
+        "jwt",
+        "pwd",
+        "pass",
+        "csrf",
+        "xsrf",
+        "assertion",
+    ];
+    let name = fields::simplify(name);
+    let is_harmless = name.contains("idempotency") || name.ends_with("tokens");
+    let is_listed = PARTS.iter().any(|part| name.contains(part))
+        || ENDINGS.iter().any(|ending| name.ends_with(ending));
+    is_listed && !is_harmless
+}
+
+/// The `name=value` pairs of a query or a form, still percent-encoded.
+pub fn pairs(query: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let pairs = query.split(|byte| *byte == b'&');
+    pairs.filter(|pair| !pair.is_empty()).map(split_pair)
+}
+
+/// What has no `=` is taken for a value.
+fn split_pair(pair: &[u8]) -> (&[u8], &[u8]) {
+    match memchr::memchr(b'=', pair) {
+        Some(at) => (&pair[..at], &pair[at + 1..]),
+        None => (b"", pair),
+    }
+}
+
+/// Whether it could be a key, whatever it is called.
+fn looks_secret(value: &[u8]) -> bool {
+    let mut runs = value.split(|byte| !byte.is_ascii_alphanumeric());
+    runs.any(|run| {
+        let is_mixed =
+            run.iter().any(u8::is_ascii_digit) && run.iter().any(u8::is_ascii_alphabetic);
+        run.len() >= 16 && (is_mixed || vocabulary::is_random(&String::from_utf8_lossy(run)))
+    })
+}
+
+impl Credentials {
+    pub fn add(&mut self, secret: &[u8]) {
+        let secret = secret.trim_ascii();
+        if secret.len() >= 3 {
+            self.secrets.push(secret.to_vec());
+        }
+    }
+
+    pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        if name.eq_ignore_ascii_case("cookie") {
+            let cookies = value.split(|byte| *byte == b';').map(split_pair);
+            // Short ones are settings, such as `theme=dark`.
+            for (name, value) in cookies {
+                if value.len() >= 8 || is_credential_name(name) {
+                    self.add(value);
+                }
+            }
+        } else if is_credential_name(name.as_bytes()) {
+            self.add_authorization(value);
+        } else if !name.ends_with("-id") && looks_secret(value) {
+            self.add(value);
+        }
+    }
+
+    /// A bare token, `Bearer token`, `Basic base64`, or a scheme with `name=value` parameters.
+    pub fn add_authorization(&mut self, value: &[u8]) {
+        let value = value.trim_ascii();
+        let Some(space) = memchr::memchr(b' ', value) else {
+            return self.add(value);
+        };
+        let (scheme, token) = value.split_at(space);
+        let token = token.trim_ascii();
+        self.add(token);
+        if scheme.eq_ignore_ascii_case(b"basic") {
+            self.add_user_and_password(&STANDARD.decode(token).unwrap_or_default());
+        } else if !scheme[0].is_ascii_uppercase() && !scheme.eq_ignore_ascii_case(b"bearer") {
+            // It may be no scheme, but the first word of a passphrase.
+            self.add(value);
+        }
+    }
+
+    /// Some services take the key as the user, with no password or a fixed one.
+    pub fn add_user_and_password(&mut self, both: &[u8]) {
+        let colon = memchr::memchr(b':', both).unwrap_or(both.len());
+        let (user, password) = (&both[..colon], both.get(colon + 1..).unwrap_or_default());
+        self.add(password);
+        if password.len() <= 1 || user.len() >= PIECE {
+            self.add(user);
+        }
+    }
+
+    pub fn add_query(&mut self, query: &[u8]) {
+        for (name, value) in pairs(query) {
+            if is_credential_name(name) || name == b"code" || looks_secret(value) {
+                self.add_encoded(value);
+            }
+        }
+    }
+
+    /// The fields of a form, or of a JSON or XML body, that are named like credentials.
+    pub fn add_body(&mut self, body: &[u8]) {
+        let body = &body[..body.len().min(MAX_REQUEST_BODY)];
+        // In a body, a plain `key` is nearly always the name of something.
+        let is_secret = |name: &[u8]| name != b"key" && is_credential_name(name);
+        if body.trim_ascii_start().starts_with(b"<") || body.contains(&b'"') {
+            for field in fields::split(body) {
+                let value = &body[field.value.clone()];
+                if is_secret(field.name.as_bytes()) && value != b"true" && value != b"false" {
+                    self.add(text::string(&field.chars(body)).as_bytes());
+                }
+            }
+        } else {
+            for (_, value) in pairs(body).filter(|(name, _)| is_secret(name)) {
+                self.add_encoded(value);
+            }
+        }
+    }
+
+    fn add_encoded(&mut self, value: &[u8]) {
+        let decoded: Vec<u8> = percent_decode(value).collect();
+        if decoded != value {
+            self.add(value);
+        }
+        self.add(&decoded);
+    }
+
+    pub fn blank_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.blank(text.as_bytes())).into_owned()
+    }
+
+    pub fn blank(&self, text: &[u8]) -> Vec<u8> {
+        let mut found = self.find(text);
+        found.sort_by_key(|range| range.start);
+        let mut blanked = Vec::with_capacity(text.len());
+        let mut done = None;
+        for range in found {
+            if done.is_none_or(|done| range.start > done) {
+                blanked.extend(&text[done.unwrap_or(0)..range.start]);
+                blanked.extend(BLANK.as_bytes());
+            }
+            done = done.max(Some(range.end));
+        }
+        blanked.extend(&text[done.unwrap_or(0)..]);
+        blanked
+    }
+
+    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        if self.secrets.is_empty() {
+            return Vec::new();
+        }
+        let secrets: Vec<Vec<char>> = self
+            .secrets
+            .iter()
+            .map(|secret| values(&letters(secret)))
+            .collect();
+        let (long, short): (Vec<_>, Vec<_>) =
+            secrets.iter().partition(|secret| secret.len() >= PIECE);
+        let pieces: HashSet<&[char]> = long
+            .iter()
+            .flat_map(|secret| secret.windows(PIECE))
+            .collect();
+        let short: HashSet<&[char]> = short.iter().map(|secret| secret.as_slice()).collect();
+
+        let letters = letters(text);
+        let values = values(&letters);
+        let is_boundary = |at: usize| {
+            at == 0 || at == letters.len() || letters[at - 1].wire.end < letters[at].wire.start
+        };
+        let mut found = Vec::new();
+        for start in 0..letters.len() {
+            let ends = start + 2..=letters.len().min(start + PIECE);
+            let matches = |end: &usize| match &values[start..*end] {
+                piece if piece.len() == PIECE => pieces.contains(piece),
+                piece => is_boundary(start) && is_boundary(*end) && short.contains(piece),
+            };
+            let longest = ends.rev().find(matches);
+            found.extend(longest.map(|end| letters[start].wire.start..letters[end - 1].wire.end));
+        }
+        // This takes in the punctuation at a secret's ends, and a short secret that runs into other text.
+        let exact = self
+            .secrets
+            .iter()
+            .filter(|secret| secret.len() >= 8 || !secret.iter().all(u8::is_ascii_alphanumeric));
+        for secret in exact.take(256) {
+            let starts = memchr::memmem::find_iter(text, secret);
+            found.extend(starts.map(|start| start..start + secret.len()));
+        }
+        found
+    }
+}
+
+/// The letters and digits of a text, with every kind of escape undone.
+fn letters(text: &[u8]) -> Vec<Char> {
+    let escapes = [text::backslash, text::entity, text::percent];
+    let mut chars = text::decode(text, 0..text.len(), &escapes);
+    chars.retain(|c| c.value.is_alphanumeric());
+    chars
+}
+
+fn values(chars: &[Char]) -> Vec<char> {
+    chars.iter().map(|c| c.value).collect()
+}

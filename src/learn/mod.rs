@@ -1,0 +1,24 @@
+//! From an error to a rule. Like `policy`, it has no I/O and no clock.
+//!
+//! ```text
+//! body -> credentials (blank them) -> fields -> tokens (words and values) -> description (message and regex)
+//! har -> evidence (which errors cleared) -> rules -> preset (YAML)
+//! ```
+
+pub mod credentials;
+mod description;
+pub mod evidence;
+mod fields;
+pub mod fingerprint;
+pub mod har;
+pub mod path;
+pub mod preset;
+mod render;
+pub mod rules;
+#[cfg(test)]
+mod tests;
+mod text;
+mod tokens;
+mod vocabulary;
+
+pub use self::description::{Description, MAX_BODY};

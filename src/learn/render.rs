@@ -1,0 +1,78 @@
+//! Writes tokens and bytes as a regex.
+//!
+//! The regex holds no quote `'`, no `${` and nothing unprintable, so it is safe between single quotes in a shell
+//! and in YAML.
+
+use std::fmt::Write;
+
+use super::text::TAG;
+use super::tokens::{Kind, Token};
+
+pub struct Renderer<'a> {
+    body: &'a [u8],
+    /// One regex cannot hold both Unicode characters and bytes that are not UTF-8.
+    is_utf8: bool,
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(body: &'a [u8]) -> Self {
+        Self {
+            body,
+            is_utf8: str::from_utf8(body).is_ok(),
+        }
+    }
+
+    pub fn tokens(&self, tokens: &[Token]) -> String {
+        let token = |token: &Token| {
+            let wire = &self.body[token.wire.clone()];
+            match token.kind {
+                Kind::Value => r"\S+".into(),
+                Kind::Values => ".+?".into(),
+                Kind::Space if wire != b" " => r"\s+".into(),
+                Kind::Mark if token.text.starts_with(TAG) && wire[0] == b'<' => "<[^>]*>".into(),
+                Kind::Word | Kind::Space | Kind::Mark => self.literal(wire),
+            }
+        };
+        tokens.iter().map(token).collect()
+    }
+
+    pub fn literal(&self, bytes: &[u8]) -> String {
+        let mut regex = String::new();
+        if self.is_utf8 {
+            let valid = bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars());
+            valid.for_each(|c| push_char(&mut regex, c));
+            return regex;
+        }
+        for byte in bytes {
+            if byte.is_ascii() {
+                push_char(&mut regex, char::from(*byte));
+            } else {
+                _ = write!(regex, r"\x{byte:02x}");
+            }
+        }
+        regex
+    }
+}
+
+/// A regex for exactly this text.
+pub fn escape(text: &str) -> String {
+    Renderer::new(b"").literal(text.as_bytes())
+}
+
+fn push_char(regex: &mut String, c: char) {
+    let code = u32::from(c);
+    _ = match c {
+        '\\' | '.' | '+' | '*' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => {
+            write!(regex, r"\{c}")
+        }
+        '\'' | '\0'..='\x1f' | '\x7f' => write!(regex, r"\x{code:02x}"),
+        _ if c.is_ascii() || is_visible(c) => write!(regex, "{c}"),
+        '\0'..='\u{ffff}' => write!(regex, r"\u{code:04x}"),
+        _ => write!(regex, r"\U{code:08x}"),
+    };
+}
+
+/// Whether it shows as itself, and does nothing to the text around it.
+pub fn is_visible(c: char) -> bool {
+    c.is_ascii_graphic() || c.is_alphanumeric() || c.escape_debug().len() == 1
+}
