@@ -1,13 +1,15 @@
 """The proxies, and how each is configured for the same job."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
 BACKEND_PORT = 7000
 TLS_BACKEND_PORT = 7001
 ADMIN_OFFSET = 10000
+NGINX_TLS = "ssl_certificate server.pem; ssl_certificate_key server.pem.key; ssl_protocols TLSv1.3;"
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,18 @@ class Setup:
     """Keep requests waiting: behind abide's gate, in HAProxy's queue, in nginx's limit_req."""
     rules: int = 0
     """How many rules, and as many routes, abide gets beside the preset's. None of them match."""
+    intercept: bool = False
+    """Clients speak TLS too: to abide through CONNECT, and to the peers directly."""
+    keys: Mapping[str, object] = field(default_factory=dict)
+    """More keys for abide's upstream."""
 
     @property
     def backend_port(self) -> int:
         return BACKEND_PORT if self.upstream == "plain" else TLS_BACKEND_PORT
+
+
+def data_dir(folder: Path, port: int) -> Path:
+    return folder / f"{port}.data"
 
 
 class Contender(Protocol):
@@ -64,12 +74,18 @@ class Abide:
                 {"name": f"route-{n}", "request": {"path": f"^/v{n}/[a-z]+$"}, "deadline": "1m"}
                 for n in numbers
             ]
-        config = {
+        config: dict[str, object] = {
             "upstreams": {"backend": upstream},
+            "data_dir": str(data_dir(folder, port)),
             "admin": {"listen": f"127.0.0.1:{port + ADMIN_OFFSET}"},
             "log": {"requests": "none"},
             "workers": setup.workers,
         }
+        if setup.intercept:
+            config["forward_proxy"] = {"listen": upstream.pop("listen")}
+            upstream["intercept"] = ["127.0.0.1"]
+            del upstream["url"]
+        upstream.update(setup.keys)
         path = folder / f"{port}.yaml"
         path.write_text(json.dumps(config, indent=2))
         return [str(self.binary), "serve", "--config", str(path)]
@@ -94,7 +110,8 @@ class Nginx:
                 keepalive 256; keepalive_requests 1000000000;
             }}
             server {{
-                listen 127.0.0.1:{port} backlog=4096;
+                listen 127.0.0.1:{port} backlog=4096 {"ssl" if setup.intercept else ""};
+                {NGINX_TLS if setup.intercept else ""}
                 location / {{
                     proxy_pass {"http" if setup.upstream == "plain" else "https"}://backend;
                     proxy_http_version 1.1;
@@ -135,7 +152,7 @@ class Haproxy:
                 {"tune.bufsize 65536" if setup.large_buffers else ""}
             listen proxy
                 mode http
-                bind 127.0.0.1:{port}
+                bind 127.0.0.1:{port} {f"ssl crt {folder}/server.pem" if setup.intercept else ""}
                 timeout connect 5s
                 timeout client 10m
                 timeout server 10m
@@ -146,4 +163,5 @@ class Haproxy:
                 default-server maxconn {1 if setup.hold else 0}
                 server backend 127.0.0.1:{setup.backend_port} {options[setup.upstream]}
         \n""")
-        return ["haproxy", "-db", "-f", str(path)]
+        # -dMglobal turns on the shared memory pools, with which HAProxy needs less CPU.
+        return ["haproxy", "-db", "-dMglobal", "-f", str(path)]

@@ -1,16 +1,17 @@
-"""How abide's costs grow with ten times the rules, the held requests or the body."""
+"""How abide's costs grow with the rules, the held requests and the size of a body."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
 from contenders import Abide, Setup
-from crowd import SMALL, administer, ask, check_answer, waiting
+from crowd import SMALL, administer, waiting, warm_up
 from footprint import HELD
-from process import MIB
+from process import GIB
 from rig import Rig, Workload
-from table import Row
+from table import AtMost, Row
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Tenfold:
 
     @staticmethod
     def measure(rig: Rig, cost: Callable[[Rig, Abide, int], Cost], large: int) -> "Tenfold":
-        repeats = range(3 if rig.rounds >= 20 else 1)
+        repeats = range(3 if rig.rounds >= 50 else 1)
         return Tenfold(
             {
                 build.name: (
@@ -51,14 +52,13 @@ class Tenfold:
             name: [median(map(figure, large)) / median(map(figure, small))]
             for name, (small, large) in self.costs.items()
         }
-        return Row(label, "times", samples, "≤ 10 times")
+        return Row(label, "times", samples, AtMost(10))
 
 
 def cost_of_rules(rig: Rig, build: Abide, count: int) -> Cost:
     """An error that matches nothing is tried against every route and every rule."""
     with rig.start(build, Setup(rules=count)) as proxy:
-        with ask(proxy, SMALL) as client:
-            check_answer(client)
+        warm_up(proxy)
         first = time.perf_counter() - proxy.started
         [slices] = rig.drive(Workload(path="/status/400", status=400, download=128), [proxy], 10)
         return Cost(median(s.cpu / s.requests for s in slices), proxy.memory(), first)
@@ -75,8 +75,7 @@ def rules(rig: Rig) -> Iterator[Row]:
 def cost_of_holding(rig: Rig, build: Abide, count: int) -> Cost:
     """Holds requests behind a paused gate, and times their answers from the call to resume."""
     with rig.start(build, Setup()) as proxy:
-        with ask(proxy, SMALL) as client:
-            check_answer(client)
+        warm_up(proxy)
         administer(proxy, "pause")
         cpu = proxy.cpu()
         with waiting(proxy, count, SMALL) as crowd:
@@ -104,8 +103,23 @@ def cost_of_replay(rig: Rig, build: Abide, size: int) -> Cost:
 
 
 def replay(rig: Rig) -> Iterator[Row]:
-    costs = Tenfold.measure(rig, cost_of_replay, 1024 * MIB)
+    costs = Tenfold.measure(rig, cost_of_replay, GIB)
     yield costs.large("1 GiB upload, sent twice: peak memory", "MiB", lambda c: c.memory)
     yield costs.large("1 GiB upload, sent twice: CPU", "s", lambda c: c.cpu)
     yield costs.growth("0.1 to 1 GiB upload: CPU", lambda c: c.cpu)
     yield costs.growth("0.1 to 1 GiB upload: peak memory", lambda c: c.memory)
+
+
+def resumable(rig: Rig) -> Iterator[Row]:
+    """The response has a strong ETag and accepts ranges. It does not break off."""
+    workload = Workload(path=f"/file/{GIB}", download=GIB, connections=1)
+    with ExitStack() as stack:
+        proxies = [stack.enter_context(rig.start(contender, Setup())) for contender in rig.everyone]
+        slices = rig.drive(workload, proxies, max(rig.rounds // 10, 1))
+        names = [contender.name for contender in rig.everyone]
+        memory = {name: [p.memory("VmHWM")] for name, p in zip(names, proxies, strict=True)}
+    cpu = {name: [s.cpu / s.requests for s in own] for name, own in zip(names, slices, strict=True)}
+    yield Row("Resumable 1 GiB download: peak memory", "MiB", memory, AtMost(20))
+    row = Row("Resumable 1 GiB download: CPU", "s", cpu)
+    yield row
+    yield from row.against_other_builds()

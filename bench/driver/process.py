@@ -5,12 +5,13 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 KIB = 1024
 MIB = 1024 * KIB
+GIB = 1024 * MIB
 CORES = sorted(os.sched_getaffinity(0))
 LOAD_CORE = CORES[0]
 
@@ -38,14 +39,33 @@ class Process:
         raise BenchError(f"{self.popen.args!r} does not listen:\n{self.log.read_text()}")
 
     def cpu(self) -> float:
-        """Seconds that the living threads have spent on a core."""
-        threads = Path(f"/proc/{self.popen.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+        """Seconds that its threads have spent on a core, those that have ended included."""
+        self.check_alive()
+        # This is what clock_getcpuclockid(3) returns, which Python does not offer.
+        return time.clock_gettime(~self.popen.pid << 3 | 2)
+
+    def status(self, field: str) -> int:
+        """A number in /proc/PID/status."""
+        self.check_alive()
+        lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
     def memory(self, field: str = "VmRSS") -> int:
-        """A field of /proc/PID/status, in bytes."""
-        lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) * KIB for line in lines if line.startswith(f"{field}:"))
+        return self.status(field) * KIB
+
+    def check_alive(self) -> None:
+        if (code := self.popen.poll()) is not None:
+            raise BenchError(f"the proxy ended with {code}:\n{self.log.read_text()[-2000:]}")
+
+    def settle(self) -> None:
+        """Waits until it has all but stopped using its core."""
+
+        def is_quiet() -> bool:
+            before = self.cpu()
+            time.sleep(0.5)
+            return self.cpu() - before < 0.005
+
+        wait_until("the proxy is quiet", is_quiet)
 
 
 @contextmanager
@@ -56,8 +76,15 @@ def running(
     with log.open("wb") as output:
         started = time.perf_counter()
         popen = subprocess.Popen(pinned, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    process = Process(popen, port, log, started)
     try:
-        yield Process(popen, port, log, started)
+        yield process
+    except OSError:
+        # A reset says less than the exit that caused it, which can take a moment to show.
+        with suppress(subprocess.TimeoutExpired):
+            popen.wait(2)
+        process.check_alive()
+        raise
     finally:
         popen.kill()
         popen.wait()

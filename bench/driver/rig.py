@@ -1,6 +1,7 @@
 """What every measure works with: the backends, the contenders and the load generator."""
 
 import itertools
+import json
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from contenders import (
     BACKEND_PORT,
+    NGINX_TLS,
     TLS_BACKEND_PORT,
     Abide,
     Contender,
@@ -17,12 +19,23 @@ from contenders import (
     Setup,
     nginx,
 )
-from process import CORES, KIB, LOAD_CORE, BenchError, Process, running
+from process import CORES, KIB, LOAD_CORE, MIB, BenchError, Process, running
 
 NGINX = Nginx()
 HAPROXY = Haproxy()
-BODY = bytes(at % 251 for at in range(KIB))
-"""The first KiB of the load tool's pattern."""
+CAP = 512 * MIB
+"""On address space, which is stricter than one on resident memory and needs no privilege."""
+WARM_UP_ROUNDS = 4
+
+
+def pattern(length: int) -> bytes:
+    """The body that the load tool sends, and insists on."""
+    return (bytes(range(251)) * (length // 251 + 1))[:length]
+
+
+BODY = pattern(KIB)
+LARGE_ERROR = json.dumps({"errors": [{"code": n, "at": {"line": 1}} for n in range(6900)]})
+"""240 KB of JSON, which the TLS backend gives with a 400 at /error."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,10 @@ class Slice:
     p99: float
 
 
+Slices = dict[str, list[Slice]]
+"""By contender."""
+
+
 @dataclass(frozen=True)
 class Rig:
     load: Path
@@ -59,31 +76,38 @@ class Rig:
     def everyone(self) -> list[Contender]:
         return [NGINX, HAPROXY, *self.builds]
 
-    def start(self, contender: Contender, setup: Setup) -> AbstractContextManager[Process]:
+    def start(
+        self, contender: Contender, setup: Setup, *, capped: bool = False
+    ) -> AbstractContextManager[Process]:
         port = next(self.ports)
         command = contender.command(setup, port, self.folder)
+        if capped:
+            command = ["prlimit", f"--as={CAP}", *command]
         return running(command, CORES[-setup.workers :], port, self.folder / f"{port}.log")
 
     def backend(self) -> AbstractContextManager[Process]:
         return self._start_backend([str(self.load), "serve", str(BACKEND_PORT)], BACKEND_PORT)
 
-    def tls_backend(self) -> AbstractContextManager[Process]:
-        """nginx, serving the 1 KiB body over HTTP/1.1 and HTTP/2."""
+    def tls_backend(self, locations: str = "") -> AbstractContextManager[Process]:
+        """nginx, serving the 1 KiB body and the large error over HTTP/1.1 and HTTP/2."""
         request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
         for options in (
             "-subj /CN=authority -keyout ca.key -out ca.pem",
-            "-subj /CN=backend -keyout backend.key -out backend.pem -CA ca.pem -CAkey ca.key"
+            "-subj /CN=backend -keyout server.pem.key -out server.pem -CA ca.pem -CAkey ca.key"
             " -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
         ):
             command = f"{request} {options}".split()
             subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
         (self.folder / "body").write_bytes(BODY)
+        (self.folder / "error.json").write_text(LARGE_ERROR)
         server = f"""server {{
             listen 127.0.0.1:{TLS_BACKEND_PORT} ssl http2;
-            ssl_certificate backend.pem; ssl_certificate_key backend.key;
-            ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
-            open_file_cache max=4;
-            location / {{ root {self.folder}; try_files /body =404; }}
+            {NGINX_TLS} ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+            open_file_cache max=4; root {self.folder};
+            location / {{ try_files /body =404; }}
+            location = /error {{ error_page 400 /error.json; return 400; }}
+            location = /error.json {{ types {{ application/json json; }} }}
+            {locations}
         }}"""
         return self._start_backend(nginx(self.folder / "tls.conf", 1024, server), TLS_BACKEND_PORT)
 

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
+import intercepted
 from contenders import Contender, Setup
 from process import KIB, MIB
-from rig import HAPROXY, Rig, Slice, Workload
-from table import Row
+from rig import HAPROXY, WARM_UP_ROUNDS, Rig, Slice, Slices, Workload
+from table import AtMost, Ratio, Row
 
-WARM_UP_ROUNDS = 4
 DOWNLOAD = Workload(path=f"/bytes/{MIB}", download=MIB, connections=8)
-
-Slices = dict[str, list[Slice]]
 
 
 def race(rig: Rig, who: Sequence[Contender], setup: Setup, work: Workload, rounds: int) -> Slices:
@@ -25,7 +23,7 @@ def each(slices: Slices, figure: Callable[[Slice], float]) -> dict[str, list[flo
     return {name: list(map(figure, own)) for name, own in slices.items()}
 
 
-def cpu(label: str, slices: Slices, target: str = "") -> Row:
+def cpu(label: str, slices: Slices, target: AtMost | Ratio | None = None) -> Row:
     return Row(f"{label}: CPU", "µs", each(slices, lambda s: s.cpu / s.requests), target)
 
 
@@ -34,23 +32,34 @@ def rate(label: str, slices: Slices) -> Row:
     return Row(f"{label}: requests", "k/s", figures, compared=False)
 
 
-def headline(rig: Rig, label: str, workload: Workload) -> Iterator[Row]:
+def headline(rig: Rig, label: str, workload: Workload, target: Ratio) -> Iterator[Row]:
     slices = race(rig, rig.everyone, Setup(), workload, 2 * rig.rounds)
-    yield cpu(label, slices, "ratio ≤ 1.00")
-    yield Row(f"{label}: p99 latency", "ms", each(slices, lambda s: s.p99), "ratio ≤ 1.10")
+    yield cpu(label, slices, target)
+    yield Row(f"{label}: p99 latency", "ms", each(slices, lambda s: s.p99), Ratio(1.10))
     yield rate(label, slices)
 
 
 def get(rig: Rig) -> Iterator[Row]:
-    return headline(rig, "1 KiB GET", Workload())
+    return headline(rig, "1 KiB GET", Workload(), Ratio(1.00))
 
 
 def post(rig: Rig) -> Iterator[Row]:
-    return headline(rig, "16 KiB POST", Workload(method="POST", upload=16 * KIB))
+    return headline(rig, "16 KiB POST", Workload(method="POST", upload=16 * KIB), Ratio(1.00))
 
 
 def download(rig: Rig) -> Iterator[Row]:
-    return headline(rig, "1 MiB response", DOWNLOAD)
+    return headline(rig, "1 MiB response", DOWNLOAD, Ratio(0.89))
+
+
+def lower_case(rig: Rig) -> Iterator[Row]:
+    slices = race(rig, rig.everyone, Setup(), Workload(path=f"/lower/{KIB}"), 2 * rig.rounds)
+    yield cpu("1 KiB GET, header names in lower case", slices, Ratio(1.00))
+
+
+def intercept(rig: Rig) -> Iterator[Row]:
+    with rig.tls_backend():
+        slices = intercepted.race(rig)
+    yield cpu("1 KiB GET, an intercepted TLS host", slices)
 
 
 def splice(rig: Rig) -> Iterator[Row]:
@@ -61,13 +70,13 @@ def splice(rig: Rig) -> Iterator[Row]:
 def tls(rig: Rig) -> Iterator[Row]:
     with rig.tls_backend():
         slices = race(rig, rig.everyone, Setup(upstream="tls"), Workload(), rig.rounds)
-    yield cpu("1 KiB GET, TLS upstream", slices)
+    yield cpu("1 KiB GET, TLS upstream", slices, Ratio(0.90))
 
 
 def http2(rig: Rig) -> Iterator[Row]:
     with rig.tls_backend():
         slices = race(rig, [HAPROXY, *rig.builds], Setup(upstream="http2"), Workload(), rig.rounds)
-    yield cpu("1 KiB GET, HTTP/2 upstream over TLS", slices)
+    yield cpu("1 KiB GET, HTTP/2 upstream over TLS", slices, Ratio(1.10))
 
 
 def workers(rig: Rig) -> Iterator[Row]:

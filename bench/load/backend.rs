@@ -1,6 +1,10 @@
 //! The upstream. The path says how it answers:
 //!
 //! - `/bytes/N`: 200 with N bytes.
+//! - `/lower/N`: the same, with header names in lower case.
+//! - `/file/N`: the same, with what a download needs to be resumable.
+//! - `/later/N`: 503 with N bytes, and a `Retry-After` of ten minutes.
+//! - `/saved/KEY`: 200 with 1 KiB.
 //! - `/status/N`: that status.
 //! - `/flaky/KEY`: 503 and 200 in turn, for each key.
 //! - `/hang`: never.
@@ -12,7 +16,7 @@ use std::os::fd::AsRawFd;
 
 use crate::epoll::{self, Epoll, Event};
 use crate::number;
-use crate::wire::{CHUNK, Wire};
+use crate::wire::{CHUNK, Wire, lower_names};
 
 const LISTENER: usize = usize::MAX;
 const ERROR_BODY: usize = 128;
@@ -62,8 +66,11 @@ impl Backend {
             return Ok(());
         };
         let path = str::from_utf8(request.split(|&byte| byte == b' ').nth(1).unwrap()).unwrap();
-        let (status, length) = match path.rsplit_once('/') {
-            Some(("/bytes", length)) => ("200", number(length)),
+        let parts = path.rsplit_once('/');
+        let (status, length) = match parts {
+            Some(("/bytes" | "/lower" | "/file", length)) => ("200", number(length)),
+            Some(("/later", length)) => ("503", number(length)),
+            Some(("/saved", _)) => ("200", 1024),
             Some(("/status", status)) => (status, ERROR_BODY),
             Some(("/flaky", key)) if self.failed.remove(key) => ("200", 1024),
             Some(("/flaky", key)) => {
@@ -73,13 +80,21 @@ impl Backend {
             Some(("", "hang")) => return Ok(()),
             _ => panic!("unknown path: {path}"),
         };
+        let fields = match parts {
+            Some(("/file", _)) => "ETag: \"1\"\r\nAccept-Ranges: bytes\r\n",
+            Some(("/later", _)) => "Retry-After: 600\r\n",
+            _ => "",
+        };
         self.head.clear();
         write!(
             self.head,
             "HTTP/1.1 {status} {}\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nServer: backend\r\n\
-             Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n",
+             Content-Type: application/json\r\nContent-Length: {length}\r\n{fields}\r\n",
             if status == "200" { "OK" } else { "Error" }
         )?;
+        if let Some(("/lower", _)) = parts {
+            lower_names(&mut self.head);
+        }
         wire.send(&self.head, length)
     }
 }

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use crate::epoll::{Epoll, Event};
 use crate::number;
-use crate::wire::{CHUNK, Wire};
+use crate::wire::{CHUNK, Wire, lower_names};
 
 const SLICE: Duration = Duration::from_millis(50);
 
 pub struct Workload<'a> {
     pub method: &'a str,
-    /// `{}` stands for a key that is unique to the connection.
+    /// `{}` stands for a key that is unique to the connection. Under `/lower/`, header names are in lower case.
     pub path: &'a str,
     pub upload: usize,
     pub status: &'a str,
@@ -25,7 +25,7 @@ pub struct Workload<'a> {
 
 struct Connection {
     wire: Wire,
-    request: String,
+    request: Vec<u8>,
     started: Instant,
 }
 
@@ -73,12 +73,16 @@ impl Proxy {
         let connect = |token| {
             let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
             epoll.add(&socket, token);
-            let request = format!(
+            let mut request = format!(
                 "{} {} HTTP/1.1\r\nHost: localhost\r\nUser-Agent: load\r\nAccept: application/json\r\n\
                  Authorization: Bearer 0123456789abcdef0123456789abcdef\r\n{length}\r\n",
                 workload.method,
                 workload.path.replace("{}", &format!("{port}-{token}")),
-            );
+            )
+            .into_bytes();
+            if workload.path.starts_with("/lower/") {
+                lower_names(&mut request);
+            }
             Connection {
                 wire: Wire::new(socket),
                 request,
@@ -137,7 +141,7 @@ impl Connection {
     fn ask(&mut self, workload: &Workload) {
         self.started = Instant::now();
         self.wire
-            .send(self.request.as_bytes(), workload.upload)
+            .send(&self.request, workload.upload)
             .expect("sending a request");
     }
 

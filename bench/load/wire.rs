@@ -110,6 +110,14 @@ impl Incoming {
     }
 }
 
+/// Spells a head's field names as Node.js and Rust programs do.
+pub fn lower_names(head: &mut [u8]) {
+    for line in head.split_mut(|&byte| byte == b'\n').skip(1) {
+        let colon = line.iter().position(|&byte| byte == b':');
+        line[..colon.unwrap_or(0)].make_ascii_lowercase();
+    }
+}
+
 fn content_length(head: &[u8]) -> usize {
     let value = head.split(|&byte| byte == b'\n').find_map(|line| {
         let (name, value) = line.split_at_checked("content-length:".len())?;
