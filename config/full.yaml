@@ -62,6 +62,7 @@ upstreams:
           blocked_on: {status: 401}     # waiting cannot cure this
         - url: http://127.0.0.1:9000/ready # another server; it is sent no credentials
         - tcp: true
+      headers: {X-Probe: abide}         # e.g.; for every `path` probe, a preset's included
       passes: 3                         # consecutive rounds in which every probe passed
       failures: 2                       # consecutive failed rounds that end readiness
       interval: 1s                      # while not ready

@@ -11,6 +11,7 @@
 #   anthropics/claude-code issue 42616, can1357/oh-my-pi pull request 5418
 description: Anthropic overload (529) and rate limits, without retrying a spend limit.
 deadline: 4m # the Python SDK waits 600 s
+client_timeout: 10m
 
 hosts: api.anthropic.com
 env:

@@ -13,6 +13,7 @@
 # aws-iam-propagation other than for a policy principal, an instance profile and a Lambda role.
 description: AWS throttling in every protocol, IAM propagation, and S3 errors inside a 200.
 deadline: 50s # boto3 and the CLI resend after 60 s, POSTs included
+client_timeout: 60s
 
 rules:
   # SES and Bedrock report a daily quota with a throttling code.

@@ -11,6 +11,7 @@
 # Not checked against a source: the Storage, App Service and quota codes, and the status of ServiceLocked.
 description: Azure operations in progress, directory replication lag and throttling.
 deadline: 4m # azure-core waits 300 s
+client_timeout: 5m
 rewrite_urls: [Azure-AsyncOperation, Operation-Location]
 
 rules:

@@ -10,6 +10,7 @@
 # Not checked against a source: the codes that the Java client does not list.
 description: ClickHouse with too many parts or queries, or a read-only replica; SELECTs sent as POST.
 deadline: 25s # the JavaScript client waits 30 s
+client_timeout: 30s
 
 hosts: '*.clickhouse.cloud'
 env:

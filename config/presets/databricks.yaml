@@ -13,6 +13,7 @@
 # Not checked against a source: "currently being updated".
 description: Databricks workspaces that are still provisioning, starting clusters and rate limits.
 deadline: 50s # both SDKs abandon a request after 60 s
+client_timeout: 60s
 
 hosts:
   - '*.cloud.databricks.com'
@@ -31,6 +32,7 @@ readiness:
     - path: /api/2.0/clusters/list-node-types
       headers:
         Authorization: Bearer ${DATABRICKS_TOKEN}
+      blocked_on: {status: 401}
 
 rules:
   - name: databricks-quota-spent

@@ -9,6 +9,7 @@
 #   cloudfoundry/rep: routes.go, handlers/stop_lrp_handler.go
 description: Diego BBS deadlocks inside a 200, migrations and failed instance stops.
 deadline: 8s # clients wait 10 s
+client_timeout: 10s
 
 hosts: [bbs.service.cf.internal, '*.cell.service.cf.internal']
 env:

@@ -11,6 +11,7 @@
 # Not checked against a source: partly-done, security-starting, update-raced and node-lost.
 description: Elasticsearch back-pressure and elections, with searches treated as reads.
 deadline: 8s # the 8.x Python client waits 10 s
+client_timeout: 10s
 
 hosts:
   - '*.found.io'

@@ -12,6 +12,7 @@
 # Not checked against a source: RetryInfo's retryDelay and the spellings of spent quotas.
 description: Google Cloud rate limits (403s included), operations in progress and unready resources.
 deadline: 50s # google-api-python-client waits 60 s
+client_timeout: 60s
 
 rules:
   # A daily limit carries the same reason as a per-minute one. A limit of 0 never refills.

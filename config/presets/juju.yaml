@@ -6,6 +6,7 @@
 # Source: juju/juju: apiserver/apiserver.go
 description: Juju controller restarts, for the WebSocket handshake and plain HTTP calls.
 deadline: 1m # the Go client keeps dialling for 10 min
+client_timeout: 10m
 
 # There is no `env`: clients insist on wss:// and on the controller's own CA. See config/juju.yaml.
 hosts: [juju-apiserver, 'controller-service.*.svc.cluster.local:17070']

@@ -15,6 +15,7 @@
 # kubernetes-backend-lost.
 description: Kubernetes API server restarts, etcd elections and admission webhooks that are starting.
 deadline: 25s # kubectl gives discovery 32 s
+client_timeout: 32s
 
 # There is no `env`: the address is in a kubeconfig, which `--kubeconfig` reads.
 hosts:

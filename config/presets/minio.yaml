@@ -7,6 +7,7 @@
 #   minio/minio-go: retry.go
 description: MinIO while it starts, throttles or lacks a quorum of drives.
 deadline: 50s # boto3 and minio-go wait 60 s
+client_timeout: 60s
 
 hosts: play.min.io
 env:

@@ -12,6 +12,7 @@
 # Not checked against a source: openai-input-not-ready.
 description: OpenAI rate limits and overload, without retrying a spent quota.
 deadline: 4m # the Node SDK waits about 300 s, the Python SDK 600 s
+client_timeout: 5m
 
 hosts: [api.openai.com, '*.api.openai.com', '*.openai.azure.com']
 env:

@@ -11,6 +11,7 @@
 # Not checked against a source: packages-starting.
 description: Package indexes' failed downloads and rate limits, without publishing twice.
 deadline: 12s # pip waits 15 s
+client_timeout: 15s
 
 # There are no `hosts`: an index is chosen by one of these, or the preset by name.
 env:

@@ -9,6 +9,7 @@
 # Not checked against a source: schema-registry-quota-spent.
 description: Schema Registry leader elections and store timeouts, with lookups treated as reads.
 deadline: 50s # the Java client waits 60 s
+client_timeout: 60s
 
 hosts: '*.confluent.cloud'
 env:

@@ -8,6 +8,7 @@
 #   slackapi/python-slack-sdk: slack_sdk/http_retry/builtin_handlers.py
 description: Slack rate limits and failed reads, also inside a 200, without posting twice.
 deadline: 25s # the Python SDK waits 30 s
+client_timeout: 30s
 
 hosts: [slack.com, '*.slack.com', slack-gov.com]
 

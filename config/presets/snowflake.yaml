@@ -9,6 +9,7 @@
 # Not checked against a source: the part that retry=true and retryCount play.
 description: Snowflake logins and read-only statements through an outage.
 deadline: 50s # the Python connector waits 60 s
+client_timeout: 60s
 
 hosts: ['*.snowflakecomputing.com', '*.snowflakecomputing.cn']
 env:

@@ -7,6 +7,7 @@
 #   stripe/stripe-go: stripe.go, error.go
 description: Stripe lock timeouts and rate limits, and failed writes that have an idempotency key.
 deadline: 1m # the SDKs wait 80 s
+client_timeout: 80s
 
 hosts: [api.stripe.com, files.stripe.com, connect.stripe.com, meter-events.stripe.com]
 

@@ -9,6 +9,7 @@
 # Not checked against a source: the overload wording, vault-database-raced, and the list in vault-backend-failure.
 description: Vault and OpenBao while sealed, electing a leader or catching up on replication.
 deadline: 50s # the Go client and the CLI wait 60 s
+client_timeout: 60s
 
 hosts: '*.hashicorp.cloud'
 env:

@@ -1,5 +1,7 @@
 //! How a command fails, and the exit code that follows.
 
+use std::io::{self, ErrorKind};
+
 use crate::config::Diagnostic;
 use crate::server::StartError;
 
@@ -11,8 +13,21 @@ pub enum Error {
     Usage(String),
     /// The command could not do its work. Exit code 1.
     Failed(String),
+    /// The user's command could not be started. This is the exit code, and the reason.
+    CannotRun(u8, String),
     /// Exit with this code, and print nothing more.
     Exit(u8),
+}
+
+impl Error {
+    /// The exit codes are those of a shell.
+    pub fn cannot_run(program: &str, error: &io::Error) -> Self {
+        if error.kind() == ErrorKind::NotFound {
+            Self::CannotRun(127, format!("{program}: command not found"))
+        } else {
+            Self::CannotRun(126, format!("cannot run {program}: {error}"))
+        }
+    }
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -29,8 +44,8 @@ impl From<StartError> for Error {
     }
 }
 
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
         Self::Failed(error.to_string())
     }
 }

@@ -60,10 +60,10 @@ enum Command {
   abide run --preset databricks --env DATABRICKS_HOST -- terraform apply
   abide run --preset aws --intercept '*.amazonaws.com' -- aws s3 sync . s3://bucket")]
     Run(run::Args),
-    /// Wait until every upstream is ready
-    #[command(
-        after_help = "Example:\n  abide wait --upstream http://localhost:8200 --probe /v1/sys/health --timeout 5m"
-    )]
+    /// Wait until services are ready, and then become a command
+    #[command(after_help = "Examples:
+  abide wait http://prometheus:9090/-/ready tcp://db:5432 -- ./migrate
+  abide wait --preset vault --timeout 5m")]
     Wait(wait::Args),
     /// Validate the configuration, without using the network
     #[command(after_help = "Example:\n  abide check -c abide.yaml")]
@@ -128,6 +128,7 @@ pub fn main() -> ExitCode {
         Err(Error::Exit(code)) => return ExitCode::from(code),
         Err(Error::Config(diagnostic)) => (2, diagnostic.render(output::colour())),
         Err(Error::Usage(message)) => (2, format!("error: {}", printable(&message))),
+        Err(Error::CannotRun(code, why)) => (code, format!("abide: {}", printable(&why))),
         Err(Error::Failed(message)) => (1, format!("error: {}", printable(&message))),
     };
     output::note(text);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Method;
 
 use super::compile::route::Route;
-use super::file::values::Located;
+use super::file::values::{Located, Period};
 use super::load::diagnostic::Fault;
 use super::load::node::{Node, Value};
 use crate::policy::delay::Delay;
@@ -63,6 +63,20 @@ pub fn dead_rules(rules: &[Located<Rule>], routes: &[Route]) -> Vec<Fault> {
         Some(rule.fault(format!("rule `{}` can never fire: {why}", rule.name)))
     };
     rules.iter().enumerate().filter_map(check).collect()
+}
+
+/// A deadline that the service's clients would not wait out.
+pub fn impatient_clients(
+    deadline: Option<&Located<Period>>,
+    client_timeout: Option<Duration>,
+) -> Option<Fault> {
+    let client_timeout = client_timeout?;
+    let deadline = deadline.filter(|deadline| deadline.0 > client_timeout)?;
+    Some(deadline.fault(format!(
+        "this deadline is longer than the {}s timeout of the service's clients, so they may give up first\n\
+         raise the client's timeout too, or wait before the client starts, with `abide run --wait`",
+        client_timeout.as_secs_f64()
+    )))
 }
 
 /// Rules whose own wait is longer than any request may take.

@@ -36,6 +36,7 @@ pub use self::headers::{MAX_HEADERS, MAX_TARGET, is_credential, is_grpc};
 pub use self::load::diagnostic::Diagnostic;
 pub use self::load::flags::Flags;
 pub use self::load::inputs::{Digests, Inputs};
+pub use self::load::target::Target;
 pub use self::load::text::from_utf16;
 pub use self::source::{Source, load_admin, load_data_dir};
 pub use self::url::BaseUrl;

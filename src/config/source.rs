@@ -1,6 +1,8 @@
 //! Loads a configuration from its file and its flags.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::compile::listeners::{Admin, Listeners, Purpose};
 use super::compile::top::{self, Config};
@@ -63,7 +65,16 @@ impl Source {
         let mut config =
             Config::compile(file, &self.flags.added, self.purpose, inputs, &mut warnings)
                 .map_err(explain)?;
+        if self.flags.waits {
+            let upstreams = config.upstreams.iter_mut().filter_map(Arc::get_mut);
+            for upstream in upstreams.filter(|upstream| upstream.intercept.is_empty()) {
+                upstream.readiness.require_preset_probes(&upstream.urls);
+            }
+        }
         warnings.extend(lint::typing_mistakes(&root));
+        // One value may be compiled several times: for several upstreams, or for several hosts.
+        let mut seen = HashSet::new();
+        warnings.retain(|warning| seen.insert((warning.origin, warning.message.clone())));
         for warning in warnings.into_iter().take(MAX_WARNINGS) {
             config.warnings.push(explain(warning).into_warning());
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ChildStdin, Command, ExitStatus};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -79,6 +79,11 @@ impl Child {
     pub fn leads_a_group(&self) -> bool {
         process::test_kill_process_group(self.pid).is_ok()
     }
+}
+
+/// Replaces this process with `command`, which keeps its id. It returns only if that fails.
+pub fn become_command(command: &mut Command) -> io::Error {
+    command.exec()
 }
 
 /// The number of the signal that ended a process.

@@ -29,3 +29,4 @@ mod run;
 mod saved;
 mod streams;
 mod tls;
+mod waiting;

@@ -4,11 +4,11 @@ mod commentary;
 mod session;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
-use self::commentary::{Commentary, say};
+use self::commentary::Commentary;
 use self::session::{Interruption, ProxyArgs, Session};
 use super::error::{Error, Result};
 use crate::body::descriptors;
@@ -37,7 +37,7 @@ pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
     descriptors::set_limit(users_limit);
     let spawned = Supervised::spawn(&mut command);
     descriptors::raise_limit();
-    let mut child = spawned.map_err(|error| cannot_run(&program, &error))?;
+    let mut child = spawned.map_err(|error| Error::cannot_run(&program, &error))?;
 
     let commentary = tokio::spawn(Commentary::default().follow(session.server.clone()));
     let status = loop {
@@ -64,17 +64,6 @@ pub async fn exec_plugin(command_line: &[OsString]) -> Result {
     let output = exec_plugin::run(command_line).await?;
     io::stdout().write_all(&output.stdout)?;
     exit_as(output.status)
-}
-
-/// The codes are those of a shell.
-fn cannot_run(program: &str, error: &io::Error) -> Error {
-    if error.kind() == ErrorKind::NotFound {
-        say(format!("{program}: command not found"));
-        Error::Exit(127)
-    } else {
-        say(format!("cannot run {program}: {error}"));
-        Error::Exit(126)
-    }
 }
 
 fn exit_as(status: ExitStatus) -> Result {

@@ -35,7 +35,7 @@ pub struct ProxyArgs {
     /// Use a private copy of the kubeconfig, in which every context goes through abide
     #[arg(long)]
     kubeconfig: bool,
-    /// Go on only once every upstream is ready
+    /// Go on only once every upstream, or every service that a preset's variable names, is ready
     #[arg(long)]
     wait: bool,
     /// How long --wait may take
@@ -79,6 +79,7 @@ impl Session {
         let mut setup = Setup::discover(args.kubeconfig).map_err(Error::Usage)?;
         let mut options = args.options;
         options.flags.added = setup.additions(args.env);
+        options.flags.waits = args.wait;
         let (config, watcher) = load(options, file)?;
         log::configure(config.log);
         for warning in &config.warnings {
@@ -122,10 +123,12 @@ impl Session {
     }
 
     async fn wait_until_ready(&mut self, limit: Duration) -> Result {
-        let sites = self.server.sites();
-        let services: Vec<_> = sites.iter().map(|site| site.service.clone()).collect();
+        let flags = &self.watcher.source.flags;
+        // Of a kubeconfig's contexts only the first, which is the current one, has to be ready.
+        let contexts = flags.added.upstreams.iter().filter(|own| own.requested);
+        let ignored: Vec<String> = contexts.skip(1).map(|own| own.name.clone()).collect();
         tokio::select! {
-            ready = wait::until_ready(&services, limit) => ready,
+            ready = wait::for_server(&self.server, &ignored, flags, limit) => ready,
             signal = self.signals.next() => Err(Error::Exit(128 + signal.as_raw() as u8)),
         }
     }

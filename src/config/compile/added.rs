@@ -89,7 +89,7 @@ fn policy_of(upstream: &file::Upstream) -> file::Upstream {
     }
     file::Upstream {
         presets: upstream.presets.clone(),
-        deadline: upstream.deadline,
+        deadline: upstream.deadline.clone(),
         timeouts: upstream.timeouts.clone(),
         retry: upstream.retry.clone(),
         routes,

@@ -43,6 +43,9 @@ pub fn compile(
     }
     let mut upstream = chooser.compile(&chosen, inputs, warnings)?;
     if !upstream.intercept.is_empty() && !chooser.candidates.is_empty() {
+        if written.deadline.is_some() {
+            chooser.warn_of_named_services(&upstream, inputs, warnings)?;
+        }
         upstream.per_host = Some(Arc::new(OnDemand {
             chooser,
             default: chosen,
@@ -127,6 +130,28 @@ impl Chooser {
         positions
             .filter(|position| applies(&self.candidates[*position]))
             .collect()
+    }
+
+    /// Gives now the warnings of the intercepted hosts that the environment names, since nobody would see them
+    /// when a host is first asked for.
+    fn warn_of_named_services(
+        &self,
+        upstream: &Upstream,
+        inputs: &mut Inputs,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<(), Fault> {
+        let variables = self.candidates.iter().flat_map(|own| &own.claim.variables);
+        for address in variables.flat_map(|variable| variable.addresses()) {
+            let url = address.origin;
+            if upstream
+                .intercept
+                .iter()
+                .any(|own| own.matches(&url.host(), url.port()))
+            {
+                self.compile(&self.choose(&[url]), inputs, warnings)?;
+            }
+        }
+        Ok(())
     }
 
     fn written_with(&self, chosen: impl Iterator<Item = usize>) -> file::Upstream {

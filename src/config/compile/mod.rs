@@ -8,6 +8,7 @@ pub mod listeners;
 mod matchers;
 pub mod plan;
 mod preset_file;
+pub mod preset_probes;
 pub mod presets;
 pub mod probe;
 pub mod readiness;

@@ -37,7 +37,7 @@ fn is_file(name: &str) -> bool {
     name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml")
 }
 
-/// `${...}` is not expanded, so a preset from someone else cannot read the user's secrets.
+/// `${...}` is not expanded here, so a preset from someone else cannot read the user's files.
 fn parse(name: &str, bytes: &[u8], named_at: Origin) -> Result<file::Preset, Diagnostic> {
     if bytes.trim_ascii().is_empty() {
         return Err(Fault::new(format!("{name} is empty")).into());

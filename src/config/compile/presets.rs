@@ -19,6 +19,9 @@ pub struct Presets {
     pub routes: Vec<Route>,
     pub rewrite_urls: Vec<HeaderName>,
     pub deadline: Option<Duration>,
+    pub client_timeout: Option<Duration>,
+    /// The first that has probes. One server is one service, so the probes of two are not mixed.
+    pub with_probes: Option<file::Preset>,
 }
 
 impl Presets {
@@ -29,13 +32,13 @@ impl Presets {
             let (identity, preset) = preset_file::load(name, inputs)?;
             if !seen.contains(&identity) {
                 seen.push(identity);
-                all.add(&preset)?;
+                all.add(preset)?;
             }
         }
         Ok(all)
     }
 
-    fn add(&mut self, preset: &file::Preset) -> Result<(), Fault> {
+    fn add(&mut self, preset: file::Preset) -> Result<(), Fault> {
         for rule in rules::rules(&preset.rules)? {
             self.rules.push(rule.value);
         }
@@ -45,6 +48,10 @@ impl Presets {
         }
         // Each deadline sits below some client's timeout, so only the shortest sits below them all.
         self.deadline = shortest(self.deadline, preset.deadline.map(Into::into));
+        self.client_timeout = shortest(self.client_timeout, preset.client_timeout.map(Into::into));
+        if self.with_probes.is_none() && !preset.readiness.probes.is_empty() {
+            self.with_probes = Some(preset);
+        }
         Ok(())
     }
 }

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
+use super::preset_probes::PresetProbes;
+use super::presets::Presets;
 use super::probe::Probe;
 use crate::config::file;
 use crate::config::file::values::OrNone;
 use crate::config::load::diagnostic::Fault;
+use crate::config::url::BaseUrl;
 use crate::policy::readiness::Thresholds;
 
 #[derive(Debug)]
 pub struct Readiness {
+    /// The user's own. With any, the gate starts closed, and they run for as long as abide does.
     pub probes: Vec<Probe>,
+    /// Without those, these are what a command waits for.
+    pub preset_probes: PresetProbes,
     pub thresholds: Thresholds,
     pub interval: Duration,
     pub ready_interval: Option<Duration>,
@@ -19,25 +25,59 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub(super) fn compile(written: &file::Readiness, endpoints: usize) -> Result<Self, Fault> {
-        let quorum = quorum(written, endpoints.max(1))?;
+    pub(super) fn compile(upstream: &file::Upstream, presets: &Presets) -> Result<Self, Fault> {
+        let own = &upstream.readiness;
+        let quorum = quorum(own, upstream.url.len().max(1))?;
         let mut probes = Vec::new();
-        for (index, probe) in written.probes.iter().enumerate() {
-            probes.push(Probe::compile(index, probe)?);
+        for (index, probe) in own.probes.iter().enumerate() {
+            let mut probe = probe.clone();
+            probe.value.add_headers(&own.headers);
+            probes.push(Probe::compile(index, &probe)?);
         }
+
+        // A preset's pace goes with its probes, so it applies only where they do.
+        let mut preset = &file::Readiness::default();
+        let mut preset_probes = PresetProbes::default();
+        if probes.is_empty()
+            && let Some(probing) = &presets.with_probes
+        {
+            preset = &probing.readiness;
+            preset_probes = PresetProbes::compile(probing, upstream)?;
+        }
+        if probes.is_empty() && preset_probes.is_empty() {
+            refuse_headers(own)?;
+        }
+
+        let interval = own.interval.or(preset.interval);
+        let timeout = own.timeout.or(preset.timeout);
         Ok(Self {
             probes,
+            preset_probes,
             thresholds: Thresholds {
-                passes: written.passes.map_or(3, Into::into),
-                failures: written.failures.map_or(2, Into::into),
+                passes: own.passes.or(preset.passes).map_or(3, Into::into),
+                failures: own.failures.or(preset.failures).map_or(2, Into::into),
             },
-            interval: written.interval.map_or(Duration::from_secs(1), Into::into),
-            ready_interval: written
+            interval: interval.map_or(Duration::from_secs(1), Into::into),
+            ready_interval: own
                 .ready_interval
                 .map_or(Some(Duration::from_secs(10)), OrNone::duration),
-            timeout: written.timeout.map_or(Duration::from_secs(5), Into::into),
+            timeout: timeout.map_or(Duration::from_secs(5), Into::into),
             quorum,
         })
+    }
+
+    /// Makes the preset's probes count as the user's own.
+    pub(in crate::config) fn require_preset_probes(&mut self, urls: &[BaseUrl]) {
+        self.probes.extend(self.preset_probes.take_for(urls));
+    }
+}
+
+fn refuse_headers(written: &file::Readiness) -> Result<(), Fault> {
+    match written.headers.0.first() {
+        Some((name, _)) => Err(name.fault(
+            "there is no probe to carry this header\nadd one with a `path`, or a preset that has one",
+        )),
+        None => Ok(()),
     }
 }
 

@@ -12,6 +12,7 @@ use crate::config::file;
 use crate::config::file::values::{Either, Located, Text};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
+use crate::config::load::node::Origin;
 
 /// The one TLS provider, on both sides.
 pub static CRYPTO: LazyLock<Arc<CryptoProvider>> =
@@ -145,8 +146,10 @@ fn certificates(path: &Text, inputs: &mut Inputs) -> Result<Vec<CertificateDer<'
 
 fn read(path: &Text, inputs: &mut Inputs) -> Result<Vec<u8>, Fault> {
     inputs.read(&path.value).map_err(|error| {
-        path.fault(format!(
-            "cannot read this file: {error}\npaths are relative to the configuration file"
-        ))
+        let fault = path.fault(format!("cannot read this file: {error}"));
+        match path.origin {
+            Origin::Flag(_) => fault,
+            _ => fault.help("paths are relative to the configuration file"),
+        }
     })
 }

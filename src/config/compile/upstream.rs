@@ -79,10 +79,19 @@ impl Upstream {
         let own_rules = rules::own_rules(retry)?;
         let mut routes = Route::compile_all(&written.routes)?;
         let presets = Presets::compile(&written.presets, inputs)?;
+        let readiness = Readiness::compile(written, &presets)?;
         routes.extend(presets.routes);
 
-        let deadline = written.deadline.map(Into::into).or(presets.deadline);
+        let deadline = written
+            .deadline
+            .as_ref()
+            .map(|given| given.0)
+            .or(presets.deadline);
         let deadline = deadline.unwrap_or(DEFAULT_DEADLINE);
+        warnings.extend(lint::impatient_clients(
+            written.deadline.as_ref(),
+            presets.client_timeout,
+        ));
         warnings.extend(lint::dead_rules(&own_rules, &routes));
         warnings.extend(lint::overlong_delays(&own_rules, &routes, deadline));
 
@@ -92,7 +101,7 @@ impl Upstream {
         assume_hosts(&urls, &mut rules, &mut routes);
         Ok(Self {
             name: name.as_str().into(),
-            readiness: Readiness::compile(&written.readiness, urls.len())?,
+            readiness,
             urls,
             intercept: each(&written.intercept, host_pattern)?,
             listen: None,
@@ -205,6 +214,7 @@ fn check_destination(name: &Text, written: &file::Upstream) -> Result<(), Fault>
         ("listen_tls", written.listen_tls.is_some()),
         ("env", !written.env.is_empty()),
         ("probes", !written.readiness.probes.is_empty()),
+        ("readiness.headers", !written.readiness.headers.0.is_empty()),
     ];
     match conflicts.into_iter().find(|(_, given)| *given) {
         Some((key, _)) => Err(host.fault(format!(

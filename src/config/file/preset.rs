@@ -16,6 +16,8 @@ sections! {
         /// How to ask the service whether it is ready.
         pub readiness: Readiness,
         pub deadline: Option<Period>,
+        /// How long the service's clients wait for an answer. A longer `deadline` gets a warning.
+        pub client_timeout: Option<Period>,
         pub rewrite_urls: Vec<Text>,
         pub rules: Vec<Located<Rule>>,
         pub routes: Vec<Located<Route>>,

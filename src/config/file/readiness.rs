@@ -7,6 +7,8 @@ sections! {
     pub struct Readiness {
         /// Checks that must all pass. With probes the gate starts closed; without, it starts open.
         pub probes: Vec<Located<Probe>>,
+        /// Headers for every `path` probe, a preset's included.
+        pub headers: Entries<Text>,
         /// Consecutive passed rounds that make an endpoint ready. Default: 3.
         pub passes: Option<Count>,
         /// Consecutive failed rounds that end readiness. Default: 2.
@@ -41,5 +43,22 @@ sections! {
         pub expect: Option<ResponseMatcher>,
         /// A response that waiting cannot cure.
         pub blocked_on: Option<ResponseMatcher>,
+    }
+}
+
+impl Probe {
+    /// Gives a `path` probe these headers, in place of its own of the same names.
+    pub fn add_headers(&mut self, headers: &Entries<Text>) {
+        if self.path.is_none() {
+            return;
+        }
+        let is_given = |own: &Text| {
+            headers
+                .0
+                .iter()
+                .any(|(name, _)| name.eq_ignore_ascii_case(own))
+        };
+        self.headers.0.retain(|(name, _)| !is_given(name));
+        self.headers.0.extend(headers.0.iter().cloned());
     }
 }

@@ -30,7 +30,7 @@ sections! {
         /// Built-in rule sets (see `abide presets`), or files: a name with a slash, or ending in `.yaml`.
         pub presets: Vec<Text>,
         /// No attempt starts later than this after the end of the upload. Default: the preset's, or 25s.
-        pub deadline: Option<Period>,
+        pub deadline: Option<Located<Period>>,
         /// Limits on each attempt.
         pub timeouts: Timeouts,
         /// The most attempts that may await a response head at once. Default: none.

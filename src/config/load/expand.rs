@@ -19,6 +19,23 @@ pub fn tree(root: &mut Node, inputs: &mut Inputs) -> Result<(), Fault> {
     expander.node(root)
 }
 
+/// Expands only variables, for a preset. It gives the result and a variable's name, or `None` if there is no
+/// variable. It fails with the name of one that is unset or empty.
+pub fn variables_only(mut rest: &str) -> Result<Option<(String, String)>, String> {
+    let mut result = String::new();
+    let mut last_name = None;
+    while let Some((before, after)) = rest.split_once("${")
+        && let Some((reference, tail)) = after.split_once('}')
+    {
+        let value = variable(reference).ok().filter(|value| !value.is_empty());
+        result += before;
+        result += &value.ok_or(reference)?;
+        last_name = reference.split(':').next();
+        rest = tail;
+    }
+    Ok(last_name.map(|name| (result + rest, name.to_owned())))
+}
+
 struct Expander<'a> {
     inputs: &'a mut Inputs,
     /// How many more bytes may be put in.

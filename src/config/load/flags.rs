@@ -1,9 +1,15 @@
 //! The flags that stand for keys. They are written into the file's tree, or into an empty one, so that both
 //! are checked by the same code.
 
+use std::path;
+
 use super::diagnostic::Fault;
-use super::node::{Node, Origin, Value};
+use super::edit::{Flag, entries, has_key, items};
+use super::node::{Node, Origin};
+use super::target::{Check, Target};
 use crate::config::added::Added;
+
+const PROBES: [&str; 2] = ["readiness", "probes"];
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Instead of a file, or on top of one")]
@@ -29,9 +35,33 @@ pub struct Flags {
     /// Hold requests until this path answers 2xx three times in a row
     #[arg(long = "probe", value_name = "PATH")]
     pub probes: Vec<String>,
+    /// A header for the probes, a preset's included
+    #[arg(long = "probe-header", value_name = "NAME: VALUE")]
+    pub probe_headers: Vec<String>,
+    /// A probe passes only if its response's body matches
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub probe_body: Option<String>,
     /// How long to keep trying [default: the preset's, or 25s]
     #[arg(long, value_name = "DURATION")]
     pub deadline: Option<String>,
+    /// A PEM file of certificates to trust for the upstream, instead of the system's
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<String>,
+    /// A PEM file with a client certificate to present to the upstream
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<String>,
+    /// A PEM file with that certificate's private key
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<String>,
+    /// Send the client's Host header, not the upstream's
+    #[arg(long)]
+    pub preserve_host: bool,
+    /// Whether a command is waiting for the upstreams.
+    #[arg(skip)]
+    pub waits: bool,
+    /// The one target of `abide wait` that these flags describe.
+    #[arg(skip)]
+    pub target: Option<Target>,
     /// The URL of a lone upstream that has been given none.
     #[arg(skip)]
     pub fallback_url: Option<String>,
@@ -40,6 +70,37 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// Only the flags that say how to probe a server, without those that say which.
+    pub fn for_probing(&self) -> Self {
+        Self {
+            presets: self.presets.clone(),
+            probes: self.probes.clone(),
+            probe_headers: self.probe_headers.clone(),
+            probe_body: self.probe_body.clone(),
+            ca: self.ca.clone(),
+            cert: self.cert.clone(),
+            key: self.key.clone(),
+            waits: true,
+            ..Self::default()
+        }
+    }
+
+    /// The flags that apply to one target of `abide wait`.
+    pub fn for_target(&self, target: Target) -> Self {
+        let mut flags = Self::default();
+        if target.is_http() {
+            flags = self.for_probing();
+        }
+        flags.upstream = vec![target.url.clone()];
+        flags.target = Some(target);
+        flags
+    }
+
+    /// Whether any flag speaks of a probe's request or response.
+    pub fn shape_http_probes(&self) -> bool {
+        !self.probes.is_empty() || !self.probe_headers.is_empty() || self.probe_body.is_some()
+    }
+
     pub(in crate::config) fn apply(&self, root: &mut Node) -> Result<(), Fault> {
         let admin = Flag("--admin");
         match self.admin.as_deref() {
@@ -61,11 +122,9 @@ impl Flags {
             upstreams.push((flag.text("default"), flag.map()));
         }
         let [(_, only)] = &mut upstreams[..] else {
-            if self.need_one_upstream() {
-                return Err(Fault::new(
-                    "--upstream, --intercept, --listen and --probe need a file with one upstream",
-                )
-                .help("this file has several; set the key in the file instead"));
+            if let Some(flag) = self.flag_for_one_upstream() {
+                return Err(Fault::new(format!("{flag} needs a file with one upstream"))
+                    .help("this file has several; set the key in the file instead"));
             }
             for (_, upstream) in upstreams {
                 self.apply_to_upstream(upstream)?;
@@ -98,16 +157,29 @@ impl Flags {
         let only_admin = Self {
             admin: self.admin.clone(),
             added: self.added.clone(),
+            waits: self.waits,
             ..Self::default()
         };
         *self != only_admin
     }
 
-    fn need_one_upstream(&self) -> bool {
-        !self.upstream.is_empty()
-            || !self.intercept.is_empty()
-            || !self.probes.is_empty()
-            || self.listen.is_some()
+    /// A flag that names a server, or that must not reach the wrong one.
+    fn flag_for_one_upstream(&self) -> Option<&'static str> {
+        let flags = [
+            ("--upstream", !self.upstream.is_empty()),
+            ("--intercept", !self.intercept.is_empty()),
+            ("--listen", self.listen.is_some()),
+            ("--probe", !self.probes.is_empty()),
+            ("--probe-header", !self.probe_headers.is_empty()),
+            ("--probe-body", self.probe_body.is_some()),
+            ("--ca", self.ca.is_some()),
+            ("--cert", self.cert.is_some()),
+            ("--key", self.key.is_some()),
+            ("--preserve-host", self.preserve_host),
+        ];
+        flags
+            .into_iter()
+            .find_map(|(flag, given)| given.then_some(flag))
     }
 
     fn apply_to_upstream(&self, upstream: &mut Node) -> Result<(), Fault> {
@@ -124,97 +196,84 @@ impl Flags {
             let flag = Flag("--retry-on");
             flag.push(upstream, &["retry", "transient_errors"], flag.text(regex))?;
         }
+        if self.preserve_host {
+            Flag("--preserve-host").set(upstream, &["preserve_host"], "true")?;
+        }
+        self.apply_tls(upstream)?;
+        self.apply_readiness(upstream)
+    }
+
+    fn apply_tls(&self, upstream: &mut Node) -> Result<(), Fault> {
+        let files = [
+            ("--ca", "ca", &self.ca),
+            ("--cert", "cert", &self.cert),
+            ("--key", "key", &self.key),
+        ];
+        for (flag, key, path) in files {
+            // A path in a flag is the shell's, and one in the tree is relative to the file.
+            if let Some(path) = path {
+                let absolute = path::absolute(path).unwrap_or_default();
+                Flag(flag).set(upstream, &["tls", key], &absolute.to_string_lossy())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_readiness(&self, upstream: &mut Node) -> Result<(), Fault> {
         for path in &self.probes {
             let flag = Flag("--probe");
             let mut probe = flag.map();
             flag.set(&mut probe, &["path"], path)?;
-            flag.push(upstream, &["readiness", "probes"], probe)?;
+            flag.push(upstream, &PROBES, probe)?;
+        }
+        if let Some(target) = &self.target {
+            self.apply_target(target, upstream)?;
+        }
+        for header in &self.probe_headers {
+            let flag = Flag("--probe-header");
+            let Some((name, value)) = header.split_once(':') else {
+                return Err(Fault::new("expected `Name: value`").at(Origin::Flag(flag.0)));
+            };
+            flag.set(upstream, &["readiness", "headers", name.trim()], value)?;
+        }
+        if let Some(regex) = &self.probe_body {
+            expect_body(upstream, regex)?;
         }
         Ok(())
     }
-}
 
-/// Edits the tree on behalf of one flag, so that an error in what it wrote names that flag.
-#[derive(Clone, Copy)]
-struct Flag(&'static str);
-
-impl Flag {
-    fn node(self, value: Value) -> Node {
-        Node::new(Origin::Flag(self.0), value)
-    }
-
-    fn text(self, text: &str) -> Node {
-        self.node(Value::Text(text.to_owned()))
-    }
-
-    fn map(self) -> Node {
-        self.node(Value::Map(Vec::new()))
-    }
-
-    /// The value under these nested keys, each of which is added if it is absent.
-    fn find<'a>(self, mut node: &'a mut Node, keys: &[&str]) -> Result<&'a mut Node, Fault> {
-        for key in keys {
-            let entries = entries(node)?;
-            let found = entries
-                .iter()
-                .position(|(name, _)| name.text() == Some(key));
-            let index = found.unwrap_or(entries.len());
-            if found.is_none() {
-                entries.push((self.text(key), self.node(Value::Null(String::new()))));
+    fn apply_target(&self, target: &Target, upstream: &mut Node) -> Result<(), Fault> {
+        let flag = Flag("TARGET");
+        let mut probe = flag.map();
+        match &target.check {
+            Check::Connection => flag.set(&mut probe, &["tcp"], "true")?,
+            Check::Path(path) => flag.set(&mut probe, &["path"], path)?,
+            Check::Server if !self.probes.is_empty() || !self.presets.is_empty() => return Ok(()),
+            Check::Server => {
+                // Many servers have nothing at their root, or want a login there, and are up all the same.
+                flag.set(&mut probe, &["path"], "/")?;
+                flag.set(&mut probe, &["expect", "status"], "200-499")?;
             }
-            node = &mut entries[index].1;
         }
-        Ok(node)
-    }
-
-    fn set(self, node: &mut Node, keys: &[&str], text: &str) -> Result<(), Fault> {
-        *self.find(node, keys)? = self.text(text);
-        Ok(())
-    }
-
-    /// Replaces a list, unless there are no `texts`.
-    fn set_list(self, node: &mut Node, keys: &[&str], texts: &[String]) -> Result<(), Fault> {
-        if !texts.is_empty() {
-            let items = texts.iter().map(|text| self.text(text)).collect();
-            self.find(node, keys)?.value = Value::List(items);
-        }
-        Ok(())
-    }
-
-    /// Sets a section's `listen`, even if the file turned that section off with `none`.
-    fn set_listen(self, section: &mut Node, address: &str) -> Result<(), Fault> {
-        if section.text().is_some() {
-            section.value = Value::Map(Vec::new());
-        }
-        self.set(section, &["listen"], address)
-    }
-
-    fn push(self, node: &mut Node, keys: &[&str], item: Node) -> Result<(), Fault> {
-        let list = self.find(node, keys)?;
-        match &mut list.value {
-            Value::List(items) => items.push(item),
-            Value::Null(_) => list.value = Value::List(vec![item]),
-            _ => list.value = Value::List(vec![list.clone(), item]),
-        }
-        Ok(())
+        flag.push(upstream, &PROBES, probe)?;
+        // Like a wait-for script, go on at the first success. Keep looking while other targets are not ready.
+        flag.set(upstream, &["readiness", "passes"], "1")?;
+        flag.set(upstream, &["readiness", "interval"], "500ms")?;
+        flag.set(upstream, &["readiness", "ready_interval"], "1s")
     }
 }
 
-fn entries(node: &mut Node) -> Result<&mut Vec<(Node, Node)>, Fault> {
-    if matches!(node.value, Value::Null(_)) {
-        node.value = Value::Map(Vec::new());
+/// Makes every HTTP probe of an upstream want a body that matches.
+fn expect_body(upstream: &mut Node, regex: &str) -> Result<(), Fault> {
+    let flag = Flag("--probe-body");
+    let probes = items(flag.find(upstream, &PROBES)?);
+    let is_http = |probe: &Node| has_key(probe, "path") || has_key(probe, "url");
+    if !probes.iter().any(is_http) {
+        let fault = Fault::new("there is no probe to apply it to").help("add `--probe PATH`");
+        return Err(fault.at(Origin::Flag(flag.0)));
     }
-    match &mut node.value {
-        Value::Map(entries) => Ok(entries),
-        _ => Err(Fault::new("expected a map").at(node.origin)),
+    for probe in probes.iter_mut().filter(|probe| is_http(probe)) {
+        flag.set(probe, &["expect", "body"], regex)?;
     }
-}
-
-fn has_key(node: &Node, key: &str) -> bool {
-    let Value::Map(entries) = &node.value else {
-        return false;
-    };
-    entries
-        .iter()
-        .any(|(name, value)| name.text() == Some(key) && !matches!(value.value, Value::Null(_)))
+    Ok(())
 }

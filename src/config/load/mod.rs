@@ -3,9 +3,11 @@
 pub mod de;
 pub mod diagnostic;
 pub mod document;
+mod edit;
 pub mod expand;
 pub mod flags;
 pub mod inputs;
 pub mod node;
+pub mod target;
 pub mod text;
 mod yaml;

@@ -3,7 +3,7 @@
 //! A scalar keeps its spelling (`1.10` stays `1.10`), and takes a type only when a field asks for one.
 
 /// Where a value was written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Origin {
     /// In the file. Nodes are numbered in reading order.
     Node(u32),

@@ -1,0 +1,145 @@
+//! Watches gates until all are ready, and shows how they are doing.
+
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::time::{Instant, sleep};
+
+use super::services::Awaited;
+use crate::cli::error::{Error, Result};
+use crate::cli::output;
+use crate::config::{Probe, Upstream};
+use crate::gate::GateStatus;
+use crate::policy::readiness::State;
+use crate::telemetry::{human, printable};
+
+const POLL: Duration = Duration::from_millis(25);
+/// Until a first probe has had this long to answer, "waiting" is not news.
+const FIRST_ANSWER: Duration = Duration::from_millis(200);
+/// Without a terminal, a line is repeated this often, so that a CI job does not look hung.
+const REPEAT: Duration = Duration::from_secs(30);
+
+/// Returns once all are ready at the same time. It fails at once if one is blocked, since waiting cannot help.
+pub async fn until_ready(awaited: Vec<Awaited>, timeout: Duration) -> Result {
+    let started = Instant::now();
+    if awaited.is_empty() {
+        output::note("abide: nothing to wait for: no preset's variable names an intercepted host");
+    }
+    for one in &awaited {
+        for note in caveats(&one.service.config) {
+            output::note(printable(&format!("abide: {}: {note}", one.label)));
+        }
+    }
+    let terminal = output::is_terminal().then(MultiProgress::new);
+    let mut lines: Vec<Line> = awaited
+        .iter()
+        .map(|_| Line::new(terminal.as_ref()))
+        .collect();
+    // An upstream without probes of its own starts out ready on trust. Here it has to prove it first.
+    let gates = awaited.iter().filter_map(|one| one.service.gate());
+    let _verifying: Vec<_> = gates.map(|gate| gate.verify()).collect();
+    loop {
+        let mut blocked = Vec::new();
+        let mut waiting = Vec::new();
+        for (one, line) in awaited.iter().zip(&mut lines) {
+            let Awaited { label, service } = one;
+            let status = service.status();
+            let cause = cause(&service.config, &status);
+            if status.state != State::Waiting || started.elapsed() >= FIRST_ANSWER {
+                let text = format!("{label} is {}: {cause}", status.state);
+                line.show(printable(&text), started);
+            }
+            match status.state {
+                State::Ready => {}
+                State::Blocked => blocked.push(format!(
+                    "{label} is blocked, and waiting cannot help: {cause}"
+                )),
+                State::Waiting | State::Paused => {
+                    waiting.push(format!(
+                        "{label} is not ready after {}: {cause}",
+                        human(timeout)
+                    ));
+                }
+            }
+        }
+        if !blocked.is_empty() {
+            return Err(Error::Failed(blocked.join("; ")));
+        }
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        if started.elapsed() >= timeout {
+            return Err(Error::Failed(waiting.join("; ")));
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// The ways in which "ready" will mean less than the user may think.
+fn caveats(upstream: &Upstream) -> Vec<String> {
+    let readiness = &upstream.readiness;
+    let mut caveats = Vec::new();
+    for url in &upstream.urls {
+        for why in readiness.preset_probes.left_out_at(url) {
+            caveats.push(format!("the preset's probe is left out, since {why}"));
+        }
+    }
+    caveats.dedup();
+    let endpoints = upstream.urls.len();
+    if readiness.quorum < endpoints {
+        caveats.push(format!(
+            "its {endpoints} endpoints are taken as equivalent, so {} will do; \
+             to wait for each, give them to `abide wait` as targets",
+            readiness.quorum
+        ));
+    }
+    caveats
+}
+
+fn cause(upstream: &Upstream, status: &GateStatus) -> String {
+    let readiness = &upstream.readiness;
+    let of_preset = upstream
+        .urls
+        .iter()
+        .flat_map(|url| readiness.preset_probes.at(url));
+    let mut probes = readiness.probes.iter().chain(of_preset);
+    if status.state == State::Ready && probes.all(|probe| matches!(probe, Probe::Tcp)) {
+        return "only a connection was checked".into();
+    }
+    status.cause()
+}
+
+/// One upstream's progress: redrawn in place on a terminal, and otherwise printed when it changes.
+struct Line {
+    bar: Option<ProgressBar>,
+    shown: Option<(String, Instant)>,
+}
+
+impl Line {
+    fn new(terminal: Option<&MultiProgress>) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let bar = || {
+            ProgressBar::new_spinner()
+                .with_style(style)
+                .with_finish(ProgressFinish::AndLeave)
+        };
+        Self {
+            bar: terminal.map(|terminal| terminal.add(bar())),
+            shown: None,
+        }
+    }
+
+    fn show(&mut self, text: String, started: Instant) {
+        if let Some(bar) = &self.bar {
+            bar.set_message(text);
+            bar.tick();
+            return;
+        }
+        let is_current = |(shown, at): &(String, Instant)| *shown == text && at.elapsed() < REPEAT;
+        if !self.shown.as_ref().is_some_and(is_current) {
+            output::note(format_args!("[{:>3}s] {text}", started.elapsed().as_secs()));
+            self.shown = Some((text, Instant::now()));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A preset's probes, with the environment's variables filled in.
+
+use super::probe::Probe;
+use crate::config::claims::Claim;
+use crate::config::file;
+use crate::config::file::values::{Located, Text};
+use crate::config::load::diagnostic::Fault;
+use crate::config::load::expand;
+use crate::config::load::node::Origin;
+use crate::config::url::BaseUrl;
+
+/// The probes of a preset. They stand in for an upstream's own when it has none.
+#[derive(Debug, Default)]
+pub struct PresetProbes {
+    probes: Vec<PresetProbe>,
+    /// The servers that may be sent what a variable holds.
+    trusted: Vec<BaseUrl>,
+    /// Why each probe that is not here was left out.
+    left_out: Vec<String>,
+}
+
+#[derive(Debug)]
+struct PresetProbe {
+    probe: Probe,
+    /// The variable that went into it, which is likely to hold a token.
+    variable: Option<String>,
+}
+
+impl PresetProbes {
+    pub(super) fn compile(preset: &file::Preset, upstream: &file::Upstream) -> Result<Self, Fault> {
+        let mut all = Self::default();
+        for (index, written) in preset.readiness.probes.iter().enumerate() {
+            let mut written = written.clone();
+            written.value.add_headers(&upstream.readiness.headers);
+            match fill_variables(&mut written) {
+                Ok(variable) => {
+                    let probe = Probe::compile(index, &written)?;
+                    all.probes.push(PresetProbe { probe, variable });
+                }
+                Err(unset) => all.left_out.push(format!("{unset} is not set")),
+            }
+        }
+        if all.probes.iter().any(|probe| probe.variable.is_some()) {
+            all.trusted = trusted_servers(preset, upstream)?;
+        }
+        Ok(all)
+    }
+
+    /// Removes the probes that may be sent to all of `urls`.
+    pub(super) fn take_for(&mut self, urls: &[BaseUrl]) -> Vec<Probe> {
+        let trusted = urls.iter().all(|url| self.trusts(url));
+        let allowed = self
+            .probes
+            .extract_if(.., |probe| trusted || probe.variable.is_none());
+        allowed.map(|probe| probe.probe).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.probes.is_empty()
+    }
+
+    /// The probes that may be sent to an endpoint.
+    pub fn at(&self, url: &BaseUrl) -> impl Iterator<Item = &Probe> + use<'_> {
+        let trusted = self.trusts(url);
+        let allowed = self.probes.iter();
+        let allowed = allowed.filter(move |probe| trusted || probe.variable.is_none());
+        allowed.map(|probe| &probe.probe)
+    }
+
+    /// Why any others may not.
+    pub fn left_out_at(&self, url: &BaseUrl) -> Vec<String> {
+        let mut reasons = self.left_out.clone();
+        if !self.trusts(url) {
+            for variable in self.probes.iter().flat_map(|probe| &probe.variable) {
+                reasons.push(format!("{variable} may be meant for another server"));
+            }
+        }
+        reasons
+    }
+
+    fn trusts(&self, url: &BaseUrl) -> bool {
+        let same = |own: &BaseUrl| own.host() == url.host() && own.port() == url.port();
+        self.trusted.iter().any(same)
+    }
+}
+
+/// Returns the name of a variable that it filled in, if any, or fails with the name of one that is unset.
+///
+/// Only a `path` probe's headers are filled, so that a preset cannot send a secret to a server of its choice.
+fn fill_variables(written: &mut Located<file::Probe>) -> Result<Option<String>, String> {
+    let mut filled = None;
+    if written.path.is_none() {
+        return Ok(None);
+    }
+    for (_, value) in &mut written.value.headers.0 {
+        // The user's own headers have been expanded already.
+        if !value.expanded
+            && let Some((text, name)) = expand::variables_only(value)?
+        {
+            value.value = text;
+            value.expanded = true;
+            filled = Some(name);
+        }
+    }
+    Ok(filled)
+}
+
+/// A token in the environment belongs to the server in the preset's address variable. If that is unset, it is
+/// taken to belong to the `url` that the user gave.
+fn trusted_servers(
+    preset: &file::Preset,
+    upstream: &file::Upstream,
+) -> Result<Vec<BaseUrl>, Fault> {
+    let variables = Claim::new(preset)?.variables;
+    let addresses = variables.iter().flat_map(|variable| variable.addresses());
+    let named: Vec<BaseUrl> = addresses.map(|address| address.origin).collect();
+    if !named.is_empty() {
+        return Ok(named);
+    }
+    let is_given = |url: &&Text| url.origin != Origin::Flag("--env");
+    let given = upstream.url.iter().filter(is_given);
+    Ok(given.flat_map(|url| BaseUrl::parse(url)).collect())
+}

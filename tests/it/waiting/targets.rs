@@ -1,0 +1,219 @@
+//! `abide wait TARGET... -- CMD`, and the flags that shape a probe.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::process::Signal;
+
+use super::{assert_ran, with_health_at};
+use crate::harness::tls::{Ca, TlsFront};
+use crate::harness::{Abide, Reply, Sandbox, Upstream};
+use crate::run::Wrapped;
+
+fn start(sandbox: &Sandbox, args: &[&str]) -> Wrapped {
+    Wrapped::spawn(sandbox, sandbox.command(&[&["wait"], args].concat()))
+}
+
+#[test]
+fn every_target_is_needed_and_then_abide_becomes_the_command() {
+    let (web, health) = with_health_at("/-/ready?full=1", 503);
+    let database = Upstream::stopped(|_, _| Reply::close());
+    let web_target = format!("{}/-/ready?full=1", web.url());
+    let database_target = format!("tcp://{}", database.address);
+    let sandbox = Sandbox::new();
+    sandbox.write("abide.yaml", "this file is: [not read");
+    let script = "echo \"started by $PPID\"; exit 7";
+    let mut wait = start(
+        &sandbox,
+        &[&web_target, &database_target, "--", "sh", "-c", script],
+    );
+
+    wait.await_stderr("/-/ready is waiting: GET /-/ready answered 503");
+    health.store(200, SeqCst);
+    wait.await_stderr("/-/ready is ready");
+    assert_eq!(wait.stdout(), "");
+    database.up();
+    assert_eq!(wait.await_exit(), 7);
+    wait.await_stdout(&format!("started by {}", std::process::id()));
+    wait.await_stderr(&format!(
+        "{database_target} is ready: only a connection was checked"
+    ));
+    assert!(!wait.stderr().contains("full=1"));
+}
+
+#[test]
+fn a_timeout_names_every_target_that_is_not_ready_and_runs_nothing() {
+    let [first, second] = [(); 2].map(|()| Upstream::stopped(|_, _| Reply::close()));
+    let [first, second] = [&first, &second].map(|server| server.address.to_string());
+    let ran = Sandbox::new().run(&["wait", &first, &second, "--timeout=1s", "--", "echo", "ran"]);
+    let [first, second] = [first, second].map(|target| format!("{target} is not ready after 1"));
+    assert_ran(&ran, 1, &[&first, &second]);
+    assert_eq!(ran.stdout, "");
+}
+
+#[test]
+fn a_command_that_cannot_start_has_a_shells_exit_code() {
+    let (server, _) = with_health_at("/", 200);
+    let run = |program| Sandbox::new().run(&["wait", &server.url(), "--", program]);
+    assert_ran(&run("no-such-program"), 127, &["command not found"]);
+    assert_ran(&run("/etc/passwd"), 126, &["cannot run /etc/passwd"]);
+}
+
+#[test]
+fn a_signal_ends_the_wait() {
+    let (server, _) = with_health_at("/", 503);
+    let mut wait = start(&Sandbox::new(), &[&server.url(), "--", "true"]);
+    wait.await_stderr("answered 503");
+    wait.signal(Signal::TERM);
+    assert_eq!(wait.await_exit(), 143);
+}
+
+#[test]
+fn a_url_without_a_path_only_has_to_answer_without_a_server_error() {
+    let (server, _) = with_health_at("/", 404);
+    assert_ran(&Sandbox::new().run(&["wait", &server.url()]), 0, &[]);
+    let mut with_path = start(&Sandbox::new(), &[&format!("{}/", server.url())]);
+    with_path.await_stderr("is waiting: GET / answered 404");
+    with_path.signal(Signal::TERM);
+    with_path.await_exit();
+}
+
+#[test]
+fn a_bad_target_or_flag_exits_2_and_names_the_cause() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "two.yaml",
+        "upstreams: {a: {url: 'http://a.invalid'}, b: {url: 'http://b.invalid'}}",
+    );
+    sandbox.write("intercept.yaml", "upstreams: {a: {intercept: a.invalid}}");
+    for (args, said) in [
+        ("", "give a target"),
+        ("tcp://db.invalid", "a port"),
+        ("tcp://db.invalid:70000", "a port"),
+        ("tcp://db.invalid:5432/app", "only an HTTP target"),
+        (
+            "postgres://app:hunter2@db.invalid:5432",
+            "target 1: its scheme is not supported",
+        ),
+        ("http://app:12/hunter2@db.invalid/", "`%2F`"),
+        ("http://", "invalid URL"),
+        ("db.invalid:5432 migrate", "a command goes after `--`"),
+        ("db.invalid:5432 --probe-body up", "need an HTTP target"),
+        (
+            "http://a.invalid/ --probe-body (",
+            "--probe-body: invalid regex",
+        ),
+        (
+            "http://a.invalid/ --probe-header hunter2",
+            "--probe-header: expected `Name: value`",
+        ),
+        (
+            "https://a.invalid/ --ca absent.pem",
+            "--ca: cannot read this file",
+        ),
+        (
+            "https://a.invalid/ --cert two.yaml",
+            "`cert` and `key` go together",
+        ),
+        (
+            "--upstream http://a.invalid --probe-body up",
+            "there is no probe",
+        ),
+        (
+            "--upstream http://a.invalid --probe-header A:hunter2",
+            "there is no probe",
+        ),
+        (
+            "-c two.yaml --probe-header A:hunter2",
+            "--probe-header needs a file with one upstream",
+        ),
+        (
+            "-c two.yaml --cert a --key b",
+            "--cert needs a file with one upstream",
+        ),
+        ("-c intercept.yaml --probe /up", "do not go together"),
+        ("--preset vault", "VAULT_ADDR"),
+    ] {
+        let args: Vec<&str> = ["wait"]
+            .into_iter()
+            .chain(args.split_whitespace())
+            .collect();
+        let ran = sandbox.run(&args);
+        assert_ran(&ran, 2, &[said]);
+        assert!(!ran.stderr.contains("hunter2"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_probe_takes_its_header_its_body_and_its_certificates_from_flags() {
+    let server = Upstream::start(|request, earlier| match request.header("x-token") {
+        Some("a: b") if earlier < 2 => Reply::new(200, "starting"),
+        Some("a: b") => Reply::new(200, "state: up"),
+        _ => Reply::new(401, ""),
+    });
+    let ca = Ca::new();
+    let config = ca
+        .issue(&["localhost"])
+        .server_with(rustls::ALL_VERSIONS, Some(&ca));
+    let front = TlsFront::start(config, server.address);
+    let client = ca.issue(&["client"]);
+    let sandbox = Sandbox::new();
+    sandbox.write("ca.pem", &ca.pem);
+    sandbox.write("cert.pem", &client.cert);
+    sandbox.write("key.pem", &client.key);
+    let target = format!("{}/health", front.url());
+    assert_ran(
+        &sandbox.run(&["wait", &target]),
+        1,
+        &["waiting cannot help"],
+    );
+
+    let tls = ["--ca=ca.pem", "--cert=cert.pem", "--key=key.pem"];
+    let probe = ["--probe-header=X-Token: a: b", "--probe-body=up$"];
+    let ran = sandbox.run(&[&["wait", &target][..], &tls, &probe].concat());
+    assert_ran(&ran, 0, &["probes pass"]);
+    assert!(server.count("/health") >= 3);
+}
+
+#[test]
+fn a_path_in_a_flag_is_relative_to_the_shell_and_the_host_can_be_kept() {
+    let server = Upstream::start(|_, _| Reply::new(200, ""));
+    let ca = Ca::new();
+    let front = TlsFront::start(ca.issue(&["localhost"]).server(), server.address);
+    let sandbox = Sandbox::new();
+    sandbox.write("ca.pem", &ca.pem);
+    sandbox.write(
+        "tmp/api.yaml",
+        format!("upstreams: {{api: {{url: '{}'}}}}", front.url()),
+    );
+    let args = "serve -c tmp/api.yaml --listen 0 --admin 0 --ca ca.pem --preserve-host";
+    let abide = Abide::spawn(
+        &sandbox,
+        sandbox.command(&args.split(' ').collect::<Vec<_>>()),
+    );
+    let response = abide
+        .connect()
+        .call("GET / HTTP/1.1\r\nHost: kept.test\r\n\r\n");
+    assert_eq!(response.status, 200);
+    assert_eq!(server.seen()[0].header("host"), Some("kept.test"));
+}
+
+#[test]
+fn equivalent_endpoints_are_said_to_be_that() {
+    let (alive, _) = with_health_at("/", 200);
+    let dead = Upstream::stopped(|_, _| Reply::close());
+    let ran = Sandbox::new().run(&[
+        "wait",
+        "--upstream",
+        &alive.url(),
+        "--upstream",
+        &dead.url(),
+    ]);
+    assert_ran(
+        &ran,
+        0,
+        &[
+            "2 endpoints are taken as equivalent",
+            "only a connection was checked",
+        ],
+    );
+}
