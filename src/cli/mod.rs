@@ -36,8 +36,8 @@ use crate::telemetry::{log, printable};
     version,
     max_term_width = 110,
     after_help = "Examples:
+  abide run -- terraform apply
   abide demo
-  abide run --preset databricks --env DATABRICKS_HOST -- terraform apply
   abide serve --upstream https://api.example.com --retry-on 'not ready yet'"
 )]
 struct Cli {
@@ -56,10 +56,23 @@ enum Command {
     )]
     Serve(Options),
     /// Run a command behind a private proxy, and exit with its code
-    #[command(after_help = "Examples:
-  abide run --preset databricks --env DATABRICKS_HOST -- terraform apply
-  abide run --preset aws --intercept '*.amazonaws.com' -- aws s3 sync . s3://bucket")]
+    #[command(
+        after_help = "Without a file or an upstream, every host is intercepted, with the presets that claim it.
+
+Examples:
+  abide run -- terraform apply
+  abide run --kubeconfig -- helm upgrade web ./chart
+  abide run --preset vault --env VAULT_ADDR -- ./deploy"
+    )]
     Run(run::Args),
+    /// Leave the proxy of `run` in the background, and print the variables that lead to it
+    #[command(after_help = "Examples:
+  eval \"$(abide start)\"; make deps; make deploy; abide stop
+  abide start --format github")]
+    Start(run::start::Args),
+    /// End the proxy that `start` left, and sum up what it did
+    #[command(after_help = "Examples:\n  abide stop\n  eval \"$(abide stop --unset)\"")]
+    Stop(run::stop::Args),
     /// Wait until services are ready, and then become a command
     #[command(after_help = "Examples:
   abide wait http://prometheus:9090/-/ready tcp://db:5432 -- ./migrate
@@ -171,6 +184,8 @@ async fn dispatch(Cli { config, command }: Cli) -> Result {
     match command {
         Command::Serve(options) => serve::serve(options, config).await,
         Command::Run(args) => run::run(args, config).await,
+        Command::Start(args) => run::start::start(args, config).await,
+        Command::Stop(args) => run::stop::stop(args).await,
         Command::Wait(args) => wait::wait(args, config).await,
         Command::Check(options) => check::check(options, config),
         Command::Explain(args) => explain::explain(args, config),

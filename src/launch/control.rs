@@ -19,7 +19,6 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 /// Holds the `ControlAddress`.
-#[allow(dead_code)]
 pub const VARIABLE: &str = "ABIDE_CONTROL";
 
 const MAX_MESSAGE: u64 = 4 << 20;

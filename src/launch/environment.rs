@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs;
 use std::io;
 use std::path::PathBuf;
 
@@ -12,6 +13,8 @@ use crate::sys::temp::{Readers, TempFolder};
 pub struct Environment {
     variables: BTreeMap<String, OsString>,
     folder: TempFolder,
+    /// The file that must not outlast the proxy.
+    credentials: Option<PathBuf>,
 }
 
 impl Environment {
@@ -30,6 +33,21 @@ impl Environment {
                 format!("cannot write {name} to TMPDIR: {error}"),
             )
         })
+    }
+
+    /// Writes a private file that `keep_trust_files` does not keep.
+    pub fn write_credentials(&mut self, name: &str, content: &[u8]) -> io::Result<PathBuf> {
+        let path = self.write(name, content, Readers::Owner)?;
+        self.credentials = Some(path.clone());
+        Ok(path)
+    }
+
+    /// Leaves the CA bundles on disk, for variables that cannot be unset. The keys of the run's CAs are in no file.
+    pub fn keep_trust_files(&mut self) {
+        if let Some(path) = &self.credentials {
+            _ = fs::remove_file(path);
+        }
+        self.folder.keep();
     }
 }
 

@@ -5,6 +5,7 @@ pub mod child;
 pub mod control;
 mod environment;
 pub mod exec_plugin;
+pub mod exports;
 mod jvm;
 mod kubeconfig;
 mod proxy;
@@ -12,6 +13,6 @@ mod setup;
 mod tools;
 mod trust;
 
-pub use self::environment::Environment;
+pub use self::environment::{Environment, inherited};
 pub use self::setup::Setup;
 pub use self::trust::trust_what_tools_trust;

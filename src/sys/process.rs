@@ -92,7 +92,6 @@ pub fn fatal_signal(status: ExitStatus) -> Option<i32> {
 }
 
 /// Leaves the terminal's session and closes stdout and stderr, so that whoever reads them sees their end.
-#[allow(dead_code)]
 pub fn detach() -> io::Result<()> {
     process::setsid()?;
     let null = File::options().write(true).open("/dev/null")?;

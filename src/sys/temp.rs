@@ -35,6 +35,13 @@ impl TempFolder {
         Ok(path)
     }
 
+    /// The folder stays after the drop.
+    pub fn keep(&mut self) {
+        if let Some(folder) = &mut self.0 {
+            folder.disable_cleanup(true);
+        }
+    }
+
     fn path(&mut self) -> io::Result<&Path> {
         let folder = match self.0.take() {
             Some(folder) => folder,

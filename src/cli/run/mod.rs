@@ -1,7 +1,12 @@
-//! `abide run`: a private proxy around one command.
+//! `abide run`: a private proxy around one command. `start` and `stop` put the same proxy around several.
 
 mod commentary;
+mod github;
+mod report;
 mod session;
+pub mod start;
+pub mod stop;
+mod summary;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -26,6 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
+    stop::warn_of_stale_variables().await;
     let users_limit = descriptors::raise_limit();
     let mut session = Session::start(args.proxy, file, None).await?;
     let program = args.command[0].to_string_lossy();
@@ -50,10 +56,21 @@ pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
             }
         }
     };
-    session.finish().await;
+    let (report, written) = session.finish().await;
     commentary.abort();
-    let left = commentary::summarize(&session.server, &program, &session.list_command());
-    if left && status.success() {
+
+    let mut lines = summary::lines(&report, !status.success());
+    if !session.intercepts_all() {
+        let intercepts = session.server.forward_proxy.is_some();
+        lines.extend(summary::nothing_came_through(&report, &program, intercepts));
+    }
+    let is_incomplete = written.is_err() || !report.undelivered.is_empty();
+    lines.extend(written.err());
+    for line in lines {
+        commentary::say(line);
+    }
+    github::append_summary(&report, &format!("abide run -- {program}"));
+    if is_incomplete && status.success() {
         return Err(Error::Exit(1));
     }
     exit_as(status)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::commentary::say;
+use super::report::{Report, ReportFile, Undelivered};
 use crate::body::descriptors;
 use crate::cli::error::{Error, Result};
 use crate::cli::options::{self, Options};
@@ -17,6 +18,7 @@ use crate::config::claims::Address;
 use crate::config::{Config, Identity, Purpose};
 use crate::launch::control::{Caller, ControlListener, Request};
 use crate::launch::{Environment, Setup, child};
+use crate::policy::host::HostPattern;
 use crate::server::{Server, Watcher};
 use crate::sys::signals::{Signal, Signals};
 use crate::telemetry::log;
@@ -41,6 +43,9 @@ pub struct ProxyArgs {
     /// How long --wait may take
     #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = wait::parse_timeout, requires = "wait")]
     timeout: Duration,
+    /// At the end, write what happened to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
@@ -59,12 +64,12 @@ pub struct Session {
     setup: Setup,
     watcher: Watcher,
     control: Option<ControlListener>,
+    report_file: Option<ReportFile>,
 }
 
 /// What a session cannot deal with by itself.
 pub enum Interruption {
     Signal(Signal),
-    #[allow(dead_code)]
     Stop(Caller),
 }
 
@@ -75,6 +80,8 @@ impl Session {
         file: Option<PathBuf>,
         mut control: Option<ControlListener>,
     ) -> Result<Self> {
+        let report_file = args.report.as_deref().map(ReportFile::check);
+        let report_file = report_file.transpose().map_err(Error::Usage)?;
         let signals = child::catch_signals()?;
         let mut setup = Setup::discover(args.kubeconfig).map_err(Error::Usage)?;
         let mut options = args.options;
@@ -103,6 +110,7 @@ impl Session {
             setup,
             watcher,
             control,
+            report_file,
         };
         session.greet().await;
         if args.wait {
@@ -134,7 +142,7 @@ impl Session {
     }
 
     /// The command that shows this configuration's undelivered writes.
-    pub fn list_command(&self) -> String {
+    fn list_command(&self) -> String {
         match &self.watcher.source.file {
             Some(file) => format!("`abide undelivered list -c {}`", file.display()),
             None => "`abide undelivered list`".into(),
@@ -184,8 +192,28 @@ impl Session {
         Ok(())
     }
 
-    /// Stops the proxy. Saved writes get their whole deadlines, unless a signal comes.
-    pub async fn finish(&mut self) {
+    /// Whether every host is intercepted, so that a command without requests is no surprise.
+    pub fn intercepts_all(&self) -> bool {
+        let sites = self.server.sites();
+        let mut patterns = sites.iter().flat_map(|site| &site.service.config.intercept);
+        patterns.any(HostPattern::is_catch_all)
+    }
+
+    /// Stops the proxy. Returns what it did, and whether that could be written to `--report`.
+    pub async fn finish(&mut self) -> (Report, std::result::Result<(), String>) {
+        self.drain().await;
+        let mut report = Report::of(&self.server);
+        for id in self.server.shared.saved.left() {
+            let see = self.list_command();
+            report.undelivered.push(Undelivered { id, see });
+        }
+        let file = self.report_file.as_ref();
+        let written = file.map_or(Ok(()), |file| file.write(&report));
+        (report, written)
+    }
+
+    /// Saved writes get their whole deadlines, unless a signal comes.
+    async fn drain(&mut self) {
         sleep(LAST_BYTES).await;
         _ = timeout(STRAGGLERS, self.server.drain()).await;
         if let unfinished @ 1.. = self.server.shared.deliveries.len() {

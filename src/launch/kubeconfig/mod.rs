@@ -17,7 +17,6 @@ use super::environment::Environment;
 use super::exec_plugin::Wrapper;
 use super::trust::{Certificate, certificates_from};
 use crate::config::{AddedUpstream, BaseUrl, Identity, Tls};
-use crate::sys::temp::Readers;
 
 /// Each takes a descriptor. Any further contexts go straight to their clusters.
 const MAX_LISTENERS: usize = 200;
@@ -172,7 +171,7 @@ impl Clusters {
         }
         // JSON is YAML too, and in it no text can be mistaken for a boolean.
         let content = serde_json::to_vec_pretty(&copy)?;
-        let path = environment.write("kubeconfig", &content, Readers::Owner)?;
+        let path = environment.write_credentials("kubeconfig", &content)?;
         environment.set("KUBECONFIG", path);
         Ok(())
     }

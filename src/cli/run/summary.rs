@@ -1,0 +1,128 @@
+//! A report in words, for the end of `run` and for `stop`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::report::{HostReport, Report};
+use crate::cli::output::count;
+use crate::telemetry::human;
+
+/// Of each kind. `--report` has them all.
+const MAX_HOSTS: usize = 20;
+
+/// None at all if nothing happened. Failures are told only if the command failed too: otherwise it coped.
+pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
+    let troubled = || report.hosts.iter().filter(|host| host.had_trouble());
+    let mut lines = Vec::new();
+    match troubled().collect::<Vec<_>>()[..] {
+        [] => {}
+        [only] => lines.push(host_line(only, waited(report))),
+        _ => {
+            lines.extend(totals(report));
+            lines.extend(bounded(troubled().map(|host| host_line(host, None))));
+        }
+    }
+    let named = |host: &HostReport, text: String| format!("{}: {text}", host.host);
+    let hosts = report.hosts.iter();
+    lines.extend(bounded(
+        hosts.filter_map(|host| Some(named(host, unread(host)?))),
+    ));
+    if command_failed {
+        lines.extend(bounded(troubled().filter_map(|host| {
+            let cause = host.last_failure.as_ref()?;
+            Some(named(host, format!("last failure: {cause}")))
+        })));
+    }
+    lines.extend(undelivered(report));
+    lines
+}
+
+/// For a run that was given its upstreams, and saw no request for them.
+pub fn nothing_came_through(report: &Report, program: &str, intercepts: bool) -> Option<String> {
+    // A client that refused the certificate did come to the proxy, and has its own line.
+    if report.requests > 0 || report.is_eventful() {
+        return None;
+    }
+    let why = match report.hosts.first() {
+        Some(other) => format!("it reached {}, which is not intercepted", other.host),
+        None if intercepts => {
+            format!("if {program} made any, it went around the proxy (it may ignore HTTPS_PROXY)")
+        }
+        None => format!(
+            "if {program} made any, it went around the proxy \
+             (check that it reads the variable given to --env)"
+        ),
+    };
+    Some(format!("no request came through: {why}"))
+}
+
+pub fn totals(report: &Report) -> Option<String> {
+    let parts = [
+        recovered(report.recovered, report.requests),
+        waited(report),
+        (report.gave_up > 0).then(|| format!("gave up on {}", report.gave_up)),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+fn host_line(host: &HostReport, waited: Option<String>) -> String {
+    let parts = [
+        recovered(host.recovered, host.requests),
+        retries(host),
+        waited,
+        give_ups(host),
+        (host.abandoned > 0).then(|| format!("{} abandoned by the client", host.abandoned)),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    format!("{}: {}", host.host, parts.join("; "))
+}
+
+fn recovered(recovered: u64, requests: u64) -> Option<String> {
+    (recovered > 0).then(|| format!("recovered {recovered} of {}", count(requests, "request")))
+}
+
+fn waited(report: &Report) -> Option<String> {
+    let time = Duration::from_millis(report.waited_ms);
+    (!time.is_zero()).then(|| format!("waited {}", human(time)))
+}
+
+pub fn retries(host: &HostReport) -> Option<String> {
+    (!host.retries.is_empty()).then(|| format!("retried {}", counts(&host.retries)))
+}
+
+pub fn give_ups(host: &HostReport) -> Option<String> {
+    (host.gave_up > 0).then(|| format!("gave up on {} ({})", host.gave_up, counts(&host.give_ups)))
+}
+
+pub fn unread(host: &HostReport) -> Option<String> {
+    let why = host.unread_because.as_ref()?;
+    Some(if host.tunnelled {
+        format!("tunnelled, without retries: {why}")
+    } else {
+        why.clone()
+    })
+}
+
+pub fn undelivered(report: &Report) -> impl Iterator<Item = String> {
+    report.undelivered.iter().map(|write| {
+        format!(
+            "a write was not delivered and is saved as {}; see {}",
+            write.id, write.see
+        )
+    })
+}
+
+fn counts(by_name: &BTreeMap<String, u64>) -> String {
+    let each = by_name.iter().map(|(name, n)| format!("{name} x{n}"));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+fn bounded(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut lines: Vec<String> = lines.collect();
+    if let more @ 1.. = lines.len().saturating_sub(MAX_HOSTS) {
+        lines.truncate(MAX_HOSTS);
+        lines.push(format!("and {}", count(more, "more host")));
+    }
+    lines
+}

@@ -1,0 +1,225 @@
+//! `abide start` and `abide stop`.
+
+use std::fs;
+use std::net::{SocketAddr, TcpStream};
+
+use super::{SAVING, accepting};
+use crate::harness::{Conn, Ran, Reply, Sandbox, Upstream, eventually, request};
+use crate::saved::listed;
+
+/// A sandbox with the variables of a started proxy. Dropping it stops that proxy.
+struct Started {
+    sandbox: Sandbox,
+    variables: Vec<(String, String)>,
+}
+
+impl Started {
+    fn in_shell(sandbox: &Sandbox, flags: &str) -> Self {
+        let ran = shell(sandbox, &format!(r#"eval "$(abide start {flags})"; env"#));
+        assert_eq!(ran.stderr, "");
+        Self::with(sandbox, &ran.stdout)
+    }
+
+    /// `lines` are `NAME=value`. The last for a name counts.
+    fn with(sandbox: &Sandbox, lines: &str) -> Self {
+        let pairs = lines.lines().filter_map(|line| line.split_once('='));
+        let variables: Vec<_> = pairs.map(|(a, b)| (a.to_owned(), b.to_owned())).collect();
+        let add = |sandbox: Sandbox, (name, value): &(String, String)| sandbox.env(name, value);
+        Self {
+            sandbox: variables.iter().fold(sandbox.clone(), add),
+            variables,
+        }
+    }
+
+    fn variable(&self, name: &str) -> &str {
+        let found = self.variables.iter().rfind(|(own, _)| own == name);
+        &found.expect(name).1
+    }
+
+    fn address(&self, name: &str) -> SocketAddr {
+        let authority = self.variable(name).split('/').nth(2);
+        authority.unwrap().parse().unwrap()
+    }
+
+    fn stop(&self) -> Ran {
+        self.sandbox.run(&["stop"])
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn shell(sandbox: &Sandbox, script: &str) -> Ran {
+    let binary = sandbox.command(&[]).get_program().to_owned();
+    let script = format!("abide() {{ \"$0\" \"$@\"; }}\n{script}");
+    let mut command = sandbox.program("sh");
+    let output = command.args(["-ec", &script]).arg(binary).output().unwrap();
+    Ran {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+fn files_in_tmp(sandbox: &Sandbox) -> usize {
+    fs::read_dir(sandbox.path("tmp")).unwrap().count()
+}
+
+fn failing_once() -> Upstream {
+    Upstream::start(|_, earlier| Reply::new(if earlier == 0 { 503 } else { 200 }, ""))
+}
+
+#[test]
+fn the_proxy_serves_until_stop_which_sums_up_and_leaves_only_the_report() {
+    let upstream = failing_once();
+    let sandbox = Sandbox::new().env("VAULT_ADDR", upstream.url());
+    let started = Started::in_shell(&sandbox, "--report report.json");
+    let listener = started.address("VAULT_ADDR");
+    let response = Conn::open(listener).call(request("GET", "/a", &[], ""));
+    assert_eq!(response.attempts(), Some(2));
+
+    let stopped = started.stop();
+    assert_eq!((stopped.code, &*stopped.stdout), (Some(0), ""));
+    assert!(
+        stopped.stderr.contains("127.0.0.1: recovered 1 of 1"),
+        "{stopped:?}"
+    );
+    let report = fs::read(sandbox.path("report.json")).unwrap();
+    let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
+    assert_eq!(report["recovered"], 1);
+    assert_eq!(files_in_tmp(&sandbox), 0);
+
+    let again = started.stop();
+    assert!(
+        again.code == Some(1) && again.stderr.contains("not running any more"),
+        "{again:?}"
+    );
+}
+
+#[test]
+fn stop_finishes_a_saved_write() {
+    let upstream = Upstream::stopped(|_, _| Reply::new(200, ""));
+    let sandbox = Sandbox::new();
+    sandbox.configure_api(&upstream.url(), SAVING, "admin: none");
+    let started = Started::in_shell(&sandbox, "");
+    let listener = started.address("API");
+    Conn::open(listener).send(request("POST", "/state", &[], "state"));
+    eventually("the write is saved", || listed(&sandbox, "id").len() == 1);
+
+    let mut stop = started.sandbox.command(&["stop"]).spawn().unwrap();
+    eventually("it stops listening", || {
+        TcpStream::connect(listener).is_err()
+    });
+    upstream.up();
+    assert!(stop.wait().unwrap().success());
+    assert_eq!(upstream.count("/state"), 1);
+    assert!(listed(&sandbox, "id").is_empty());
+}
+
+#[test]
+fn unset_puts_back_every_variable_but_one_that_the_user_has_since_changed() {
+    let awkward = "-Dnote='it is $(echo no) `echo`' -Dline=a\n-Db=\\";
+    let sandbox = Sandbox::new()
+        .env("JAVA_TOOL_OPTIONS", awkward)
+        .env("VAULT_ADDR", accepting().url());
+    let ran = shell(
+        &sandbox,
+        r#"before=$(VAULT_ADDR=changed env | sort)
+        eval "$(abide start)"
+        printf %s "$JAVA_TOOL_OPTIONS"
+        VAULT_ADDR=changed
+        eval "$(abide stop --unset)"
+        test "$before" = "$(env | sort)""#,
+    );
+    assert!(
+        ran.code == Some(0) && ran.stdout.starts_with(awkward) && ran.stderr.is_empty(),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn a_second_start_is_refused_until_the_first_is_stopped_and_then_does_not_lead_to_it() {
+    let upstream = accepting();
+    let sandbox = Sandbox::new().env("API", upstream.url());
+    let first = Started::in_shell(&sandbox, "--env API");
+    let refused = first.sandbox.run(&["start"]);
+    assert!(
+        refused.code == Some(2) && refused.stderr.contains("already running"),
+        "{refused:?}"
+    );
+
+    assert_eq!(first.stop().code, Some(0));
+    let stale = first.sandbox.run(&["run", "--", "true"]);
+    assert!(stale.stderr.contains("has ended"), "{stale:?}");
+    let second = Started::in_shell(&first.sandbox, "--env API");
+    let response = Conn::open(second.address("API")).call(request("GET", "/a", &[], ""));
+    assert_eq!(response.status, 200);
+}
+
+#[test]
+fn on_github_the_variables_go_to_later_steps_and_stop_takes_the_proxy_out_of_them() {
+    let upstream = failing_once();
+    let sandbox = Sandbox::new().env("VAULT_ADDR", upstream.url());
+    let path = sandbox.write("env", "EARLIER=step\n");
+    let roots = sandbox.write("roots.pem", crate::harness::tls::Ca::new().pem);
+    let sandbox = sandbox
+        .env("GITHUB_ENV", path.display())
+        .env("SSL_CERT_FILE", roots.display());
+    let ran = sandbox.run(&["start", "--format", "github"]);
+    let step = Started::with(&sandbox, &fs::read_to_string(&path).unwrap());
+    assert_eq!((ran.code, &*ran.stdout), (Some(0), ""));
+    assert_eq!(step.variable("EARLIER"), "step");
+    Conn::open(step.address("VAULT_ADDR")).call(request("GET", "/a", &[], ""));
+
+    let stopping = step.sandbox.clone().env("GITHUB_STEP_SUMMARY", "table.md");
+    assert_eq!(stopping.run(&["stop"]).code, Some(0));
+    let table = fs::read_to_string(sandbox.path("table.md")).unwrap();
+    assert!(table.contains("| 127.0.0.1 | 1 | 1 | 0 |"), "{table}");
+    let later = Started::with(&sandbox, &fs::read_to_string(&path).unwrap());
+    assert_eq!(later.variable("HTTPS_PROXY"), "");
+    assert_eq!(later.address("VAULT_ADDR"), upstream.address);
+    assert_eq!(later.variable("SSL_CERT_FILE"), roots.to_str().unwrap());
+    let bundle = fs::read_to_string(later.variable("AWS_CA_BUNDLE")).unwrap();
+    assert!(bundle.contains(&fs::read_to_string(roots).unwrap()));
+}
+
+#[test]
+fn bad_input_is_named_and_starts_nothing() {
+    let sandbox = Sandbox::new();
+    let github = ["start", "--format", "github"];
+    for (variable, args, said) in [
+        (("A", ""), &["stop"][..], "nothing was started"),
+        (("ABIDE_CONTROL", "junk"), &["stop"], "ABIDE_CONTROL"),
+        (("A", ""), &github, "needs GITHUB_ENV"),
+        (("GITHUB_ENV", "no/such"), &github, "GITHUB_ENV, no/such"),
+        (("A", ""), &["start", "--preset", "vualt"], "vault"),
+        (("A", ""), &["start", "--report", "no/such"], "no/such"),
+        (("A", ""), &["start", "--kubeconfig"], "no kubeconfig"),
+        (
+            ("A;b", "http://localhost:1"),
+            &["start", "--env", "A;b"],
+            "A;b",
+        ),
+    ] {
+        let ran = sandbox.clone().env(variable.0, variable.1).run(args);
+        assert!(
+            ran.code == Some(2) && ran.stdout.is_empty() && ran.stderr.contains(said),
+            "{args:?}: {ran:?}"
+        );
+    }
+    assert_eq!(files_in_tmp(&sandbox), 0);
+}
+
+#[test]
+fn a_proxy_whose_variables_could_not_be_delivered_is_stopped() {
+    let sandbox = Sandbox::new().env("GITHUB_ENV", "/dev/full");
+    let ran = sandbox.run(&["start", "--format", "github", "--report", "report.json"]);
+    assert!(
+        ran.code == Some(1) && ran.stderr.contains("GITHUB_ENV"),
+        "{ran:?}"
+    );
+    assert!(sandbox.path("report.json").exists());
+}
