@@ -20,6 +20,7 @@ class Certificates:
         authority.cert_pem.write_to_path(self.ca)
         leaf.cert_chain_pems[0].write_to_path(self.cert)
         leaf.private_key_pem.write_to_path(self.key)
+        self.authority = authority
 
     def server_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -94,6 +95,7 @@ class KubeApiserver:
             f"--tls-cert-file={self._certificates.cert}",
             f"--tls-private-key-file={self._certificates.key}",
             f"--token-auth-file={tokens}",
+            f"--client-ca-file={self._certificates.ca}",
             "--authorization-mode=RBAC",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--service-account-issuer=https://kubernetes.default.svc",

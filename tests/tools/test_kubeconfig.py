@@ -1,0 +1,90 @@
+"""kubectl and helm under --kubeconfig, with a real kube-apiserver."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import Process, Sandbox, abide_run
+from servers import Certificates, KubeApiserver
+
+ABIDE = abide_run("--kubeconfig --deadline 3m")
+WHOAMI = "kubectl auth whoami -o jsonpath={.status.userInfo.username}"
+
+
+@pytest.fixture(autouse=True)
+def kubeconfig(sandbox: Sandbox, certificates: Certificates, kube_apiserver: KubeApiserver) -> None:
+    """Two files, with a context for each way of signing in."""
+    del sandbox.env["SSL_CERT_FILE"]
+    for name, group in [("alice", "system:masters"), ("bob", "guests"), ("carol", "guests")]:
+        issued = certificates.authority.issue_cert(name, common_name=name, organization_name=group)
+        issued.cert_chain_pems[0].write_to_path(sandbox.dir / f"{name}.crt")
+        issued.private_key_pem.write_to_path(sandbox.dir / f"{name}.key")
+
+    def plugin(name: str, status: dict[str, str]) -> dict[str, object]:
+        version = "client.authentication.k8s.io/v1"
+        credential = {"apiVersion": version, "kind": "ExecCredential", "status": status}
+        path = sandbox.write(f"{name}.json", json.dumps(credential))
+        options = {"apiVersion": version, "interactiveMode": "Never", "provideClusterInfo": True}
+        return {"exec": options | {"command": "cat", "args": [str(path)]}}
+
+    carol = {
+        "clientCertificateData": (sandbox.dir / "carol.crt").read_text(),
+        "clientKeyData": (sandbox.dir / "carol.key").read_text(),
+    }
+    users = {
+        "alice": {"client-certificate": "alice.crt", "client-key": "alice.key"},
+        "bob": {"client-certificate": "bob.crt", "client-key": "bob.key"},
+        "token": {"token": kube_apiserver.token},
+        "token-plugin": plugin("token", {"token": kube_apiserver.token}),
+        "certificate-plugin": plugin("carol", carol),
+    }
+    cluster = {"server": kube_apiserver.url, "certificate-authority": str(certificates.ca)}
+    first = {
+        "current-context": "alice",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "contexts": [{"name": n, "context": {"cluster": "test", "user": n}} for n in users],
+    }
+    second = {"users": [{"name": name, "user": user} for name, user in users.items()]}
+    header = {"apiVersion": "v1", "kind": "Config"}
+    paths = [sandbox.write(n, json.dumps(header | c)) for n, c in [("a", first), ("b", second)]]
+    sandbox.env["KUBECONFIG"] = ":".join(map(str, paths))
+
+
+def across_a_kill(sandbox: Sandbox, server: KubeApiserver, *command: str | Path) -> Process:
+    server.kill()
+    assert "refused" in sandbox.start(*command).fails()
+    process = sandbox.start(*ABIDE, *command)
+    process.runs_until(lambda: "is waiting" in process.stderr, "a request is held")
+    server.start()
+    return process
+
+
+def test_kubectl_keeps_each_identity_across_a_kill(
+    sandbox: Sandbox, kube_apiserver: KubeApiserver
+) -> None:
+    contexts = "alice bob token token-plugin certificate-plugin"
+    script = f"for c in {contexts}; do {WHOAMI} --request-timeout=5m --context $c; echo; done"
+    expected = ["alice", "bob", "admin", "admin", "carol"]
+    assert sandbox.start("sh", "-ec", script).succeeds().split() == expected
+
+    kubectl = across_a_kill(sandbox, kube_apiserver, "sh", "-ec", script)
+
+    assert kubectl.succeeds().split() == expected
+    assert "recovered" in kubectl.stderr
+    refused = sandbox.start(*ABIDE, "kubectl", "--context=bob", "get", "secrets").fails()
+    assert 'User "bob" cannot list' in refused
+
+
+@pytest.mark.skipif(not os.environ["ABIDE_TOOLS_CLIENTS"], reason="needs --slow")
+def test_helm_installs_across_a_kill(sandbox: Sandbox, kube_apiserver: KubeApiserver) -> None:
+    helm = Path(os.environ["ABIDE_TOOLS_CLIENTS"]) / "bin" / "helm"
+    (sandbox.dir / "chart" / "templates").mkdir(parents=True)
+    sandbox.write("chart/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}")
+    sandbox.write("chart/templates/a.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}")
+
+    upgrade = across_a_kill(sandbox, kube_apiserver, helm, "upgrade", "--install", "web", "./chart")
+
+    assert "STATUS: deployed" in upgrade.succeeds()
+    assert "STATUS: deployed" in sandbox.start(helm, "status", "web").succeeds()
