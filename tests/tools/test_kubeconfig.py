@@ -41,12 +41,14 @@ def kubeconfig(sandbox: Sandbox, certificates: Certificates, kube_apiserver: Kub
         "certificate-plugin": plugin("carol", carol),
     }
     cluster = {"server": kube_apiserver.url, "certificate-authority": str(certificates.ca)}
-    first = {
+    first: dict[str, object] = {
         "current-context": "alice",
         "clusters": [{"name": "test", "cluster": cluster}],
         "contexts": [{"name": n, "context": {"cluster": "test", "user": n}} for n in users],
     }
-    second = {"users": [{"name": name, "user": user} for name, user in users.items()]}
+    second: dict[str, object] = {
+        "users": [{"name": name, "user": user} for name, user in users.items()]
+    }
     header = {"apiVersion": "v1", "kind": "Config"}
     paths = [sandbox.write(n, json.dumps(header | c)) for n, c in [("a", first), ("b", second)]]
     sandbox.env["KUBECONFIG"] = ":".join(map(str, paths))
