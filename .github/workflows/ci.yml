@@ -37,6 +37,10 @@ jobs:
               tests/packaging/install
               tests/packaging/image
               ABIDE_BIN=target/packaging/release/abide tests/packaging/lint
+          - name: cross
+            script: |
+              apt-get install --yes --no-install-recommends qemu-user-static
+              tests/packaging/cross
     steps:
       - uses: actions/checkout@v4
         with:
@@ -55,6 +59,46 @@ jobs:
           init-shell: none
       - name: Run
         run: ${{ matrix.script }}
+
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 45
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Prepare
+        run: |
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
+          # Linux answers on all of 127.0.0.0/8, and macOS only on the addresses that it is given.
+          for address in 127.0.0.2 127.0.0.7 127.0.99.1; do sudo ifconfig lo0 alias "$address"; done
+      - run: cargo clippy --locked --all-targets -- --deny warnings
+      - run: ulimit -n 8192 && cargo test --locked --no-fail-fast
+
+  # The action on real runners. tests/tools/test_action.py has only a stand-in for one.
+  action:
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, macos-15]
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+      API: http://127.0.0.1:9000
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: |
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+          python3 tests/packaging/flaky_echo.py 9000 >/dev/null 2>&1 &
+      - uses: ./
+        with:
+          args: --env API
+      - run: curl --silent --show-error --fail --request PUT --data rescued "$API/file" | grep rescued
 
   # What tests/packaging/image cannot show: that the real base image builds it, and that an engine runs it.
   docker:

@@ -1,0 +1,3 @@
+import { runScript } from "./script.mjs";
+
+runScript("start");
