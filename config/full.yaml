@@ -20,6 +20,7 @@ upstreams:
       set: {X-Team: '${TEAM:-platform}'} # e.g.
       remove: [X-Debug]                 # e.g.
     rewrite_urls: [Location, Content-Location, Link] # the upstream's URL becomes the listener's
+    resume: true                        # go on with a download that breaks off
     presets: []                         # see `abide presets`
     deadline: 25s                       # from the end of the upload; keep it below the client's timeout
     timeouts:                           # for each attempt
@@ -36,7 +37,8 @@ upstreams:
           response:
             status: 400                 # default 400-599
             errors: {InvalidRole: ['cannot be assumed', 'role * not found']} # a code, and one of its phrases
-            json: {'$.error.retryable': 'true'} # also: reason, headers, code, message, body
+            json: {'$.error.retryable': 'true'} # also: reason, headers, code, message, body,
+            # first_event: overloaded, grpc_status: UNAVAILABLE
             not: {body: 'was deleted'}
           action: retry                 # pass hands over at once; hold also closes the gate
           safe_to_resend: true          # default false: only idempotent requests are resent
@@ -88,6 +90,7 @@ upstreams:
       - name: log-shipping
         request: {path: '^/logs$'}
         stream: true                    # forward the body as it arrives
+        resume: false                   # e.g.
         gate: false                     # wait for neither readiness nor max_concurrent
         max_attempts: 1
 

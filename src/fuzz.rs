@@ -7,10 +7,11 @@ use crate::body::{self, Spool};
 use crate::cli::transcript;
 use crate::config::{BaseUrl, Flags, Purpose, Source};
 use crate::learn::{Description, har, preset::Preset, rules};
+use crate::message::RequestHead;
 use crate::policy::delay::{self, Format};
 use crate::policy::pattern::Pattern;
 use crate::policy::template::{Place, Template, Value};
-use crate::saved::{self, Head, Store};
+use crate::store::{self, Head, Store};
 
 pub fn run(target: &str, input: &[u8]) {
     match target {
@@ -128,27 +129,22 @@ fn explain(input: &[u8]) {
 fn saved(input: &[u8]) {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input).and_then(|()| file.rewind()).unwrap();
-    _ = saved::read_head(&file).map(|head| head.request());
+    _ = store::read_head(&file).map(|head| head.request());
     file.rewind().unwrap();
-    if let Ok((head, body)) = saved::read(file) {
+    if let Ok((head, body)) = store::read(file) {
         assert_eq!(head.body_length, body.len());
     }
 
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::new(folder.path());
-    let head = Head::new(
-        "fuzz",
-        &[],
-        &http::Request::new(()).into_parts().0,
-        input.len() as u64,
-    );
+    let store = Store::new(folder.path(), None);
+    let head = Head::new("fuzz", &[], &RequestHead::default(), input.len() as u64);
     drop(
         store
             .save("id", &head, &Spool::from_bytes(input.to_vec().into()))
             .unwrap(),
     );
     let mut read_back = Vec::new();
-    saved::read(store.open("id").unwrap())
+    store::read(store.open("id").unwrap())
         .unwrap()
         .1
         .write_to(&mut read_back)
@@ -160,7 +156,7 @@ fn saved(input: &[u8]) {
         .unwrap();
     torn.set_len(u64::from(crc32fast::hash(input)) % torn.metadata().unwrap().len())
         .unwrap();
-    assert!(saved::read(store.open("id").unwrap()).is_err());
+    assert!(store::read(store.open("id").unwrap()).is_err());
 }
 
 /// Each folder of `fuzz/cases` holds a target's seeds, and every input that once made it fail.

@@ -9,12 +9,17 @@ mod config;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gate;
+mod http1;
 mod launch;
 mod learn;
+mod message;
+mod net;
 mod policy;
 mod proxy;
-mod saved;
 mod server;
+#[cfg(test)]
+mod simulation;
+mod store;
 mod sys;
 mod telemetry;
 mod upstream;

@@ -1,7 +1,8 @@
 # The Anthropic API.
 #
 # The SDK resends every 5xx and sends no idempotency key. abide resends a POST only if it was
-# refused or stores nothing. An error inside an event stream is out of reach.
+# refused or stores nothing. In an event stream, only the first event can be an error
+# that abide sees.
 #
 # The anthropic-ratelimit-*-reset headers are not used: they give the time to a full refill, which
 # is longer than the wait needed. An ordinary 429 is left to the standard rule and Retry-After.
@@ -38,6 +39,12 @@ rules:
   - name: anthropic-overloaded-error
     safe_to_resend: true
     response: {status: [500, 503], code: overloaded_error}
+
+  # A stream that opens with an error has produced nothing.
+  - name: anthropic-overloaded-event
+    safe_to_resend: true
+    response:
+      first_event: '(?m)^data: ?\{\s*"type"\s*:\s*"error"\s*,\s*"error"\s*:\s*\{[^{}]*"type"\s*:\s*"overloaded_error"'
 
   # A refusal that the server marks as worth repeating, such as a 409 lock timeout.
   - name: anthropic-should-retry

@@ -38,6 +38,12 @@ rules:
       status: 503
       message: [is overloaded, experiencing high demand, no capacity available]
 
+  # A stream that opens with an error has produced nothing.
+  - name: gemini-overloaded-event
+    safe_to_resend: true
+    response:
+      first_event: '(?m)^data: ?\{\s*"error"\s*:\s*\{[^{}]*("code"\s*:\s*503\b|"status"\s*:\s*"UNAVAILABLE")'
+
   # A failed generation leaves nothing behind. After a 504 it may still be running, and be billed.
   - name: gemini-generation-failed
     safe_to_resend: true

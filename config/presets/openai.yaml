@@ -1,7 +1,8 @@
 # The OpenAI API.
 #
 # The SDK resends every 5xx and sends no idempotency key. abide resends a POST only if it was
-# refused or stores nothing. An error inside an event stream is out of reach.
+# refused or stores nothing. In an event stream, only the first event can be an error
+# that abide sees.
 #
 # The x-ratelimit-reset-* headers are not used: they give the time to a full refill, which is
 # longer than the wait needed.
@@ -53,6 +54,12 @@ rules:
       body:
         - '"code"\s*:\s*"(server_(is_)?overloaded|slow_down)"'
         - '(?i)"message"\s*:\s*"((the|that|our) \w+ (is|are) (currently )?overloaded|slow down)'
+
+  # A stream that opens with an error has produced nothing.
+  - name: openai-overloaded-event
+    safe_to_resend: true
+    response:
+      first_event: '(?m)^data: ?\{[^{}]*"error"[^{}]*\{?[^{}]*"(code|type)"\s*:\s*"(server_(is_)?overloaded|slow_down|service_unavailable_error)"'
 
   # Another request holds the conversation.
   - name: openai-conversation-locked

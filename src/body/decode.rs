@@ -4,28 +4,24 @@ use std::io::{self, Read};
 
 use bytes::Bytes;
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
-use http::{HeaderMap, header};
 
+use crate::message::Fields;
 use crate::policy::matcher::Sample;
 
 const MAX_CODINGS: usize = 4;
+
 /// 32 MiB. RFC 9659 allows a sender 8.
 const MAX_ZSTD_WINDOW_LOG: u32 = 25;
 
 /// Up to `most` decoded bytes of `raw`, which is the whole body if `complete`.
-pub fn decode(headers: &HeaderMap, raw: Bytes, complete: bool, most: u64) -> Sample {
-    let values = headers
-        .get_all(header::CONTENT_ENCODING)
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    let codings = values
-        .flat_map(|value| value.split(','))
-        .map(|coding| coding.trim().to_ascii_lowercase());
-    let codings: Vec<String> = codings
-        .filter(|coding| !coding.is_empty() && coding != "identity")
+pub fn decode(fields: &Fields, raw: Bytes, mut complete: bool, most: u64) -> Sample {
+    let codings: Vec<Vec<u8>> = fields
+        .items("content-encoding")
+        .map(<[u8]>::to_ascii_lowercase)
+        .filter(|coding| coding != b"identity")
         .collect();
-
-    let (mut bytes, mut complete) = (raw, complete && codings.len() <= MAX_CODINGS);
+    complete &= codings.len() <= MAX_CODINGS;
+    let mut bytes = raw;
     for coding in codings.iter().rev().take(MAX_CODINGS) {
         let mut decoded = Vec::new();
         let result = decoder(coding, &bytes).and_then(|decoder| {
@@ -45,19 +41,19 @@ pub fn decode(headers: &HeaderMap, raw: Bytes, complete: bool, most: u64) -> Sam
     Sample::new(bytes, complete)
 }
 
-fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> io::Result<Box<dyn Read + 'a>> {
+fn decoder<'a>(coding: &[u8], bytes: &'a [u8]) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match (coding, bytes) {
-        ("gzip" | "x-gzip", _) => Box::new(MultiGzDecoder::new(bytes)),
+        (b"gzip" | b"x-gzip", _) => Box::new(MultiGzDecoder::new(bytes)),
         // Servers disagree on whether "deflate" has a zlib header.
-        ("deflate", [a, b, ..]) if a & 0x0f == 8 && u16::from_be_bytes([*a, *b]) % 31 == 0 => {
+        (b"deflate", [a, b, ..]) if a & 0x0f == 8 && u16::from_be_bytes([*a, *b]) % 31 == 0 => {
             Box::new(ZlibDecoder::new(bytes))
         }
-        ("deflate", _) => Box::new(DeflateDecoder::new(bytes)),
+        (b"deflate", _) => Box::new(DeflateDecoder::new(bytes)),
         // 0x11 asks for a window of up to 1 GiB, which is no part of HTTP's brotli.
-        ("br", [first, ..]) if first & 0x7f != 0x11 => {
+        (b"br", [first, ..]) if first & 0x7f != 0x11 => {
             Box::new(brotli_decompressor::Decompressor::new(bytes, 4096))
         }
-        ("zstd", _) => {
+        (b"zstd", _) => {
             let mut decoder = zstd::Decoder::with_buffer(bytes)?;
             decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
             Box::new(decoder)

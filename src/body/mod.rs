@@ -1,18 +1,22 @@
 //! Bodies: kept in memory or on disk, sent again, and read for rules.
 
+pub mod blocking;
 mod decode;
-pub mod descriptors;
-mod download;
+mod error;
+mod idle;
+mod live;
+mod payload;
+mod prefix;
 mod quota;
-mod source;
 mod spool;
+mod spooler;
 mod upload;
 
 pub use self::decode::decode;
-pub use self::download::{Download, Relay, is_event_stream};
-pub use self::quota::{Claim, Quota, Resource};
-pub use self::source::Source;
-pub use self::spool::{Spool, SpoolError};
-pub use self::upload::{Replay, Upload, UploadError};
+pub use self::error::BodyError;
 
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub use self::payload::Payload;
+pub use self::prefix::{Prefix, search};
+pub use self::quota::{Claim, Quota, Resource};
+pub use self::spool::Spool;
+pub use self::upload::{Replay, Upload, UploadError};

@@ -9,7 +9,11 @@ use crate::config::Limits;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Resource {
+    /// Bodies, and the heads of waiting requests if they are large.
     Memory,
+    /// What HTTP/2 upstreams have been allowed to send ahead. It comes out of `limits.total_memory`
+    /// too, and may take half.
+    Window,
     Disk,
     /// Places for waiting requests.
     Waiting,
@@ -18,7 +22,7 @@ pub enum Resource {
 #[derive(Debug)]
 pub struct Quota {
     limits: ArcSwap<Limits>,
-    used: [AtomicU64; 3],
+    used: [AtomicU64; 4],
     /// Saved writes use the disk too, but outlast any claim and any process.
     saved_bytes: AtomicU64,
 }
@@ -56,6 +60,25 @@ impl Quota {
             amount: 0,
         }
     }
+
+    /// A claim on `amount`, if the limit allows it.
+    pub fn try_claim(self: &Arc<Self>, resource: Resource, amount: u64) -> Option<Claim> {
+        let mut claim = self.claim(resource);
+        claim.grow(amount).then_some(claim)
+    }
+
+    fn limit(&self, resource: Resource) -> u64 {
+        let limits = self.limits.load();
+        let memory_beside = |other| limits.total_memory.saturating_sub(self.used(other));
+        match resource {
+            Resource::Memory => memory_beside(Resource::Window),
+            Resource::Window => memory_beside(Resource::Memory).min(limits.total_memory / 2),
+            Resource::Disk => limits
+                .total_disk
+                .saturating_sub(self.saved_bytes.load(Relaxed)),
+            Resource::Waiting => limits.waiting as u64,
+        }
+    }
 }
 
 /// A share of one limit, returned on drop.
@@ -70,25 +93,24 @@ impl Claim {
     /// Takes `more` if the limit allows it.
     #[must_use]
     pub fn grow(&mut self, more: u64) -> bool {
-        let limits = self.quota.limits();
-        let limit = match self.resource {
-            Resource::Memory => limits.total_memory,
-            Resource::Disk => limits
-                .total_disk
-                .saturating_sub(self.quota.saved_bytes.load(Relaxed)),
-            Resource::Waiting => limits.waiting as u64,
-        };
+        let limit = self.quota.limit(self.resource);
         let within = |used: u64| used.checked_add(more).filter(|total| *total <= limit);
-        let granted = self.quota.used[self.resource as usize]
+        let granted = self
+            .counter()
             .fetch_update(Relaxed, Relaxed, within)
             .is_ok();
-        self.amount += if granted { more } else { 0 };
+        if granted {
+            self.amount += more;
+        }
         granted
     }
 
-    pub fn release(&mut self) {
-        self.quota.used[self.resource as usize]
-            .fetch_sub(std::mem::take(&mut self.amount), Relaxed);
+    /// Returns whatever is claimed beyond `amount`.
+    pub fn shrink_to(&mut self, amount: u64) {
+        if self.amount > amount {
+            self.counter().fetch_sub(self.amount - amount, Relaxed);
+            self.amount = amount;
+        }
     }
 
     pub fn amount(&self) -> u64 {
@@ -98,10 +120,14 @@ impl Claim {
     pub fn quota(&self) -> &Arc<Quota> {
         &self.quota
     }
+
+    fn counter(&self) -> &AtomicU64 {
+        &self.quota.used[self.resource as usize]
+    }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.release();
+        self.shrink_to(0);
     }
 }

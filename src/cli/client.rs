@@ -4,49 +4,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::request::Parts;
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
 use crate::body::Upload;
-use crate::config::{BaseUrl, Timeouts, is_grpc};
-use crate::upstream::{Answer, Endpoint, Failure, FailureKind, Manner};
+use crate::config::{BaseUrl, Timeouts};
+use crate::message::{Fields, RequestHead};
+use crate::upstream::{Endpoint, Failure, FailureKind, Response, SendOptions};
 
 const MAX_BODY: usize = 8 << 20;
 const BODY_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Fetched {
     pub status: StatusCode,
-    pub headers: HeaderMap,
+    pub headers: Fields,
     /// Empty if it could not be read.
     pub body: Bytes,
 }
 
+/// One send, on a connection of its own.
 pub async fn send(
     endpoint: &Endpoint,
-    head: &Parts,
+    head: &RequestHead,
     upload: &Upload,
-    timeouts: Timeouts,
-) -> Result<Box<Answer>, Failure> {
+    timeouts: &Timeouts,
+) -> Result<Box<Response>, Failure> {
     let addressed = || {
         let mut head = head.clone();
         endpoint.address(&mut head);
         head
     };
-    let need = endpoint.need(false, is_grpc(&head.headers));
-    endpoint
-        .send(
-            addressed,
-            upload,
-            Manner {
-                need,
-                idempotent: false,
-                pooled: false,
-                timeouts,
-            },
-        )
-        .await
+    let options = SendOptions {
+        version: endpoint.version_for(head),
+        timeouts,
+        idempotent: false,
+        pooled: None,
+    };
+    endpoint.send(addressed, upload, options).await
 }
 
 /// A request without a body, to a plain HTTP address.
@@ -59,36 +54,26 @@ pub async fn call(
 ) -> Result<Fetched, Failure> {
     let invalid = |what: &str| Failure::new(FailureKind::Setup, format!("the {what} is invalid"));
     let url = BaseUrl::parse(&format!("http://{address}")).map_err(|_| invalid("address"))?;
-    let request = Request::builder().method(method).uri(target);
-    let request = token.into_iter().fold(request, |request, token| {
-        request.header("authorization", format!("Bearer {token}"))
-    });
-    let (head, ()) = request.body(()).map_err(|_| invalid("token"))?.into_parts();
+    let mut head = RequestHead::new(method, target.parse().map_err(|_| invalid("name"))?);
+    if let Some(token) = token {
+        let value =
+            HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| invalid("token"))?;
+        head.fields.append("authorization", value);
+    }
     let timeouts = Timeouts {
         connect: limit,
         response: limit,
         idle: None,
     };
-    let answer = send(
-        &Endpoint::new(url, Arc::default(), None),
-        &head,
-        &Upload::default(),
-        timeouts,
-    )
-    .await?;
-    let body = timeout(
-        BODY_WAIT,
-        Limited::new(answer.body.into_relay(), MAX_BODY).collect(),
-    )
-    .await;
-    let body = body
-        .ok()
-        .and_then(Result::ok)
-        .map(|collected| collected.to_bytes())
-        .unwrap_or_default();
+    let endpoint = Endpoint::new(url, Arc::default(), None);
+    let response = send(&endpoint, &head, &Upload::default(), &timeouts).await?;
+    let body = match timeout(BODY_WAIT, Limited::new(response.body, MAX_BODY).collect()).await {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        _ => Bytes::new(),
+    };
     Ok(Fetched {
-        status: answer.head.status,
-        headers: answer.head.headers,
+        status: response.head.status,
+        headers: response.head.fields,
         body,
     })
 }

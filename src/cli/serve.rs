@@ -2,39 +2,32 @@
 
 use std::path::PathBuf;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
 use super::error::Result;
 use super::options::Options;
-use crate::body::descriptors;
 use crate::config::Purpose;
 use crate::server::Server;
+use crate::sys::signals::{Signal, Signals};
+use crate::sys::{descriptors, service_manager};
 use crate::telemetry::log;
 
 /// SIGTERM and SIGINT. PID 1 gets neither unless it asks.
-pub struct Stop([Signal; 2]);
+pub struct Stop(Signals);
 
 impl Stop {
     pub fn listen() -> Result<Self> {
-        Ok(Self([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ]))
+        Ok(Self(Signals::catch([Signal::TERM, Signal::INT])?))
     }
 
     pub async fn requested(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        self.0.next().await;
     }
 }
 
 pub async fn serve(options: Options, file: Option<PathBuf>) -> Result {
     let mut stop = Stop::listen()?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let mut hangup = Signals::catch([Signal::HUP])?;
     let (config, mut watcher) = options.load(file, Purpose::Serve, None)?;
     log::configure(config.log);
     for warning in &config.warnings {
@@ -42,17 +35,25 @@ pub async fn serve(options: Options, file: Option<PathBuf>) -> Result {
     }
     descriptors::raise_limit();
     let server = Server::start(config, None)?;
+    tell_service_manager(service_manager::READY);
     loop {
         tokio::select! {
             () = stop.requested() => break,
-            _ = hangup.recv() => watcher.reload(&server),
+            _ = hangup.next() => watcher.reload(&server),
             () = watcher.changed() => watcher.reload(&server),
         }
     }
+    tell_service_manager(service_manager::STOPPING);
     info!("shutting down; a second signal ends it at once");
     tokio::select! {
         () = server.shut_down() => info!("stopped"),
         () = stop.requested() => warn!("stopped without draining"),
     }
     Ok(())
+}
+
+fn tell_service_manager(state: &str) {
+    if let Err(error) = service_manager::notify(state) {
+        warn!(%error, "cannot write to NOTIFY_SOCKET");
+    }
 }

@@ -7,15 +7,15 @@ use http::{HeaderName, HeaderValue};
 
 use super::options::default_file;
 use super::{Error, Options, Result, client, output};
-use crate::body::{Quota, Upload};
+use crate::body::{self, Quota, Upload};
 use crate::config::{BaseUrl, Config, Purpose, Upstream, load_data_dir};
 use crate::launch;
-use crate::policy::matcher::{Content, RequestView};
-use crate::policy::rule::{self, Finding};
-use crate::saved::{self, Damage, Head, Held, Store, endpoint_key};
-use crate::server::{SavedWrite, saved_writes};
+use crate::message::RequestHead;
+use crate::policy::judge::{self, Finding};
+use crate::policy::matcher::RequestView;
+use crate::store::{self, Damage, Head, SavedWrite, Store, WriteSummary, endpoint_key};
 use crate::telemetry::printable;
-use crate::upstream::{Answer, Endpoint};
+use crate::upstream::{Endpoint, Response};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,7 +63,10 @@ pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>)
             .map(|(config, _)| config)
     };
     let file = file.or_else(default_file);
-    let store = Store::new(&data_dir.map_or_else(|| load_data_dir(file.as_deref()), Ok)?);
+    let store = Store::new(
+        &data_dir.map_or_else(|| load_data_dir(file.as_deref()), Ok)?,
+        None,
+    );
     match action {
         Action::List { json } => list(&store, json),
         Action::Show { id } => show(&store, &id),
@@ -71,18 +74,18 @@ pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>)
             resend(&store, &load(file)?, &id, &headers, force).await
         }
         Action::Discard { id } => {
-            hold(&store, &id)?.remove()?;
+            lock(&store, &id)?.remove()?;
             output::print(format_args!("discarded {id}"))
         }
     }
 }
 
 fn list(store: &Store, json: bool) -> Result {
-    let writes = saved_writes(store, store.list()?, true);
-    for SavedWrite { id, problem, .. } in &writes {
-        problem
-            .iter()
-            .for_each(|problem| output::note(printable(&format!("warning: {id}: {problem}"))));
+    let writes = store::summarize(store, store.list()?, true);
+    for write in &writes {
+        if let Some(problem) = &write.problem {
+            output::note(printable(&format!("warning: {}: {problem}", write.id)));
+        }
     }
     if json {
         return output::json(&writes);
@@ -90,7 +93,7 @@ fn list(store: &Store, json: bool) -> Result {
     if writes.is_empty() {
         return output::print("no saved writes");
     }
-    let row = |write: SavedWrite| {
+    let row = |write: WriteSummary| {
         let known = [write.saved_at, write.upstream, write.method, write.path]
             .map(|field| field.unwrap_or_else(|| "?".into()));
         [write.id, write.state.into()]
@@ -113,7 +116,7 @@ fn list(store: &Store, json: bool) -> Result {
 }
 
 fn show(store: &Store, id: &str) -> Result {
-    let (_, body) = saved::read(store.open(id).map_err(|error| unavailable(id, error))?)
+    let (_, body) = store::read(store.open(id).map_err(|error| unavailable(id, error))?)
         .map_err(|damage| damaged(id, &damage))?;
     let mut stdout = io::stdout().lock();
     if !stdout.is_terminal() {
@@ -133,22 +136,12 @@ async fn resend(
     headers: &[String],
     force: bool,
 ) -> Result {
-    let held = hold(store, id)?;
-    let (head, body) = held.read().map_err(|damage| damaged(id, &damage))?;
+    let write = lock(store, id)?;
+    let (head, body) = write.read().map_err(|damage| damaged(id, &damage))?;
     let mut request = head
         .request()
         .map_err(|_| damaged(id, &Damage::Torn("its request is invalid")))?;
-    for header in headers {
-        let parsed = header.split_once(':').and_then(|(name, value)| {
-            Some((
-                HeaderName::try_from(name.trim()).ok()?,
-                HeaderValue::try_from(value.trim()).ok()?,
-            ))
-        });
-        let (name, value) =
-            parsed.ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
-        request.headers.insert(name, value);
-    }
+    set_headers(&mut request, headers)?;
     if !force && store.is_replaced(id, &head)? {
         return Err(Error::Failed(format!(
             "a later write to {} has replaced this one; --force sends it anyway",
@@ -157,11 +150,10 @@ async fn resend(
     }
     let (upstream, urls) = destination(config, &head, force)?;
     let upload = Upload::from_spool(body);
-    let sample = upload
-        .sample(&request.headers, upstream.request_sample_size())
-        .await?;
-    let view = RequestView::new(&request, Content::Read(&sample));
-    let timeouts = upstream.plan(&view).timeouts;
+    let prefix = upload.prefix(&request.fields, upstream.request_sample_size());
+    let sample = body::search([Some(prefix)], |[sample]| sample).await;
+    let view = RequestView::new(&request, sample.as_ref().into());
+    let timeouts = &upstream.plan(&view).timeouts;
     // `run` may have saved the write, and would have reached the upstream with these.
     launch::trust_what_tools_trust();
 
@@ -182,8 +174,8 @@ async fn resend(
                         "the write is still saved: {answered}{why}"
                     )));
                 }
-                held.supersede_earlier(&head)?;
-                held.remove()?;
+                write.supersede_earlier(&head)?;
+                write.remove()?;
                 return output::print(format_args!("delivered {id}: {answered}"));
             }
             Err(failure) if failure.may_have_run() => {
@@ -197,27 +189,39 @@ async fn resend(
     Err(Error::Failed(format!("the write is still saved: {last}")))
 }
 
+fn set_headers(request: &mut RequestHead, headers: &[String]) -> Result {
+    let invalid = || Error::Usage("--header takes `Name: value`".into());
+    for header in headers {
+        let (name, value) = header.split_once(':').ok_or_else(invalid)?;
+        let name = HeaderName::try_from(name.trim()).map_err(|_| invalid())?;
+        let value = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;
+        request.fields.set(name.as_str(), value);
+    }
+    Ok(())
+}
+
 /// What to tell of an answer that does not accept the write. It is judged as the proxy would judge it.
 async fn refusal(
     config: &Config,
     upstream: &Upstream,
     request: &RequestView<'_>,
-    answer: &mut Answer,
+    answer: &mut Response,
 ) -> Option<String> {
     let quota = Quota::new(config.limits);
-    let sample = answer
+    let prefix = answer
         .body
-        .inspect(&answer.head.headers, &quota, upstream.inspect)
+        .inspect(&answer.head.fields, &quota, upstream.inspect)
         .await;
+    let sample = body::search([prefix], |[sample]| sample).await;
     let success = answer.is_success(&quota, upstream.inspect).await;
-    let finding = rule::classify(
+    let finding = judge::find(
         &upstream.rules,
         request,
         true,
         &answer.view(sample.as_ref().into()),
     );
     let hint = match (finding, answer.head.status.as_u16()) {
-        (Finding::Transient { rule, .. }, _) => format!(" (an error, by rule `{}`)", rule.name),
+        (Ok(Finding::Transient { rule, .. }), _) => format!(" (an error, by rule `{}`)", rule.name),
         _ if success => return None,
         (_, 200..300) => " (but not with `grpc-status: 0`)".into(),
         (_, 401 | 403) => " (give the credentials with --header)".into(),
@@ -268,7 +272,8 @@ fn destination<'c>(
                 .iter()
                 .any(|url| head.endpoints.contains(&endpoint_key(url))))
     {
-        let (name, was) = (&head.upstream, head.endpoints.join(", "));
+        let name = &head.upstream;
+        let was = head.endpoints.join(", ");
         return Err(Error::Failed(format!(
             "the write was for {was}, and upstream `{name}` now points elsewhere; --force sends it there"
         )));
@@ -276,8 +281,8 @@ fn destination<'c>(
     Ok((upstream, urls))
 }
 
-fn hold(store: &Store, id: &str) -> Result<Held> {
-    store.hold(id).map_err(|error| unavailable(id, error))
+fn lock(store: &Store, id: &str) -> Result<SavedWrite> {
+    store.lock(id).map_err(|error| unavailable(id, error))
 }
 
 fn unavailable(id: &str, error: io::Error) -> Error {

@@ -32,7 +32,7 @@ pub use self::compile::top::{Config, Limits, Log};
 pub use self::compile::upstream::{Inspect, Transport, Upstream};
 pub use self::file::values::{FOREVER, parse_address};
 pub use self::file::{LogFormat, LogLevel, LogRequests, Protocol};
-pub use self::headers::{MAX_HEADERS, MAX_TARGET, is_credential, is_grpc};
+pub use self::headers::is_credential;
 pub use self::load::diagnostic::Diagnostic;
 pub use self::load::flags::Flags;
 pub use self::load::inputs::{Digests, Inputs};

@@ -7,13 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Gate, GateStatus};
+use super::handle::Gate;
 use crate::config::{BaseUrl, Upstream};
+use crate::policy::gate::GateStatus;
 use crate::policy::readiness::State;
-use crate::telemetry::Metrics;
+use crate::telemetry::Events;
 
 const MAX_HOSTS: usize = 1024;
-/// After this long without a request a host is forgotten, and abide stops knocking if it was down.
+/// After this long without a request a host is forgotten, and abide stops trying it if it was down.
 const UNUSED_LIFE: Duration = Duration::from_secs(120);
 const MAX_LISTED: usize = 20;
 
@@ -22,12 +23,15 @@ pub struct HostGates(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
+    /// By whether it has TLS, its name and its port.
     hosts: HashMap<(bool, String, u16), Host>,
     paused: Option<String>,
 }
 
 struct Host {
     url: BaseUrl,
+    /// The upstream's settings, with this host's presets.
+    config: Arc<Upstream>,
     gate: Arc<Gate>,
     used: Instant,
 }
@@ -38,72 +42,76 @@ impl Host {
     }
 }
 
+fn settings_for(url: &BaseUrl, config: &Arc<Upstream>) -> Arc<Upstream> {
+    let own = config
+        .per_host
+        .as_ref()
+        .and_then(|per_host| per_host.settings(url));
+    own.unwrap_or_else(|| config.clone())
+}
+
 impl HostGates {
-    /// `None` if the table is full of hosts that are all in use.
+    /// The host's gate and settings. `None` if the table is full of hosts that are all in use.
     pub fn get(
         &self,
         url: &BaseUrl,
         config: &Arc<Upstream>,
-        metrics: &Metrics,
-    ) -> Option<Arc<Gate>> {
+        events: &Events,
+    ) -> Option<(Arc<Gate>, Arc<Upstream>)> {
         let Table { hosts, paused } = &mut *self.0.lock();
         let key = (url.is_tls(), url.host(), url.port());
         if hosts.len() >= MAX_HOSTS && !hosts.contains_key(&key) {
-            let oldest = hosts
-                .iter()
-                .filter(|(_, host)| host.is_idle())
-                .min_by_key(|(_, host)| host.used)?
-                .0
-                .clone();
-            hosts.remove(&oldest);
+            let idle = hosts.iter().filter(|(_, host)| host.is_idle());
+            let (oldest, _) = idle.min_by_key(|(_, host)| host.used)?;
+            hosts.remove(&oldest.clone());
         }
         let host = hosts.entry(key).or_insert_with(|| {
-            let gate = Gate::new(config, std::slice::from_ref(url), metrics);
+            // Every client shares the endpoint, so it takes nothing from this one's URL but the origin.
+            let url = BaseUrl::origin(url.scheme.clone(), url.authority.clone());
+            let config = settings_for(&url, config);
+            let gate = Gate::new(&config, std::slice::from_ref(&url), events);
             gate.set_pause(paused.clone());
             Host {
-                url: url.clone(),
+                url,
+                config,
                 gate,
                 used: Instant::now(),
             }
         });
         host.used = Instant::now();
-        Some(host.gate.clone())
+        Some((host.gate.clone(), host.config.clone()))
     }
 
-    pub fn reconfigure(&self, config: &Arc<Upstream>, metrics: &Metrics) {
-        for host in self.0.lock().hosts.values() {
+    pub fn reconfigure(&self, config: &Arc<Upstream>, events: &Events) {
+        for host in self.0.lock().hosts.values_mut() {
+            host.config = settings_for(&host.url, config);
             host.gate
-                .reconfigure(config, std::slice::from_ref(&host.url), metrics);
+                .reconfigure(&host.config, std::slice::from_ref(&host.url), events);
         }
     }
 
     pub fn forget_unused(&self) {
-        self.0
-            .lock()
-            .hosts
-            .retain(|_, host| !host.is_idle() || host.used.elapsed() < UNUSED_LIFE);
+        let is_wanted = |host: &Host| !host.is_idle() || host.used.elapsed() < UNUSED_LIFE;
+        self.0.lock().hosts.retain(|_, host| is_wanted(host));
     }
 
     pub fn set_pause(&self, reason: Option<String>) {
         let mut table = self.0.lock();
-        table
-            .hosts
-            .values()
-            .for_each(|host| host.gate.set_pause(reason.clone()));
+        for host in table.hosts.values() {
+            host.gate.set_pause(reason.clone());
+        }
         table.paused = reason;
     }
 
     /// Ready unless paused, since no one host speaks for the others. The hosts in trouble are listed first.
     pub fn status(&self) -> GateStatus {
         let table = self.0.lock();
-        let mut endpoints: Vec<_> = table
-            .hosts
-            .values()
+        let hosts = table.hosts.values();
+        let mut endpoints: Vec<_> = hosts
             .flat_map(|host| host.gate.status().endpoints)
             .collect();
-        endpoints.sort_by(|a, b| {
-            (a.state == State::Ready, &a.url).cmp(&(b.state == State::Ready, &b.url))
-        });
+        endpoints
+            .sort_by_cached_key(|endpoint| (endpoint.state == State::Ready, endpoint.url.clone()));
         let ready = endpoints
             .iter()
             .filter(|endpoint| endpoint.state == State::Ready)

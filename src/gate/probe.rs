@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, Request, header};
 use tokio::time::timeout;
 
-use crate::body::{Quota, Spool, Upload};
+use crate::body::{self, Quota, Spool, Upload};
 use crate::config::{HttpProbe, Inspect, Limits, Timeouts};
+use crate::message::{Fields, RequestHead};
 use crate::policy::delay::server_delay;
-use crate::policy::matcher::{Content, ResponseMatcher};
-use crate::upstream::{Endpoint, Failure, FailureKind, Manner};
+use crate::policy::matcher::{Content, ResponseView};
+use crate::upstream::{Endpoint, Failure, FailureKind, SendOptions};
 
 const AGENT: &str = concat!("abide/", env!("CARGO_PKG_VERSION"));
 /// A probe's answer is ours to read whole: Cruise Control's state and Diego's lists outgrow `inspect.max`.
@@ -27,6 +27,7 @@ pub struct Miss {
 }
 
 impl Miss {
+    /// The first blocking miss of a round, or else its first miss.
     pub fn worst(round: Vec<Result<(), Self>>) -> Option<Self> {
         round
             .into_iter()
@@ -38,127 +39,122 @@ impl Miss {
 impl From<Failure> for Miss {
     fn from(failure: Failure) -> Self {
         Self {
-            blocking: failure.kind == FailureKind::Setup,
+            blocking: failure.is_misconfiguration(),
             text: failure.text,
             delay: None,
         }
     }
 }
 
-/// `inherited` holds the client's own headers that the probe carries too.
+/// `inherited` holds the client's own fields that the probe carries too.
 pub async fn http(
     probe: &HttpProbe,
     endpoint: &Endpoint,
-    inherited: &HeaderMap,
+    inherited: &Fields,
     inspect: Inspect,
     limit: Duration,
 ) -> Result<(), Miss> {
-    let silent = || {
-        Failure::new(
-            FailureKind::Timeout,
-            format!("{} gave no answer within the probe's timeout", probe.label),
-        )
+    let inspect = Inspect {
+        max: inspect.max.max(LEAST_BODY),
+        wait: limit,
     };
-    timeout(limit, ask(probe, endpoint, inherited, inspect, limit))
+    timeout(limit, ask(probe, endpoint, inherited, inspect))
         .await
-        .unwrap_or_else(|_| Err(silent().into()))
+        .unwrap_or_else(|_| {
+            let text = format!("{} gave no answer within the probe's timeout", probe.label);
+            Err(Failure::new(FailureKind::Timeout, text).into())
+        })
 }
 
 async fn ask(
     probe: &HttpProbe,
     endpoint: &Endpoint,
-    inherited: &HeaderMap,
+    inherited: &Fields,
     inspect: Inspect,
-    limit: Duration,
 ) -> Result<(), Miss> {
-    let head = || {
-        let (mut head, ()) = Request::new(()).into_parts();
-        (head.method, head.uri, head.headers) = (
-            probe.method.clone(),
-            probe.target.clone(),
-            inherited.clone(),
-        );
-        head.headers
-            .insert(header::USER_AGENT, header::HeaderValue::from_static(AGENT));
-        if !probe.method.is_safe() {
-            // Some servers answer 411 to a POST without a length, even an empty one.
-            head.headers
-                .insert(header::CONTENT_LENGTH, probe.body.len().into());
-        }
-        endpoint.address(&mut head);
-        head.headers.extend(probe.headers.clone());
-        head
-    };
-    let timeouts = Timeouts {
-        connect: limit,
-        response: limit * 2,
-        idle: None,
-    };
-    let manner = Manner {
-        need: endpoint.need(false, false),
+    let head = request_head(probe, endpoint, inherited);
+    let options = SendOptions {
+        version: endpoint.version_for(&RequestHead::default()),
+        // The caller's own limit comes first, since its message names the probe.
+        timeouts: &Timeouts {
+            connect: inspect.wait,
+            response: inspect.wait * 2,
+            idle: None,
+        },
         idempotent: true,
-        pooled: false,
-        timeouts,
+        pooled: None,
     };
-    let mut answer = endpoint
-        .send(
-            head,
-            &Upload::from_spool(Spool::from_bytes(probe.body.clone())),
-            manner,
-        )
-        .await?;
+    let upload = Upload::from_spool(Spool::from_bytes(probe.body.clone()));
+    let mut response = endpoint.send(|| head.clone(), &upload, options).await?;
 
-    let undecided =
-        |matcher: &ResponseMatcher| matcher.matches(&answer.view(Content::Unread)).is_none();
-    let mut sample = None;
-    if undecided(&probe.expect) || probe.blocked_on.as_ref().is_some_and(undecided) {
-        let inspect = Inspect {
-            max: inspect.max.max(LEAST_BODY),
-            wait: limit,
-        };
-        sample = answer
+    let mut prefix = None;
+    if needs_body(probe, &response.view(Content::Unread)) {
+        prefix = response
             .body
-            .inspect(&answer.head.headers, &own_quota(), inspect)
+            .inspect(&response.head.fields, &own_quota(), inspect)
             .await;
     }
-    let response = answer.view(sample.as_ref().into());
-    let answered = format!("{} answered {}", probe.label, response.status.as_u16());
-    let miss = |blocking, text| {
-        // On a job that is still running, it is only a hint of when to ask again.
-        let throttled = matches!(response.status.as_u16(), 429 | 503);
-        Err(Miss {
-            blocking,
-            text,
-            delay: server_delay(&[], &response, SystemTime::now()).filter(|_| throttled),
-        })
-    };
-    if probe
+    let probe = probe.clone();
+    let head = response.head;
+    body::search([prefix], move |[sample]| {
+        judge(&probe, &ResponseView::new(&head, sample.as_ref().into()))
+    })
+    .await
+}
+
+fn needs_body(probe: &HttpProbe, response: &ResponseView<'_>) -> bool {
+    let mut matchers = [&probe.expect].into_iter().chain(&probe.blocked_on);
+    matchers.any(|matcher| matcher.matches(response).is_none())
+}
+
+fn request_head(probe: &HttpProbe, endpoint: &Endpoint, inherited: &Fields) -> RequestHead {
+    let mut head = RequestHead::new(probe.method.clone(), probe.target.clone());
+    head.fields = inherited.clone();
+    head.fields.set("user-agent", AGENT);
+    // Some servers answer 411 to a POST without a length, even an empty one.
+    if !probe.method.is_safe() {
+        head.fields
+            .set("content-length", probe.body.len().to_string());
+    }
+    endpoint.address(&mut head);
+    for (name, value) in &probe.headers {
+        head.fields.set(name.as_str(), value);
+    }
+    head
+}
+
+fn judge(probe: &HttpProbe, response: &ResponseView<'_>) -> Result<(), Miss> {
+    let status = response.status.as_u16();
+    let blocking = probe
         .blocked_on
         .as_ref()
-        .is_some_and(|blocked_on| blocked_on.matches(&response) == Some(true))
-    {
-        miss(true, format!("{answered}, which matches `blocked_on`"))
-    } else if probe.expect.matches(&response) == Some(true) {
-        Ok(())
-    } else if probe.expect.allows_status(response.status.as_u16()) {
-        miss(
-            false,
-            format!("{answered}, but {}", probe.expect.shortfall(&response)),
-        )
+        .is_some_and(|matcher| matcher.matches(response) == Some(true));
+    let detail = if blocking {
+        ", which matches `blocked_on`".to_owned()
+    } else if probe.expect.matches(response) == Some(true) {
+        return Ok(());
+    } else if probe.expect.allows_status(status) {
+        format!(", but {}", probe.expect.shortfall(response))
     } else {
-        miss(false, answered)
-    }
+        String::new()
+    };
+    // On a job that is still running, a delay is only a hint of when to ask again.
+    let is_throttled = matches!(status, 429 | 503);
+    Err(Miss {
+        blocking,
+        text: format!("{} answered {status}{detail}", probe.label),
+        delay: server_delay(&[], response, SystemTime::now()).filter(|_| is_throttled),
+    })
 }
 
 /// Held requests may have used up the shared limits, and only a probe can set them free.
 fn own_quota() -> Arc<Quota> {
-    let (stall, all) = (Duration::ZERO, u64::MAX);
     Quota::new(Limits {
         waiting: 0,
-        body_memory: all,
-        body: all,
-        total_memory: all,
+        body_memory: u64::MAX,
+        body: u64::MAX,
+        total_memory: u64::MAX,
         total_disk: 0,
-        stall,
+        stall: Duration::ZERO,
     })
 }

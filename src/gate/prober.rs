@@ -6,144 +6,151 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use http::HeaderMap;
-use tokio::sync::Notify;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 
-use super::Core;
-use super::member::Member;
+use super::driver::{Driver, EndpointState};
 use super::probe::{self, Miss};
-use crate::config::{Probe, Transport, Upstream};
+use crate::config::{BaseUrl, Probe, Transport, Upstream};
+use crate::message::Fields;
 use crate::policy::readiness::Round;
-use crate::telemetry::{Metrics, ProbeCounters};
-use crate::upstream::{self, Endpoint};
+use crate::telemetry::{Event, Events};
+use crate::upstream::{self, Endpoint, Failure};
 
-const KNOCK_EVERY: Duration = Duration::from_millis(200);
-/// With nobody waiting, only every so many ticks knock.
+const CONNECT_EVERY: Duration = Duration::from_millis(200);
+/// With nobody waiting, only one tick in so many tries to connect.
 const IDLE_TICKS: u32 = 5;
-/// Knocks overlap, since one that meets silence lasts the whole connect timeout.
-const MAX_KNOCKS: usize = 32;
+/// The tries overlap, since one that meets silence lasts the whole connect timeout.
+const MAX_CONNECTS: usize = 32;
 
 pub struct Prober {
-    member: u64,
+    driver: Arc<Driver>,
+    id: u64,
+    label: String,
     endpoint: Arc<Endpoint>,
-    closed: Arc<Notify>,
     config: Arc<Upstream>,
-    /// Absent without probes, which also keeps intercepted hosts out of the labels.
-    counters: Option<ProbeCounters>,
+    events: Events,
 }
 
 impl Prober {
-    pub fn new(member: &Member, config: &Arc<Upstream>, metrics: &Metrics) -> Self {
-        let counters = (!config.readiness.probes.is_empty())
-            .then(|| metrics.probes(&config.name, &member.label));
+    pub fn new(
+        driver: &Arc<Driver>,
+        endpoint: &EndpointState,
+        config: &Arc<Upstream>,
+        events: &Events,
+    ) -> Self {
         Self {
-            member: member.id,
-            endpoint: member.endpoint.clone(),
-            closed: member.closed.clone(),
+            driver: driver.clone(),
+            id: endpoint.id,
+            label: endpoint.label.clone(),
+            endpoint: endpoint.handle.clone(),
             config: config.clone(),
-            counters,
+            events: events.clone(),
         }
     }
 
-    pub(super) async fn run(self, core: Arc<Core>) {
-        match &self.counters {
-            Some(counters) => self.probe(&core, counters).await,
-            None => loop {
-                self.reconnect(&core).await;
-                self.closed.notified().await;
-            },
-        }
-    }
-
-    async fn probe(&self, core: &Core, counters: &ProbeCounters) {
-        let readiness = &self.config.readiness;
-        // A reload starts a new prober, and must not hurry a run of passes.
-        let earning = |member: &mut Member| {
-            member
-                .last_round
-                .filter(|_| !member.is_ready() && member.health.passes > 0)
-        };
-        let last_pass = core.keeper.lock().member(self.member).and_then(earning);
-        if let Some(last_pass) = last_pass {
-            sleep(readiness.interval.saturating_sub(last_pass.elapsed())).await;
+    /// Runs until it is dropped.
+    pub async fn run(self) {
+        if !self.config.readiness.probes.is_empty() {
+            return Box::pin(self.probe()).await;
         }
         loop {
-            let standing = core
-                .keeper
-                .lock()
-                .member(self.member)
-                .map(|member| (member.epoch, member.owes_handshake));
-            let Some((epoch, owes_handshake)) = standing else {
-                return;
-            };
-            let mut misses = join_all(readiness.probes.iter().map(|probe| self.check(probe))).await;
-            if owes_handshake {
-                misses.push(
-                    self.endpoint
-                        .knock(readiness.timeout, true)
-                        .await
-                        .map_err(Miss::from),
-                );
-            }
-            let miss = Miss::worst(misses);
-            let round = match &miss {
-                None => Round::Passed,
-                Some(miss) if miss.blocking => Round::Blocking,
-                Some(_) => Round::Failed,
-            };
-            counters.count(round == Round::Passed);
-            let settled = core.update(|keeper| {
-                let member = keeper
-                    .member(self.member)
-                    .filter(|member| member.epoch == epoch || round != Round::Passed)?;
-                member.record_round(round, miss.map(|miss| miss.text), &self.config);
-                (member.is_ready() && round == Round::Passed).then_some(member.epoch)
-            });
-            let Some(epoch) = settled else {
-                sleep(readiness.interval).await;
-                continue;
-            };
-            let closes = async {
-                while core
-                    .keeper
-                    .lock()
-                    .member(self.member)
-                    .is_some_and(|member| member.epoch == epoch)
-                {
-                    self.closed.notified().await;
-                }
-            };
+            self.driver
+                .until(self.id, EndpointState::is_disconnected)
+                .await;
+            Box::pin(self.reconnect()).await;
+        }
+    }
+
+    /// Reads the endpoint's state. `None` once a reload has removed it.
+    fn read<T>(&self, look: impl FnOnce(&EndpointState) -> T) -> Option<T> {
+        self.driver
+            .with(|state| Some(look(state.endpoint(self.id)?)))
+    }
+
+    async fn probe(&self) {
+        let readiness = &self.config.readiness;
+        // A reload starts a new prober, and must not hurry a run of passes.
+        let last_pass = self.read(|own| {
+            own.last_round
+                .filter(|_| !own.is_ready() && own.health.passes > 0)
+        });
+        if let Some(last_pass) = last_pass.flatten() {
+            sleep_until((last_pass + readiness.interval).into()).await;
+        }
+        while let Some((epoch, needs_handshake)) = self.read(|own| (own.epoch, own.needs_handshake))
+        {
+            let miss = self.run_round(needs_handshake).await;
             // A probe that passes while traffic fails must not reopen the gate as fast as it closes.
             let rested = sleep(readiness.interval);
-            if timeout(readiness.ready_interval.unwrap_or(Duration::MAX), closes)
-                .await
-                .is_ok()
-            {
-                rested.await;
+            if self.record(miss, epoch) {
+                let closes = self.driver.until(self.id, |own| own.epoch != epoch);
+                if timeout(readiness.ready_interval.unwrap_or(Duration::MAX), closes)
+                    .await
+                    .is_err()
+                {
+                    continue;
+                }
             }
+            rested.await;
         }
+    }
+
+    async fn run_round(&self, needs_handshake: bool) -> Option<Miss> {
+        let readiness = &self.config.readiness;
+        let mut results = join_all(readiness.probes.iter().map(|probe| self.check(probe))).await;
+        if needs_handshake {
+            let handshake = self
+                .endpoint
+                .check_connection(readiness.timeout, true)
+                .await;
+            results.push(handshake.map_err(Miss::from));
+        }
+        Miss::worst(results)
+    }
+
+    /// Records a round that began in `epoch`. Returns whether it passed and the endpoint is ready.
+    fn record(&self, miss: Option<Miss>, epoch: u64) -> bool {
+        let round = match &miss {
+            None => Round::Passed,
+            Some(miss) if miss.blocking => Round::Blocking,
+            Some(_) => Round::Failed,
+        };
+        let passed = round == Round::Passed;
+        self.events.publish(Event::Probed {
+            endpoint: &self.label,
+            passed,
+        });
+        self.driver.update(|state| {
+            // A pass says nothing if traffic has closed the endpoint since the round began.
+            let Some(own) = state
+                .endpoint(self.id)
+                .filter(|own| own.epoch == epoch || !passed)
+            else {
+                return false;
+            };
+            let thresholds = self.config.readiness.thresholds;
+            own.record_round(
+                round,
+                miss.map(|miss| miss.text),
+                thresholds,
+                Instant::now().into_std(),
+            );
+            passed && own.is_ready()
+        })
     }
 
     async fn check(&self, probe: &Probe) -> Result<(), Miss> {
-        let (limit, inspect) = (self.config.readiness.timeout, self.config.inspect);
+        let limit = self.config.readiness.timeout;
         match probe {
             Probe::Tcp => Ok(upstream::dial(&self.endpoint.url, limit).await.map(drop)?),
             Probe::Http(probe) => {
-                // Another server is trusted as the upstream is, but is shown none of the upstream's credentials.
-                let other = probe.origin.clone().map(|origin| {
-                    let mut transport = Transport::default();
-                    (transport.tls.ca, transport.tls.insecure) = (
-                        self.config.transport.tls.ca.clone(),
-                        self.config.transport.tls.insecure,
-                    );
-                    Endpoint::new(origin, Arc::new(transport), None)
-                });
+                let other = probe.origin.clone().map(|origin| self.other_server(origin));
+                let endpoint = other.as_ref().unwrap_or(&self.endpoint);
                 probe::http(
                     probe,
-                    other.as_ref().unwrap_or(&self.endpoint),
-                    &HeaderMap::new(),
-                    inspect,
+                    endpoint,
+                    &Fields::default(),
+                    self.config.inspect,
                     limit,
                 )
                 .await
@@ -151,39 +158,56 @@ impl Prober {
         }
     }
 
+    /// Another server is trusted as the upstream is, but is shown none of the upstream's credentials.
+    fn other_server(&self, origin: BaseUrl) -> Endpoint {
+        let mut transport = Transport::default();
+        transport.tls.ca = self.config.transport.tls.ca.clone();
+        transport.tls.insecure = self.config.transport.tls.insecure;
+        Endpoint::new(origin, Arc::new(transport), None)
+    }
+
     /// Without probes, an endpoint that could not be reached is ready again as soon as it can be.
-    async fn reconnect(&self, core: &Core) {
-        let mut ticks = interval(KNOCK_EVERY);
+    async fn reconnect(&self) {
+        // A request has only just failed to connect, so the first try waits too.
+        let mut ticks = interval_at(Instant::now() + CONNECT_EVERY, CONNECT_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // The first tick is at once, and a request has only just failed.
-        ticks.tick().await;
-        let (mut knocks, mut skipped) = (FuturesUnordered::new(), IDLE_TICKS);
-        while core
-            .keeper
-            .lock()
-            .member(self.member)
-            .is_some_and(|member| member.is_disconnected())
-        {
+        let mut connects = FuturesUnordered::new();
+        let mut skipped = IDLE_TICKS;
+        while self.read(EndpointState::is_disconnected) == Some(true) {
             tokio::select! {
                 _ = ticks.tick() => {
                     skipped += 1;
-                    if knocks.len() < MAX_KNOCKS && (skipped >= IDLE_TICKS || core.keeper.lock().is_awaited()) {
-                        let wary = core.keeper.lock().member(self.member).is_some_and(|member| member.owes_handshake);
-                        knocks.push(self.endpoint.knock(self.config.timeouts.connect, wary));
+                    let is_due = skipped >= IDLE_TICKS || self.driver.with(|state| state.is_awaited());
+                    if is_due && connects.len() < MAX_CONNECTS {
+                        let await_alert = self.read(|own| own.needs_handshake) == Some(true);
+                        connects.push(self.endpoint.check_connection(self.config.timeouts.connect, await_alert));
                         skipped = 0;
                     }
                 }
-                Some(result) = knocks.next() => core.update(|keeper| {
-                    let Some(member) = keeper.member(self.member).filter(|member| member.is_disconnected()) else { return };
-                    match result {
-                        Ok(()) => member.open(),
-                        Err(failure) => {
-                            let round = if failure.is_permanent() { Round::Blocking } else { Round::Failed };
-                            member.record_round(round, Some(failure.text), &self.config);
-                        }
-                    }
-                }),
+                Some(result) = connects.next() => self.record_connect(result),
             }
         }
+    }
+
+    fn record_connect(&self, result: Result<(), Failure>) {
+        self.driver.update(|state| {
+            let Some(own) = state.endpoint(self.id).filter(|own| own.is_disconnected()) else {
+                return;
+            };
+            let Err(failure) = result else {
+                return own.open();
+            };
+            let round = if failure.is_misconfiguration() {
+                Round::Blocking
+            } else {
+                Round::Failed
+            };
+            own.record_round(
+                round,
+                Some(failure.text),
+                self.config.readiness.thresholds,
+                Instant::now().into_std(),
+            );
+        });
     }
 }

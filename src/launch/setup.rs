@@ -13,7 +13,8 @@ use super::proxy::ProxySettings;
 use super::trust::{self, Certificate, RunAuthorities, UserRoots};
 use crate::config::{Added, Config};
 use crate::policy::host::HostPattern;
-use crate::server::{Authority, Server};
+use crate::server::Server;
+use crate::store::Authority;
 use crate::upstream::roots;
 
 pub struct Setup {
@@ -85,11 +86,11 @@ impl Setup {
         control: Option<&ControlAddress>,
     ) -> io::Result<Environment> {
         let mut environment = Environment::default();
-        let sites = server.sites();
+        let sites = server.upstreams();
         let mut listeners = Vec::new();
         let mut intercepted: Vec<&HostPattern> = Vec::new();
         for site in sites.iter() {
-            let upstream = &*site.service.config;
+            let upstream = &*site.upstream.config;
             intercepted.extend(&upstream.intercept);
             if let Some(address) = site.address().map(reachable) {
                 listeners.push(Listener { upstream, address });

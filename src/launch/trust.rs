@@ -19,7 +19,7 @@ use super::jvm::Jvm;
 use super::proxy::ProxySettings;
 use super::tools::{self, Delivery, TOOLS};
 use crate::config::Config;
-use crate::server::Authority;
+use crate::store::Authority;
 use crate::sys::temp::Readers;
 use crate::upstream::roots;
 

@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::pattern::Pattern;
-use super::view::{ResponseView, header_values};
+use super::view::ResponseView;
 
 /// How a delay is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,9 +36,13 @@ impl Delay {
 
     fn read(&self, response: &ResponseView<'_>, now: SystemTime) -> Option<Duration> {
         match self {
-            Self::Header(name, None, format) => header_values(response.headers, name)
+            Self::Header(name, None, format) => response
+                .headers
+                .get_all(name.as_str())
                 .find_map(|value| parse_bytes(value, *format, now)),
-            Self::Header(name, Some(pattern), format) => header_values(response.headers, name)
+            Self::Header(name, Some(pattern), format) => response
+                .headers
+                .get_all(name.as_str())
                 .find_map(|value| parse_bytes(pattern.extract(value)?, *format, now)),
             Self::Body(pattern, format) => {
                 let text = pattern.extract(&response.body.sample()?.bytes)?;
@@ -64,7 +68,7 @@ pub fn server_delay(
     response: &ResponseView<'_>,
     clock: SystemTime,
 ) -> Option<Duration> {
-    let first_value = |name| header_values(response.headers, name).next();
+    let first_value = |name| response.headers.get(name);
     // Counting from the server's own clock makes skew between the two machines harmless.
     let date = first_value("date").and_then(|date| parse_date(str::from_utf8(date).ok()?));
     let now = date.unwrap_or(clock);

@@ -5,13 +5,14 @@
 
 use std::ops::RangeInclusive;
 
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderName, Method};
 use serde_json_path::JsonPath;
 
+use super::grpc;
 use super::pattern::{self, Pattern};
 use super::phrase::{Code, Phrase};
-use super::view::header_values;
-pub use super::view::{Content, RequestView, ResponseView, Sample};
+pub use super::view::{Content, Opening, RequestView, ResponseView, Sample};
+use crate::message::Fields;
 
 /// Every part that is given must hold. Within a part, any item may.
 #[derive(Debug, Clone, Default)]
@@ -90,6 +91,8 @@ pub struct ResponseMatcher {
     pub errors: Vec<(Code, Vec<Phrase>)>,
     pub body: Vec<Pattern>,
     pub json: Vec<(JsonPath, Vec<Pattern>)>,
+    pub first_event: Vec<Pattern>,
+    pub grpc_statuses: Vec<u8>,
     pub not: Vec<ResponseMatcher>,
 }
 
@@ -111,6 +114,8 @@ impl ResponseMatcher {
             && failed_header(&self.headers, response.headers).is_none();
         let body = response.body;
         let mut holds = Some(head);
+        holds = and(holds, || self.first_event_matches(response));
+        holds = and(holds, || self.grpc_status_matches(response));
         holds = and(holds, || self.code_matches(response));
         holds = and(holds, || self.errors_match(response));
         holds = and(holds, || message_matches(&self.message, body));
@@ -121,6 +126,33 @@ impl ResponseMatcher {
         and(holds, || {
             all(&self.not, |not| Some(!not.matches(response)?))
         })
+    }
+
+    /// Whether reading how the stream begins would tell more.
+    pub fn awaits_opening(&self, response: &ResponseView<'_>) -> bool {
+        self.first_event_matches(response).is_none()
+            || self.grpc_status_matches(response).is_none()
+            || self.not.iter().any(|not| not.awaits_opening(response))
+    }
+
+    fn first_event_matches(&self, response: &ResponseView<'_>) -> Option<bool> {
+        match response.opening {
+            _ if self.first_event.is_empty() => Some(true),
+            Opening::Unread if response.headers.is_event_stream() => None,
+            Opening::Event(event) => Some(pattern::any(&self.first_event, event)),
+            _ => Some(false),
+        }
+    }
+
+    fn grpc_status_matches(&self, response: &ResponseView<'_>) -> Option<bool> {
+        if self.grpc_statuses.is_empty() {
+            return Some(true);
+        }
+        match (grpc::status(response.grpc_metadata()), response.opening) {
+            (Some(status), _) => Some(self.grpc_statuses.contains(&status)),
+            (None, Opening::Unread) if response.headers.is_grpc() => None,
+            (None, _) => Some(false),
+        }
     }
 
     fn code_matches(&self, response: &ResponseView<'_>) -> Option<bool> {
@@ -172,6 +204,10 @@ impl ResponseMatcher {
             Shortfall::Reason
         } else if let Some(name) = failed_header(&self.headers, response.headers) {
             Shortfall::Header(name)
+        } else if self.first_event_matches(response) != Some(true) {
+            Shortfall::FirstEvent
+        } else if self.grpc_status_matches(response) != Some(true) {
+            Shortfall::GrpcStatus
         } else if self.code_matches(response) != Some(true) {
             Shortfall::Code
         } else if self.errors_match(response) != Some(true) {
@@ -197,6 +233,10 @@ pub enum Shortfall<'a> {
     Reason,
     #[error("header {0} does not match")]
     Header(&'a HeaderName),
+    #[error("the first event does not match")]
+    FirstEvent,
+    #[error("the gRPC status does not match")]
+    GrpcStatus,
     #[error("the error code does not match")]
     Code,
     #[error("the error is not among `errors`")]
@@ -219,10 +259,12 @@ fn allows(patterns: &[Pattern], text: &[u8]) -> bool {
 /// The first of the wanted headers that has no matching value.
 fn failed_header<'w>(
     wanted: &'w [(HeaderName, Vec<Pattern>)],
-    headers: &HeaderMap,
+    headers: &Fields,
 ) -> Option<&'w HeaderName> {
     let (name, _) = wanted.iter().find(|(name, patterns)| {
-        !header_values(headers, name).any(|value| pattern::any(patterns, value))
+        !headers
+            .get_all(name.as_str())
+            .any(|value| pattern::any(patterns, value))
     })?;
     Some(name)
 }

@@ -3,15 +3,20 @@
 
 pub mod backoff;
 pub mod budget;
-pub mod decision;
 pub mod delay;
 pub mod envelope;
+pub mod event_stream;
+pub mod gate;
+pub mod grpc;
 pub mod host;
+pub mod judge;
 pub mod matcher;
 pub mod pattern;
 pub mod phrase;
 pub mod readiness;
 pub mod reason;
+pub mod resume;
+pub mod retry;
 pub mod rule;
 pub mod template;
 pub mod view;

@@ -1,12 +1,12 @@
-//! Rules, and which of them speaks for a response.
+//! A rule, and the ones that every upstream has.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, header};
+use http::Method;
 
 use super::delay::Delay;
-use super::matcher::{Content, RequestMatcher, RequestView, ResponseMatcher, ResponseView};
+use super::matcher::{RequestMatcher, RequestView, ResponseMatcher};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -66,68 +66,20 @@ impl Rule {
     }
 }
 
-/// What the rules say of one response.
-#[derive(Debug, Clone, Copy)]
-pub enum Finding<'r> {
-    /// A rule could match, and only the body can tell.
-    NeedsBody,
-    Unmatched,
-    Permanent(&'r Rule),
-    /// `rule` may resend this request. `refused` is the first earlier match that may not.
-    Transient {
-        rule: &'r Rule,
-        refused: Option<&'r Rule>,
-    },
-    /// This rule matched first, and no matching rule may resend this request.
-    Unsafe(&'r Rule),
-}
-
-/// Tries the rules in order. A match that may not resend this request falls through to the later ones.
-pub fn classify<'r>(
-    rules: &'r [Rule],
-    request: &RequestView<'_>,
-    idempotent: bool,
-    response: &ResponseView<'_>,
-) -> Finding<'r> {
-    let mut refused = None;
-    for rule in rules {
-        // The status is the cheapest test, and it rules out nearly everything for a healthy response.
-        if !rule.response.allows_status(response.status.as_u16()) {
-            continue;
-        }
-        // The response goes first: comparing a code is cheaper than compiling a request's regexes.
-        let matched = rule.response.matches(response);
-        if matched == Some(false) || rule.request.matches(request) != Some(true) {
-            continue;
-        }
-        match matched {
-            None if matches!(response.body, Content::Unread) => return Finding::NeedsBody,
-            None | Some(false) => {}
-            Some(true) if rule.action == Action::Pass => {
-                return refused.map_or(Finding::Permanent(rule), Finding::Unsafe);
-            }
-            Some(true) if idempotent || rule.safe_to_resend => {
-                return Finding::Transient { rule, refused };
-            }
-            Some(true) => refused = refused.or(Some(rule)),
-        }
-    }
-    refused.map_or(Finding::Unmatched, Finding::Unsafe)
-}
-
 /// Whether running the request twice is the same as running it once.
 pub fn is_idempotent(request: &RequestView<'_>) -> bool {
-    let has = |name: &header::HeaderName| request.headers.contains_key(name);
+    let has = |name| request.headers.contains(name);
     // A conditional write that did land fails its own condition the second time, and reports a false conflict.
-    let conditional = || {
-        has(&header::IF_MATCH) || has(&header::IF_NONE_MATCH) || has(&header::IF_UNMODIFIED_SINCE)
+    let is_conditional = || has("if-match") || has("if-none-match") || has("if-unmodified-since");
+    let has_key = || {
+        request
+            .headers
+            .get("idempotency-key")
+            .is_some_and(|key| !key.is_empty())
     };
     match *request.method {
         Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE => true,
-        Method::PUT | Method::DELETE if !conditional() => true,
-        _ => request
-            .headers
-            .get("idempotency-key")
-            .is_some_and(|key| !key.is_empty()),
+        Method::PUT | Method::DELETE if !is_conditional() => true,
+        _ => has_key(),
     }
 }

@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use http::{HeaderMap, Method, StatusCode};
+use http::StatusCode;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::backoff::{Backoff, Jitter};
 use super::budget::{Bucket, Rate};
-use super::decision::{Outcome, Progress, Terms, Verdict, World, decide};
+
 use super::delay::{self, Format};
 use super::host::HostPattern;
-use super::matcher::{Content, RequestView, ResponseMatcher, ResponseView, Sample};
+use super::matcher::{Content, Opening, ResponseMatcher, ResponseView, Sample};
 use super::pattern::{self, Pattern};
 use super::readiness::{self, Health, Round, State, Thresholds};
-use super::rule::{Action, Rule};
+
 use super::template::{Place, Template, Value};
+use crate::message::Fields;
 
 fn millis(range: std::ops::Range<u64>) -> impl Strategy<Value = Duration> {
     range.prop_map(Duration::from_millis)
@@ -30,42 +31,6 @@ prop_compose! {
     ) -> Backoff {
         Backoff { initial, max, multiplier, jitter }
     }
-}
-
-const STATUSES: [u16; 5] = [200, 400, 429, 500, 503];
-const WORDS: [&str; 3] = ["busy", "gone", "fine"];
-
-prop_compose! {
-    fn rule()(
-        status in prop::sample::select(&STATUSES[..]),
-        word in prop::option::of(prop::sample::select(&WORDS[..])),
-        action in prop::sample::select(vec![Action::Retry, Action::Pass, Action::Hold]),
-        safe in any::<bool>(),
-        deadline in prop::option::of(millis(1..20_000)),
-        name in "[a-z]{12}",
-    ) -> Rule {
-        let body = word.map(Pattern::search).into_iter().collect();
-        let response = ResponseMatcher { body, ..ResponseMatcher::with_statuses([status..=status]) };
-        Rule { deadline, ..Rule::new(&name, response, action, safe) }
-    }
-}
-
-/// One attempt's result: which kind of outcome, and the response's status, body and `retry-after-ms`.
-type Step = (u8, u16, &'static str, Option<u64>, Duration, f64);
-
-fn step() -> impl Strategy<Value = Step> {
-    let (status, word) = (
-        prop::sample::select(&STATUSES[..]),
-        prop::sample::select(&WORDS[..]),
-    );
-    (
-        0..8u8,
-        status,
-        word,
-        prop::option::weighted(0.2, 0..20_000u64),
-        millis(0..3_000),
-        0.0..1.0,
-    )
 }
 
 fn round() -> impl Strategy<Value = Round> {
@@ -88,65 +53,6 @@ proptest! {
     #[test]
     fn delays_never_shrink(backoff in backoff(), failures in 1..300u32) {
         prop_assert!(backoff.delay(failures, 1.0) <= backoff.delay(failures + 1, 1.0));
-    }
-
-    /// Plays a whole request against a made-up upstream.
-    #[test]
-    fn every_retry_keeps_the_promises(
-        mut rules in prop::collection::vec(rule(), 0..5),
-        backoff in backoff(),
-        deadline in millis(1..60_000),
-        max_attempts in prop::option::of(1..8u32),
-        idempotent in any::<bool>(),
-        replayable in prop::bool::weighted(0.9),
-        steps in prop::collection::vec(step(), 1..30),
-    ) {
-        rules.extend(Rule::standard());
-        let terms = Terms { rules: &rules, backoff, deadline, max_attempts, idempotent };
-        let no_headers = HeaderMap::new();
-        let request = RequestView { method: &Method::POST, target_host: None, path: "/", query: "", headers: &no_headers, body: Content::Opaque };
-        let mut progress = Progress { replayable, ..Progress::default() };
-        for (kind, status, word, retry_after, took, chance) in steps {
-            let sample = Sample::new(word.into(), true);
-            let headers = retry_after.map(|ms| ("retry-after-ms".parse().unwrap(), ms.into())).into_iter().collect();
-            let response = ResponseView { status: StatusCode::from_u16(status).unwrap(), reason: b"", headers: &headers, body: Content::Read(&sample) };
-            let outcome = match kind {
-                0 => Outcome::Unreachable,
-                1 => Outcome::NotSent,
-                2 => Outcome::MaybeSent,
-                _ => Outcome::Response(response),
-            };
-            progress.attempts += u32::from(kind != 0);
-            progress.elapsed += took;
-            prop_assert!(max_attempts.is_none_or(|max| progress.attempts <= max));
-
-            let world = || World { clock: UNIX_EPOCH, chance };
-            let decision = decide(&terms, &request, &progress, &outcome, world);
-            if kind > 2 {
-                // Leaving a body unread never changes the verdict.
-                let unread = Outcome::Response(ResponseView { body: Content::Unread, ..response });
-                let early = decide(&terms, &request, &progress, &unread, world).verdict;
-                prop_assert!(early == Verdict::Inspect || early == decision.verdict);
-            }
-            let Verdict::Retry { wait, deadline: latest } = decision.verdict else {
-                prop_assert_ne!(decision.verdict, Verdict::Inspect);
-                // A new request takes over, so that every generated step is used.
-                progress = Progress { replayable, ..Progress::default() };
-                continue;
-            };
-            let asked = Duration::from_millis(retry_after.filter(|_| kind > 2).unwrap_or(0));
-            let slack = Duration::from_micros(1);
-            prop_assert!(replayable);
-            prop_assert!(kind < 2 || idempotent || decision.rule.is_some_and(|rule| rule.safe_to_resend));
-            prop_assert!(wait + slack >= asked && wait <= backoff.max.max(asked + slack));
-            prop_assert!(progress.elapsed + wait < latest && latest <= deadline);
-            if let Some(rule) = decision.rule {
-                progress.note_match(rule);
-                let first = progress.first_matches.iter().find(|(name, _)| *name == rule.name);
-                prop_assert!(rule.deadline.is_none_or(|own| latest <= first.unwrap().1 + own));
-            }
-            progress.elapsed += wait;
-        }
     }
 
     #[test]
@@ -271,7 +177,8 @@ fn absence_cannot_be_proved_from_part_of_a_body() {
         matcher.matches(&ResponseView {
             status: StatusCode::OK,
             reason: b"",
-            headers: &HeaderMap::new(),
+            headers: &Fields::default(),
+            opening: Opening::Plain,
             body: Content::Read(&sample),
         })
     };

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use http::header::{self, AsHeaderName};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use http::{Method, StatusCode, Version};
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::envelope::{self, Envelope};
 use super::host;
+use crate::message::{Fields, RequestHead, ResponseHead};
 
 /// The decoded start of a body. It is parsed at most once, however many rules look at it.
 #[derive(Debug, Default)]
@@ -103,22 +103,18 @@ pub struct RequestView<'a> {
     pub target_host: Option<&'a str>,
     pub path: &'a str,
     pub query: &'a str,
-    pub headers: &'a HeaderMap,
+    pub headers: &'a Fields,
     pub body: Content<'a>,
 }
 
 impl<'a> RequestView<'a> {
-    pub fn new(head: &'a http::request::Parts, body: Content<'a>) -> Self {
-        Self::of(&head.method, &head.uri, &head.headers, body)
-    }
-
-    pub fn of(method: &'a Method, uri: &'a Uri, headers: &'a HeaderMap, body: Content<'a>) -> Self {
+    pub fn new(head: &'a RequestHead, body: Content<'a>) -> Self {
         Self {
-            method,
-            target_host: uri.host(),
-            path: uri.path(),
-            query: uri.query().unwrap_or_default(),
-            headers,
+            method: &head.method,
+            target_host: head.uri.host(),
+            path: head.uri.path(),
+            query: head.uri.query().unwrap_or_default(),
+            headers: &head.fields,
             body,
         }
     }
@@ -128,10 +124,23 @@ impl<'a> RequestView<'a> {
         if let Some(name) = self.target_host {
             return Some(host::normalize(name));
         }
-        let value = header_values(self.headers, header::HOST).next()?;
+        let value = self.headers.get("host")?;
         let authority = http::uri::Authority::try_from(value).ok()?;
         Some(host::normalize(authority.host()))
     }
+}
+
+/// How a stream begins. It can be read without holding the rest of the stream up.
+#[derive(Debug, Clone, Copy)]
+pub enum Opening<'a> {
+    /// Not read, but it can be.
+    Unread,
+    /// Nothing that a matcher could look at.
+    Plain,
+    /// The first server-sent event.
+    Event(&'a [u8]),
+    /// gRPC trailers that came before any message.
+    Trailers(&'a Fields),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -139,24 +148,42 @@ pub struct ResponseView<'a> {
     pub status: StatusCode,
     /// The phrase in the status line. HTTP/2 has none.
     pub reason: &'a [u8],
-    pub headers: &'a HeaderMap,
+    pub headers: &'a Fields,
     pub body: Content<'a>,
+    pub opening: Opening<'a>,
 }
 
 impl<'a> ResponseView<'a> {
+    pub fn new(head: &'a ResponseHead, body: Content<'a>) -> Self {
+        Self {
+            status: head.status,
+            reason: if head.version == Version::HTTP_2 {
+                b""
+            } else {
+                head.reason()
+            },
+            headers: &head.fields,
+            body,
+            opening: Opening::Plain,
+        }
+    }
+
+    /// Where a gRPC call that failed at once has its status: in early trailers, or else in the head.
+    pub fn grpc_metadata(&self) -> &'a Fields {
+        match self.opening {
+            Opening::Trailers(trailers) => trailers,
+            _ => self.headers,
+        }
+    }
+
     /// The error codes in the headers, and in as much of the body as has been read.
     pub fn codes(&self) -> Vec<&'a str> {
         let in_headers = envelope::CODE_HEADERS
             .into_iter()
-            .flat_map(|name| header_values(self.headers, name))
+            .flat_map(|name| self.headers.get_all(name))
             .filter_map(envelope::header_code);
         let in_body = self.body.sample().into_iter();
         let in_body = in_body.flat_map(|sample| &sample.envelope().codes);
         in_headers.chain(in_body.map(String::as_str)).collect()
     }
-}
-
-/// Every value of one header. Matchers and delays read headers only through this.
-pub fn header_values(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
-    headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
 }

@@ -1,23 +1,29 @@
 //! abide's own answers, for when there is no upstream response to return.
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::StatusCode;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
-use super::Reply;
-use crate::body::UploadError;
-use crate::upstream::{Failure, FailureKind};
+use crate::body::{Payload, Quota, Resource, UploadError};
+use crate::message::ResponseHead;
+use crate::policy::reason::Reason;
+use crate::upstream::{Failure, FailureKind, Response};
+
+const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// Becomes `application/problem+json` (RFC 9457) with a `Proxy-Status` (RFC 9209).
 ///
-/// A 503 makes clients resend even a POST, so it is only for when nothing can have run. For the same reason the
-/// text never says "Timed out after" or "deadline exceeded", on which the Databricks SDKs resend.
+/// A 503 makes clients resend even a POST, so it is only for when nothing can have run.
 #[derive(Debug, Clone)]
 pub struct Problem {
     pub status: StatusCode,
     /// An error type of RFC 9209.
     pub error: &'static str,
     pub message: String,
+    pub gave_up: Option<Reason>,
+    /// Whether an attempt may have run and not been answered.
+    pub in_doubt: bool,
 }
 
 impl Problem {
@@ -26,6 +32,8 @@ impl Problem {
             status,
             error,
             message: message.into(),
+            gave_up: None,
+            in_doubt: false,
         }
     }
 
@@ -38,10 +46,17 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error, message)
     }
 
-    pub fn overloaded() -> Self {
+    /// For a request that found no room to wait. It names the limit that was reached.
+    pub fn overloaded(quota: &Quota) -> Self {
+        let has_place = quota.used(Resource::Waiting) < quota.limits().waiting as u64;
+        let limit = if has_place {
+            "limits.total_memory"
+        } else {
+            "limits.waiting"
+        };
         Self::unavailable(
             "proxy_internal_response",
-            "too many requests are waiting (limits.waiting)",
+            format!("too many requests are waiting ({limit})"),
         )
     }
 
@@ -52,14 +67,30 @@ impl Problem {
         )
     }
 
-    pub fn into_reply(self) -> Reply {
-        // Some causes quote the operator's words or a JSONPath.
-        let message = format!(
+    #[must_use]
+    pub fn giving_up(self, reason: Reason) -> Self {
+        Self {
+            gave_up: Some(reason),
+            ..self
+        }
+    }
+
+    /// An upload that breaks off is a client that has left. It is answered only in case it has not.
+    pub fn is_client_gone(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST
+    }
+
+    /// The Databricks SDKs resend a write on these two phrases, and some causes quote the operator's words.
+    fn shown_message(&self) -> String {
+        let message = self.message.replace("Timed out after", "Gave up after");
+        format!(
             "abide: {}",
-            self.message
-                .replace("Timed out after", "Gave up after")
-                .replace("deadline exceeded", "deadline passed")
-        );
+            message.replace("deadline exceeded", "deadline passed")
+        )
+    }
+
+    pub fn into_response(self) -> Box<Response> {
+        let message = self.shown_message();
         let body = json!({
             "type": "about:blank",
             "title": self.status.canonical_reason(),
@@ -67,38 +98,48 @@ impl Problem {
             "detail": message,
             "message": message,
         });
-        let mut reply = reply(self.status, "application/problem+json", format!("{body}\n"));
-        let headers = reply.headers_mut();
-        if let Ok(status) = HeaderValue::try_from(format!("abide; error={}", self.error)) {
-            headers.insert("proxy-status", status);
-        }
+        let mut response = reply(self.status, "application/problem+json", format!("{body}\n"));
+        let fields = &mut response.head.fields;
+        fields.append("proxy-status", format!("abide; error={}", self.error));
         match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => {
-                headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"))
-            }
+            StatusCode::SERVICE_UNAVAILABLE => fields.append("retry-after", "1"),
             // After these the connection cannot be trusted to be at the start of a request.
             StatusCode::BAD_REQUEST | StatusCode::REQUEST_TIMEOUT => {
-                headers.insert(header::CONNECTION, HeaderValue::from_static("close"))
+                fields.append("connection", "close")
             }
-            _ => None,
+            _ => {}
+        }
+        response
+    }
+
+    /// As a gRPC call that has failed at once, since a gRPC client shows nothing of an HTTP error's body.
+    pub fn into_grpc_response(self) -> Box<Response> {
+        // These are what gRPC itself makes of each status: UNAVAILABLE, and INTERNAL.
+        let code = if matches!(self.status.as_u16(), 502..=504) {
+            "14"
+        } else {
+            "13"
         };
-        reply
+        let mut head = ResponseHead::new(StatusCode::OK);
+        head.fields.append("content-type", "application/grpc");
+        head.fields.append("grpc-status", code);
+        head.fields.append(
+            "grpc-message",
+            utf8_percent_encode(&self.shown_message(), GRPC_ESCAPED).to_string(),
+        );
+        head.fields
+            .append("proxy-status", format!("abide; error={}", self.error));
+        Response::new(head, Payload::default())
     }
 }
 
 /// A response with a body that is all there.
-pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+pub fn reply(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Box<Response> {
     let body: Bytes = body.into();
-    let length = body.len();
-    let mut reply = Response::new(body.into());
-    *reply.status_mut() = status;
-    reply
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply
-        .headers_mut()
-        .insert(header::CONTENT_LENGTH, length.into());
-    reply
+    let mut head = ResponseHead::new(status);
+    head.fields.append("content-type", content_type);
+    head.fields.append("content-length", body.len().to_string());
+    Response::new(head, Payload::whole(body))
 }
 
 impl From<&Failure> for Problem {
@@ -108,10 +149,10 @@ impl From<&Failure> for Problem {
             FailureKind::Connect | FailureKind::Refused | FailureKind::Stale => {
                 (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable")
             }
-            FailureKind::Setup if failure.text.contains("certificate") => {
-                (StatusCode::BAD_GATEWAY, "tls_certificate_error")
+            FailureKind::Certificate => (StatusCode::BAD_GATEWAY, "tls_certificate_error"),
+            FailureKind::Tls | FailureKind::Setup => {
+                (StatusCode::BAD_GATEWAY, "proxy_configuration_error")
             }
-            FailureKind::Setup => (StatusCode::BAD_GATEWAY, "proxy_configuration_error"),
             FailureKind::Closed => (StatusCode::BAD_GATEWAY, "connection_terminated"),
             FailureKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "http_response_timeout"),
             FailureKind::Malformed => (StatusCode::BAD_GATEWAY, "http_protocol_error"),
@@ -136,6 +177,7 @@ impl From<UploadError> for Problem {
             UploadError::Broken => Self::bad_request(error.to_string()),
             UploadError::NoRoom(_) => {
                 Self::unavailable("proxy_internal_error", format!("{error}; nothing was sent"))
+                    .giving_up(Reason::Overloaded)
             }
         }
     }

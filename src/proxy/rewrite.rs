@@ -1,61 +1,52 @@
 //! Points the upstream's own URLs in response headers back at the listener, so that a client that follows
 //! them does not go around abide.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http::{HeaderName, HeaderValue, header};
 
 use crate::config::BaseUrl;
+use crate::message::Fields;
 use crate::upstream::Endpoint;
 
 /// Every base under which the upstream may name itself: its endpoints, and the Host that it was sent.
-pub fn own_urls(endpoints: &[BaseUrl], answering: &Endpoint, request: &HeaderMap) -> Vec<BaseUrl> {
-    let client_host = request
-        .get(header::HOST)
-        .filter(|_| answering.transport.preserve_host);
-    let sent = answering
-        .transport
+pub fn own_urls(endpoints: &[BaseUrl], answering: &Endpoint, request: &Fields) -> Vec<BaseUrl> {
+    let transport = &answering.transport;
+    let configured_host = transport
         .set_headers
         .get(header::HOST)
-        .or(client_host);
-    let alias = sent
-        .and_then(|host| host.as_bytes().try_into().ok())
-        .map(|authority| BaseUrl {
+        .map(HeaderValue::as_bytes);
+    let client_host = request.get("host").filter(|_| transport.preserve_host);
+    let mut urls = vec![answering.url.clone()];
+    if let Some(Ok(authority)) = configured_host.or(client_host).map(TryInto::try_into) {
+        urls.push(BaseUrl {
             authority,
             ..answering.url.clone()
         });
-    [answering.url.clone()]
-        .into_iter()
-        .chain(alias)
-        .chain(endpoints.iter().cloned())
-        .collect()
+    }
+    urls.extend_from_slice(endpoints);
+    urls
 }
 
 /// `listener` is the origin by which the client knows abide.
-pub fn urls(headers: &mut HeaderMap, names: &[HeaderName], own: &[BaseUrl], listener: &str) {
+pub fn urls(fields: &mut Fields, names: &[HeaderName], own: &[BaseUrl], listener: &str) {
     let rewrite = |reference: &str| {
         let rest = own.iter().find_map(|url| url.relative(reference))?;
         // A path stays a path, unless what is left of it would be read as a host.
-        let relative =
+        let is_path =
             reference.starts_with('/') && !reference.starts_with("//") && !rest.starts_with("//");
-        Some(format!(
-            "{}{}{rest}",
-            if relative { "" } else { listener },
-            if rest.starts_with('/') { "" } else { "/" }
-        ))
+        let origin = if is_path { "" } else { listener };
+        let slash = if rest.starts_with('/') { "" } else { "/" };
+        Some(format!("{origin}{slash}{rest}"))
     };
-    for (_, value) in headers.iter_mut().filter(|(name, _)| names.contains(name)) {
-        let Ok(text) = std::str::from_utf8(value.as_bytes()) else {
-            continue;
-        };
-        let rewritten = if text.starts_with('<') {
-            Some(rewrite_links(text, rewrite))
-        } else {
-            rewrite(text)
-        };
-        if let Some(rewritten) =
-            rewritten.and_then(|text| HeaderValue::try_from(text.into_bytes()).ok())
-        {
-            *value = rewritten;
-        }
+    for name in names {
+        fields.edit(name.as_str(), |value| {
+            let text = std::str::from_utf8(value).ok()?;
+            let rewritten = if text.starts_with('<') {
+                rewrite_links(text, rewrite)
+            } else {
+                rewrite(text)?
+            };
+            Some(rewritten.into_bytes())
+        });
     }
 }
 
@@ -65,8 +56,9 @@ fn rewrite_links(text: &str, rewrite: impl Fn(&str) -> Option<String>) -> String
         let (reference, parameters) = piece.split_once('>')?;
         Some(format!("{}>{parameters}", rewrite(reference)?))
     };
-    text.split('<')
+    let pieces: Vec<String> = text
+        .split('<')
         .map(|piece| link(piece).unwrap_or_else(|| piece.to_owned()))
-        .collect::<Vec<_>>()
-        .join("<")
+        .collect();
+    pieces.join("<")
 }

@@ -1,24 +1,21 @@
-//! The forward proxy. An `intercept` host goes through the pipeline; any other is passed through untouched.
+//! The forward proxy. An `intercept` host goes through the layers; any other is passed through untouched.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use futures_util::FutureExt;
 use http::uri::Scheme;
-use http::{Method, Request, Response, StatusCode, Version};
-use http_body::Body;
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use tokio_util::either::Either;
+use http::{Method, StatusCode};
 
-use super::entrance::Entrance;
-use super::wire::{Opening, Wire};
-use super::{Server, connection, tls};
-use crate::body::Upload;
+use super::inbound::{self, Client, Handler, Protocol, Reply, Replying};
+use super::reverse::refuse_connect;
+use super::state::State;
+use super::tls;
+use crate::body::{Payload, Quota, Upload};
 use crate::config::{BaseUrl, Timeouts, Transport};
-use crate::proxy::{Client, Problem, Reply, Service, Target, headers, tunnel};
-use crate::upstream::{self, Answer, Endpoint, Manner, Need};
+use crate::message::{RequestHead, ResponseHead};
+use crate::proxy::{Problem, Upstream, headers};
+use crate::upstream::{self, Endpoint, Failure, HttpVersion, Response, SendOptions, Upgraded};
 
 const TIMEOUTS: Timeouts = Timeouts {
     connect: Duration::from_secs(30),
@@ -26,73 +23,128 @@ const TIMEOUTS: Timeouts = Timeouts {
     idle: None,
 };
 
-pub enum Way {
-    Pipeline(Target),
-    Other(Passage),
+pub struct ForwardProxy(pub Arc<State>);
+
+/// The inside of a CONNECT to an intercepted host.
+struct Intercepted {
+    state: Arc<State>,
+    url: BaseUrl,
 }
 
-pub enum Passage {
-    /// A CONNECT whose inside abide will read.
-    Open(BaseUrl),
-    Tunnel(BaseUrl),
-    Plain(BaseUrl),
+impl Handler for ForwardProxy {
+    fn handle(&self, head: RequestHead, body: Payload, client: &Client) -> Replying {
+        self.route(head, body, client)
+            .unwrap_or_else(Reply::at_once)
+    }
 }
 
-pub fn route(server: &Server, request: &Request<Incoming>) -> Result<Way, Problem> {
-    let connect = request.method() == Method::CONNECT;
-    let scheme = if connect {
+impl ForwardProxy {
+    fn route(
+        &self,
+        mut head: RequestHead,
+        body: Payload,
+        client: &Client,
+    ) -> Result<Replying, Problem> {
+        let state = &self.0;
+        let mut url = requested_origin(&head)?;
+        // The user information of one client's URL is that request's alone.
+        let credentials = url.basic_auth.take();
+        if state.forward_proxy.is_some_and(|own| url.reaches(own)) {
+            return Err(Problem::new(
+                StatusCode::LOOP_DETECTED,
+                "proxy_loop_detected",
+                "that address is this proxy itself",
+            ));
+        }
+        let is_connect = head.method == Method::CONNECT;
+        if let Some(upstream) = intercepting(state, &url) {
+            if is_connect {
+                return Ok(Reply::at_once(intercept(state.clone(), url)));
+            }
+            if let Some(credentials) = credentials
+                && !head.fields.contains("authorization")
+            {
+                head.fields.append("authorization", credentials);
+            }
+            return Ok(Reply::from_proxy(
+                upstream.target(Some(&url))?,
+                head,
+                body,
+                client,
+            ));
+        }
+
+        // Otherwise anyone who can reach the port could reach anything that this machine can.
+        if !state
+            .forward_proxy
+            .is_some_and(|own| own.ip().is_loopback())
+        {
+            return Err(not_intercepted());
+        }
+        *state.last_tunnelled.lock() = Some(url.host());
+        let passing = if is_connect {
+            open_tunnel(url).boxed()
+        } else {
+            pass_through(url, head, body, state.shared.quota.clone()).boxed()
+        };
+        let bad_gateway = |failure| {
+            Problem {
+                status: StatusCode::BAD_GATEWAY,
+                ..Problem::from(&failure)
+            }
+            .into_response()
+        };
+        Ok(passing
+            .map(move |result| result.unwrap_or_else(bad_gateway).into())
+            .boxed())
+    }
+}
+
+impl Handler for Intercepted {
+    fn handle(&self, head: RequestHead, body: Payload, client: &Client) -> Replying {
+        if head.method == Method::CONNECT {
+            return refuse_connect();
+        }
+        // Asked for each request, since a reload may have changed who intercepts what.
+        let upstream = intercepting(&self.state, &self.url).ok_or_else(not_intercepted);
+        match upstream.and_then(|upstream| upstream.target(Some(&self.url))) {
+            Ok(target) => Reply::from_proxy(target, head, body, client),
+            Err(problem) => Reply::at_once(problem),
+        }
+    }
+}
+
+fn requested_origin(head: &RequestHead) -> Result<BaseUrl, Problem> {
+    let scheme = if head.method == Method::CONNECT {
         Some("https")
     } else {
-        request.uri().scheme_str()
+        head.uri.scheme_str()
     };
-    let url = scheme
-        .zip(request.uri().authority())
-        .and_then(|(scheme, host)| BaseUrl::split(&format!("{scheme}://{host}")).ok());
-    let Some((url, _)) = url else {
-        return Err(Problem::bad_request(
+    let origin = scheme
+        .zip(head.uri.authority())
+        .map(|(scheme, host)| format!("{scheme}://{host}"));
+    match origin.as_deref().map(BaseUrl::split) {
+        Some(Ok((url, _))) => Ok(url),
+        _ => Err(Problem::bad_request(
             "this is the forward proxy: name it in HTTP_PROXY and HTTPS_PROXY, not as a base URL",
-        ));
-    };
-    if server.forward_proxy.is_some_and(|own| url.reaches(own)) {
-        return Err(Problem::new(
-            StatusCode::LOOP_DETECTED,
-            "proxy_loop_detected",
-            "that address is this proxy itself",
-        ));
-    }
-    match (service_for(server, &url), connect) {
-        (Some(_), true) => Ok(Way::Other(Passage::Open(url))),
-        (Some(service), false) => service.target(Some(&url)).map(Way::Pipeline),
-        // Otherwise anyone who can reach the port could reach anything that this machine can.
-        (None, _)
-            if !server
-                .forward_proxy
-                .is_some_and(|own| own.ip().is_loopback()) =>
-        {
-            Err(not_intercepted())
-        }
-        (None, true) => Ok(Way::Other(Passage::Tunnel(url))),
-        (None, false) => Ok(Way::Other(Passage::Plain(url))),
+        )),
     }
 }
 
-/// Asked for each request, since a reload may have changed who intercepts what.
-pub fn intercepted(server: &Server, url: &BaseUrl) -> Result<Target, Problem> {
-    service_for(server, url)
-        .ok_or_else(not_intercepted)?
-        .target(Some(url))
-}
-
-fn service_for(server: &Server, url: &BaseUrl) -> Option<Arc<Service>> {
-    let (host, port, sites) = (url.host(), url.port(), server.sites());
-    let site = sites.iter().find(|site| {
-        site.service
-            .config
-            .intercept
-            .iter()
-            .any(|pattern| pattern.matches(&host, port))
-    })?;
-    Some(site.service.clone())
+/// The first upstream whose `intercept` list has this host.
+fn intercepting(state: &State, url: &BaseUrl) -> Option<Arc<Upstream>> {
+    let host = url.host();
+    let upstreams = state.upstreams.load();
+    let mut upstreams = upstreams.iter().map(|bound| &bound.upstream);
+    upstreams
+        .find(|upstream| {
+            upstream
+                .config
+                .intercept
+                .iter()
+                .any(|pattern| pattern.matches(&host, url.port()))
+        })
+        .cloned()
 }
 
 fn not_intercepted() -> Problem {
@@ -100,130 +152,65 @@ fn not_intercepted() -> Problem {
     Problem::new(StatusCode::FORBIDDEN, "http_request_denied", message)
 }
 
-impl Passage {
-    pub async fn answer(
-        self,
-        server: Arc<Server>,
-        mut request: Request<Incoming>,
-        client: Arc<Client>,
-    ) -> Reply {
-        let (upgrade, established) = (
-            hyper::upgrade::on(&mut request),
-            Response::new(Bytes::new().into()),
-        );
-        if let Self::Tunnel(url) | Self::Plain(url) = &self {
-            *server.last_tunnelled.lock() = Some(url.host());
-        }
-        let result = match self {
-            Self::Open(url) => {
-                server
-                    .shared
-                    .connections
-                    .spawn(read_inside(server.clone(), url, upgrade, client));
-                Ok(established)
-            }
-            Self::Tunnel(url) => upstream::dial(&url, TIMEOUTS.connect).await.map(|stream| {
-                let connection = (request.version() < Version::HTTP_2).then_some(client);
-                tunnel::spawn(
-                    &server.shared,
-                    upgrade,
-                    connection,
-                    async { Some(stream) },
-                    None,
-                );
-                established
-            }),
-            Self::Plain(url) => pass_through(&server, url, request, upgrade, client).await,
-        };
-        result.unwrap_or_else(|failure| {
-            Problem {
-                status: StatusCode::BAD_GATEWAY,
-                ..Problem::from(&failure)
-            }
-            .into_reply()
-        })
+fn established() -> Box<Response> {
+    Response::new(ResponseHead::new(StatusCode::OK), Payload::default())
+}
+
+/// Accepts a CONNECT whose inside abide will read.
+fn intercept(state: Arc<State>, url: BaseUrl) -> Reply {
+    let takeover = move |client| read_inside(state, url, client).map(drop).boxed();
+    Reply {
+        response: established(),
+        takeover: Some(Box::new(takeover)),
     }
 }
 
 /// Some clients use CONNECT for plain HTTP too, so the first bytes decide the scheme.
-async fn read_inside(
-    server: Arc<Server>,
-    mut url: BaseUrl,
-    upgrade: OnUpgrade,
-    client: Arc<Client>,
-) {
-    let Ok(inside) = upgrade.await else { return };
-    let wire = Wire::new(
-        Either::Right(Box::new(TokioIo::new(inside))),
-        server.shared.quota.limits().stall,
-    );
-    let outer = Entrance::Forward(server.clone());
-    let opened = connection::open(wire, &outer, |opening| {
-        if opening == Opening::Tls {
-            return server
-                .authority()
-                .and_then(|authority| tls::for_host(authority, url.host()))
-                .map(Some)
-                .map_err(|_| "");
-        }
+async fn read_inside(state: Arc<State>, mut url: BaseUrl, mut client: Client) -> Option<()> {
+    let mut protocol = inbound::sniff(&client).await?;
+    if protocol == Protocol::Tls {
+        let config = tls::for_host(state.authority().ok()?, url.host()).ok()?;
+        Box::pin(inbound::accept_tls(&mut client, config))
+            .await
+            .ok()?;
+        protocol = inbound::sniff(&client).await?;
+    } else {
         url.scheme = Scheme::HTTP;
-        Ok(None)
-    });
-    if let Some((wire, opening)) = opened.await {
-        connection::speak(
-            wire,
-            opening,
-            &Entrance::Intercepted(server, Arc::new(url)),
-            &client,
-        )
-        .await;
     }
+    let handler: Arc<dyn Handler> = Arc::new(Intercepted { state, url });
+    inbound::speak(&client, protocol, &handler).await;
+    Some(())
+}
+
+async fn open_tunnel(url: BaseUrl) -> Result<Box<Response>, Failure> {
+    let connection = upstream::dial(&url, TIMEOUTS.connect).await?;
+    let mut response = established();
+    response.upgraded = Some(Box::new(Upgraded {
+        connection,
+        idle: None,
+    }));
+    Ok(response)
 }
 
 /// One send: no gate, no rules and no buffering.
 async fn pass_through(
-    server: &Server,
     url: BaseUrl,
-    request: Request<Incoming>,
-    upgrade: OnUpgrade,
-    client: Arc<Client>,
-) -> Result<Reply, upstream::Failure> {
-    let (mut head, body) = request.into_parts();
+    mut head: RequestHead,
+    body: Payload,
+    quota: Arc<Quota>,
+) -> Result<Box<Response>, Failure> {
     headers::normalize(&mut head);
-    let upload = if body.is_end_stream() {
-        Upload::default()
-    } else {
-        Upload::stream(body, &server.shared.quota)
-    };
-    let endpoint = Endpoint::new(
-        url,
-        Arc::new(Transport {
-            preserve_host: true,
-            ..Transport::default()
-        }),
-        None,
-    );
-    let manner = Manner {
-        need: Need::Http1,
+    let upload = Upload::stream(body, &quota);
+    let endpoint = Endpoint::new(url, Arc::new(Transport::default()), None);
+    let options = SendOptions {
+        version: HttpVersion::Http1,
+        timeouts: &TIMEOUTS,
         idempotent: false,
-        pooled: false,
-        timeouts: TIMEOUTS,
+        pooled: None,
     };
-    let Answer {
-        head: mut response,
-        body,
-    } = *endpoint
-        .send(|| headers::forward(&head, &upload), &upload, manner)
+    let mut response = endpoint
+        .send(|| headers::forward(&head, &upload), &upload, options)
         .await?;
-    if let Some(upstream) = response.extensions.remove::<OnUpgrade>() {
-        tunnel::spawn(
-            &server.shared,
-            upgrade,
-            Some(client),
-            async { upstream.await.ok().map(TokioIo::new) },
-            None,
-        );
-    }
-    headers::relay(&mut response, head.version);
-    Ok(Response::from_parts(response, body.into_relay()))
+    headers::relay(&mut response.head, head.version);
+    Ok(response)
 }

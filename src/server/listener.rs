@@ -5,102 +5,118 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::entrance::Entrance;
-use super::{StartError, connection};
+use super::error::StartError;
+use super::inbound::{self, Client, Handler, Registry};
+use crate::body::Quota;
 use crate::config::Listen;
+use crate::net::Socket;
+use crate::sys;
+use crate::sys::descriptors::{self, Permit};
 use crate::telemetry::log;
 
-const BACKLOG: i32 = 16_384;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 
+/// A socket that listens, and whose connections nobody accepts yet.
 pub struct Bound {
     socket: std::net::TcpListener,
     pub address: SocketAddr,
 }
 
+/// What is done with a socket's connections.
+pub struct Listener {
+    pub handler: Arc<dyn Handler>,
+    pub registry: Arc<Registry>,
+    pub quota: Arc<Quota>,
+    /// Once cancelled, it accepts no more, and asks its connections to close.
+    pub closing: CancellationToken,
+    /// The admin listener has descriptors set aside for it, and a bound of its own.
+    pub is_admin: bool,
+}
+
 pub fn bind(owner: &str, listen: Listen) -> Result<Bound, StartError> {
     let open = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        // Accepted connections inherit these.
-        socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        let socket = std::net::TcpListener::from(socket);
+        let socket = sys::socket::listen(address)?;
         Ok(Bound {
             address: socket.local_addr()?,
             socket,
         })
     };
-    let moved = |error: io::Error| match error.kind() {
+    let move_aside = |error: io::Error| match error.kind() {
         ErrorKind::AddrInUse if listen.movable => open((listen.address.ip(), 0).into()),
         _ => Err(error),
     };
-    open(listen.address)
-        .or_else(moved)
-        .map_err(|error| StartError::Listen {
-            owner: owner.to_owned(),
-            address: listen.address,
-            error,
-        })
+    let bound = open(listen.address).or_else(move_aside);
+    bound.map_err(|error| StartError::Listen {
+        owner: owner.to_owned(),
+        address: listen.address,
+        error,
+    })
 }
 
-pub fn explain(error: &io::Error) -> String {
-    match error.kind() {
-        ErrorKind::AddrInUse => {
-            "the address is already in use; stop what is on that port, or choose another".into()
+impl Listener {
+    /// Accepts on the current runtime until it is closed. `dispatch` calls `serve` for each connection.
+    pub async fn run(self, bound: Bound, mut dispatch: impl FnMut(&Self, TcpStream, Permit)) {
+        let socket = match TcpListener::from_std(bound.socket) {
+            Ok(socket) => socket,
+            Err(error) => return error!(address = %bound.address, %error, "cannot accept"),
+        };
+        let accepting = async {
+            loop {
+                let stream = accept(&socket).await;
+                let permit = self.make_room().await;
+                dispatch(&self, stream, permit);
+            }
+        };
+        tokio::select! {
+            () = self.closing.cancelled() => {}
+            () = self.registry.sweep() => {}
+            () = accepting => {}
         }
-        ErrorKind::PermissionDenied => "permission denied; choose a port above 1023".into(),
-        ErrorKind::AddrNotAvailable => {
-            "this machine has no such address; try 127.0.0.1 or 0.0.0.0".into()
-        }
-        _ => error.to_string(),
+        self.registry.close_all();
     }
-}
 
-impl Bound {
-    /// Registers with the current runtime.
-    pub fn activate(self) -> Option<TcpListener> {
-        TcpListener::from_std(self.socket)
-            .inspect_err(|error| error!(address = %self.address, %error, "cannot accept"))
-            .ok()
+    async fn make_room(&self) -> Permit {
+        while self.is_admin && self.registry.len() >= MAX_ADMIN_CONNECTIONS {
+            self.registry.evict();
+            sleep(ACCEPT_PAUSE).await;
+        }
+        if let Some(permit) = descriptors::try_for_client(self.is_admin) {
+            return permit;
+        }
+        warn!(target: log::REQUEST, "nearly out of file descriptors; new connections wait (see `ulimit -n`)");
+        descriptors::for_client(self.is_admin).await
+    }
+
+    /// Starts a connection's task on the current runtime.
+    pub fn serve(&self, stream: TcpStream, permit: Permit) {
+        let client = Client::new(
+            Socket::new(stream, permit),
+            self.quota.limits().stall,
+            self.registry.register(),
+        );
+        self.registry
+            .tasks
+            .spawn(inbound::serve(client, self.handler.clone()));
     }
 }
 
 /// The next connection. Running out of descriptors only slows this down.
-pub async fn next(listener: &TcpListener) -> TcpStream {
+async fn accept(socket: &TcpListener) -> TcpStream {
     loop {
-        match listener.accept().await {
+        match socket.accept().await {
             Ok((stream, _)) => return stream,
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 warn!(target: log::REQUEST, %error, "cannot accept a connection; pausing");
+                descriptors::announce_shortage();
                 sleep(ACCEPT_PAUSE).await;
             }
         }
-    }
-}
-
-/// Serves on the current runtime, until the process ends.
-pub async fn accept_here(bound: Bound, entrance: Entrance) {
-    let Some(listener) = bound.activate() else {
-        return;
-    };
-    let room = Arc::new(Semaphore::new(MAX_ADMIN_CONNECTIONS));
-    while let Ok(permit) = room.clone().acquire_owned().await {
-        tokio::spawn(connection::serve(
-            next(&listener).await,
-            entrance.clone(),
-            permit,
-        ));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use super::Server;
+use super::life_cycle::Server;
 use crate::config::{Config, Diagnostic, Digests, Inputs, Source};
 use crate::telemetry::log;
 
@@ -80,10 +80,9 @@ impl Watcher {
                 "this change needs a restart; the old value stays in effect"
             );
         }
-        config
-            .warnings
-            .iter()
-            .for_each(|warning| warn!("{warning}"));
+        for warning in &config.warnings {
+            warn!("{warning}");
+        }
         metrics.reloads.inc();
         info!("configuration reloaded");
     }

@@ -7,10 +7,9 @@ use rustls::ServerConfig;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-use super::{Authority, StartError};
+use super::error::StartError;
 use crate::config::{CRYPTO, Identity};
-
-pub const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+use crate::store::{Authority, LOOPBACK_NAMES};
 
 pub fn with_identity(identity: &Identity) -> Result<Arc<ServerConfig>, StartError> {
     config(Arc::new(SingleCertAndKey::from(identity.0.clone())))

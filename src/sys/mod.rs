@@ -1,5 +1,10 @@
 //! Everything that names the operating system.
 
+pub mod descriptors;
+pub mod files;
 pub mod process;
+pub mod service_manager;
 pub mod signals;
+pub mod socket;
 pub mod temp;
+pub mod usage;

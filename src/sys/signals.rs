@@ -63,3 +63,9 @@ pub fn is_ignored(signal: Signal) -> bool {
         .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask & (1 << (signal.as_raw() - 1)) != 0)
 }
+
+/// Makes a write beyond `ulimit -f` fail like one to a full disk. By default it kills the process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    // The handler stays for the life of the process.
+    Signals::catch([Signal::XFSZ]).map(drop)
+}

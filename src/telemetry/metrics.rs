@@ -1,47 +1,33 @@
 //! The Prometheus metrics. Label values come from the configuration or from fixed sets, never from traffic.
 
-use std::time::Duration;
-
-use http::StatusCode;
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, TextEncoder,
 };
-use serde::Serialize;
-
-use crate::config::Upstream;
-use crate::policy::decision::{NO_RESPONSE, NOT_SENT};
-use crate::policy::reason::Reason;
-use crate::policy::rule::Action;
 
 const SECONDS: [f64; 14] = [
     0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0,
 ];
 const ATTEMPTS: [f64; 9] = [1.0, 2.0, 3.0, 4.0, 5.0, 10.0, 20.0, 50.0, 100.0];
 
-/// How a request ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Direct,
-    Recovered,
-    GaveUp,
-    Cancelled,
-}
-
+/// `UpstreamMetrics` counts events in the first group. The server sets the second from its state.
 pub struct Metrics {
     registry: Registry,
-    requests: IntCounterVec,
-    responses: IntCounterVec,
-    retries: IntCounterVec,
-    give_ups: IntCounterVec,
-    confirmations: IntCounterVec,
-    duration: HistogramVec,
-    wait: HistogramVec,
-    attempts: HistogramVec,
-    waiting: IntGaugeVec,
-    probes: IntCounterVec,
+
+    pub(super) requests: IntCounterVec,
+    pub(super) responses: IntCounterVec,
+    pub(super) retries: IntCounterVec,
+    pub(super) give_ups: IntCounterVec,
+    pub(super) confirmations: IntCounterVec,
+    pub(super) resumes: IntCounterVec,
+    pub(super) broken: IntCounterVec,
+    pub(super) duration: HistogramVec,
+    pub(super) wait: HistogramVec,
+    pub(super) attempts: HistogramVec,
+    pub(super) waiting: IntGaugeVec,
+    pub(super) probes: IntCounterVec,
+
     pub upstream_ready: IntGaugeVec,
     pub upstream_state: IntGaugeVec,
     pub endpoint_ready: IntGaugeVec,
@@ -52,40 +38,30 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            collector: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            collector.and_then(|collector| {
-                registry
-                    .register(Box::new(collector.clone()))
-                    .map(|()| collector)
-            })
-        }
+    pub fn new() -> Result<Self> {
         let registry = Registry::new();
         let counter = |name, help, labels: &[&str]| {
-            add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
-        };
-        let gauge = |name, help, labels: &[&str]| {
-            add(&registry, IntGaugeVec::new(Opts::new(name, help), labels))
-        };
-        let histogram = |name, help, buckets: &[f64]| {
             add(
                 &registry,
-                HistogramVec::new(
-                    HistogramOpts::new(name, help).buckets(buckets.to_vec()),
-                    &["upstream"],
-                ),
+                IntCounterVec::new(Opts::new(name, help), labels)?,
             )
         };
-        #[cfg(target_os = "linux")]
-        registry.register(Box::new(
-            prometheus::process_collector::ProcessCollector::for_self(),
-        ))?;
-        gauge("abide_build_info", "Always 1.", &["version"])?
-            .with_label_values(&[env!("CARGO_PKG_VERSION")])
-            .set(1);
+        let gauge = |name, help, labels: &[&str]| {
+            add(&registry, IntGaugeVec::new(Opts::new(name, help), labels)?)
+        };
+        let single_gauge = |name, help| add(&registry, IntGauge::new(name, help)?);
+        let histogram = |name, help, buckets: &[f64]| {
+            let options = HistogramOpts::new(name, help).buckets(buckets.to_vec());
+            add(&registry, HistogramVec::new(options, &["upstream"])?)
+        };
+
+        crate::sys::usage::register(&registry)?;
+        let build = gauge("abide_build_info", "Always 1.", &["version"])?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let reloads = IntCounter::new(
+            "abide_config_reloads_total",
+            "Configuration reloads that took effect.",
+        )?;
 
         let metrics = Self {
             requests: counter(
@@ -112,6 +88,16 @@ impl Metrics {
                 "abide_confirmations_total",
                 "Writes on confirm routes.",
                 &["upstream", "result"],
+            )?,
+            resumes: counter(
+                "abide_resumes_total",
+                "Breaks in a response that abide mended.",
+                &["upstream"],
+            )?,
+            broken: counter(
+                "abide_broken_responses_total",
+                "Responses that were cut short after their head.",
+                &["upstream"],
             )?,
             duration: histogram(
                 "abide_request_duration_seconds",
@@ -154,26 +140,14 @@ impl Metrics {
                 "Bytes of bodies that are being kept.",
                 &["place"],
             )?,
-            undelivered: add(
-                &registry,
-                IntGauge::new(
-                    "abide_undelivered_writes",
-                    "Saved writes that nothing is delivering.",
-                ),
+            undelivered: single_gauge(
+                "abide_undelivered_writes",
+                "Saved writes that nothing is delivering.",
             )?,
-            reloads: add(
-                &registry,
-                IntCounter::new(
-                    "abide_config_reloads_total",
-                    "Configuration reloads that took effect.",
-                ),
-            )?,
-            reload_ok: add(
-                &registry,
-                IntGauge::new(
-                    "abide_config_last_reload_successful",
-                    "0 while a bad file is being ignored.",
-                ),
+            reloads: add(&registry, reloads)?,
+            reload_ok: single_gauge(
+                "abide_config_last_reload_successful",
+                "0 while a bad file is being ignored.",
             )?,
             registry,
         };
@@ -181,45 +155,7 @@ impl Metrics {
         Ok(metrics)
     }
 
-    /// Resolves an upstream's series once, which also starts each at zero.
-    pub fn upstream(&self, config: &Upstream) -> UpstreamMetrics {
-        let name = &*config.name;
-        let retrying = config
-            .rules
-            .iter()
-            .filter(|rule| rule.action != Action::Pass)
-            .map(|rule| &*rule.name);
-        for rule in retrying.chain([NOT_SENT, NO_RESPONSE]) {
-            self.retries.with_label_values(&[name, rule]);
-        }
-        let series =
-            |counters: &IntCounterVec, label: &str| counters.with_label_values(&[name, label]);
-        UpstreamMetrics {
-            requests: ["direct", "recovered", "gave_up", "cancelled"]
-                .map(|outcome| series(&self.requests, outcome)),
-            responses: ["1xx", "2xx", "3xx", "4xx", "5xx"]
-                .map(|class| series(&self.responses, class)),
-            give_ups: Reason::ALL.map(|reason| series(&self.give_ups, reason.as_str())),
-            confirmations: ["unconfirmed", "confirmed"]
-                .map(|result| series(&self.confirmations, result)),
-            duration: self.duration.with_label_values(&[name]),
-            wait: self.wait.with_label_values(&[name]),
-            attempts: self.attempts.with_label_values(&[name]),
-            waiting: self.waiting.with_label_values(&[name]),
-        }
-    }
-
-    pub fn count_retry(&self, upstream: &str, rule: &str) {
-        self.retries.with_label_values(&[upstream, rule]).inc();
-    }
-
-    pub fn probes(&self, upstream: &str, endpoint: &str) -> ProbeCounters {
-        ProbeCounters(
-            ["fail", "pass"]
-                .map(|result| self.probes.with_label_values(&[upstream, endpoint, result])),
-        )
-    }
-
+    /// The text that `GET /metrics` returns.
     pub fn render(&self) -> String {
         TextEncoder::new()
             .encode_to_string(&self.registry.gather())
@@ -227,52 +163,7 @@ impl Metrics {
     }
 }
 
-pub struct ProbeCounters([IntCounter; 2]);
-
-impl ProbeCounters {
-    pub fn count(&self, passed: bool) {
-        self.0[usize::from(passed)].inc();
-    }
-}
-
-pub struct UpstreamMetrics {
-    requests: [IntCounter; 4],
-    responses: [IntCounter; 5],
-    give_ups: [IntCounter; Reason::ALL.len()],
-    confirmations: [IntCounter; 2],
-    duration: Histogram,
-    wait: Histogram,
-    attempts: Histogram,
-    pub waiting: IntGauge,
-}
-
-impl UpstreamMetrics {
-    pub fn count_request(
-        &self,
-        outcome: Outcome,
-        status: Option<StatusCode>,
-        attempts: u32,
-        took: Duration,
-        waited: Duration,
-    ) {
-        self.requests[outcome as usize].inc();
-        if let Some(status) = status {
-            self.responses[usize::from(status.as_u16() / 100).min(5) - 1].inc();
-        }
-        self.duration.observe(took.as_secs_f64());
-        self.wait.observe(waited.as_secs_f64());
-        self.attempts.observe(attempts.into());
-    }
-
-    pub fn count_give_up(&self, reason: Reason) {
-        self.give_ups[reason as usize].inc();
-    }
-
-    pub fn count_confirmation(&self, confirmed: bool) {
-        self.confirmations[usize::from(confirmed)].inc();
-    }
-
-    pub fn total_requests(&self) -> u64 {
-        self.requests.iter().map(IntCounter::get).sum()
-    }
+fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
 }

@@ -1,33 +1,23 @@
-//! What abide tells of itself: metrics, log lines, and a journal of recent eventful requests.
+//! What abide tells of itself. Whatever happens is an `Event`, and each account of it is a `Subscriber`.
 
-pub mod journal;
+mod event;
+pub mod history;
 pub mod log;
+mod log_format;
 mod metrics;
+mod request_log;
+mod tally;
+mod text;
+mod totals;
+mod upstream_metrics;
 
-use std::time::Duration;
-
-pub use self::journal::Journal;
-pub use self::metrics::{Metrics, Outcome, ProbeCounters, UpstreamMetrics};
-
-/// A duration at the precision that a person wants: `240ms`, `3.2s`, `2m05s`.
-pub fn human(duration: Duration) -> String {
-    match duration.as_secs() {
-        0 => format!("{}ms", duration.as_millis()),
-        1..60 => format!("{:.1}s", duration.as_secs_f64()),
-        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
-    }
-}
-
-/// Text that cannot move a terminal's cursor, start a new line, or reverse the line that it is on.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}
+pub use self::event::{
+    Ending, Event, Events, Got, Outcome, RequestEvent, RequestInfo, Subscriber, Wait,
+};
+pub use self::history::History;
+pub use self::metrics::Metrics;
+pub use self::request_log::RequestLog;
+pub use self::tally::Tally;
+pub use self::text::{human, printable, shortened};
+pub use self::totals::Totals;
+pub use self::upstream_metrics::UpstreamMetrics;

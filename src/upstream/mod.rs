@@ -1,18 +1,21 @@
 //! Talking to one endpoint: connecting, pooling, and knowing whether a failed request may have run.
 
-mod answer;
-mod connect;
-pub mod egress;
+mod connector;
+mod dial;
 mod endpoint;
 mod failure;
+mod http1;
+mod http2;
 mod pool;
+pub mod proxy_env;
+mod response;
 pub mod roots;
-mod socket;
 mod tls;
+mod tls_failure;
+mod upload_task;
 
-pub use self::answer::Answer;
-pub use self::connect::dial;
-pub use self::endpoint::{Endpoint, Manner, filtered};
+pub use self::connector::HttpVersion;
+pub use self::dial::dial;
+pub use self::endpoint::{Endpoint, SendOptions};
 pub use self::failure::{Failure, FailureKind};
-pub use self::pool::{Need, ResponseBody};
-pub use self::socket::poll_send;
+pub use self::response::{Response, Upgraded};

@@ -13,6 +13,7 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, Signa
 use super::roots::{self, Roots};
 use crate::config::{CRYPTO, Tls};
 
+/// It may read the system's roots, and so blocks.
 pub fn client_config(tls: &Tls) -> Result<ClientConfig, Error> {
     let roots = match (tls.insecure, tls.ca.is_empty()) {
         (true, _) => None,
@@ -35,14 +36,18 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig, Error> {
 /// rustls' own checks, plus what curl and Go accept: a server whose certificate is itself a trusted root.
 #[derive(Debug)]
 struct Verifier {
-    /// `None` trusts anyone.
+    /// `None` trusts anyone. A signature then proves nothing, and is not checked: reading the key for
+    /// it would refuse an X.509 v1 certificate.
     roots: Option<Arc<Roots>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 /// What `openssl req -x509` makes. It is reported only after the dates were found good.
 pub fn is_ca_as_leaf(problem: &CertificateError) -> bool {
-    matches!(problem, CertificateError::Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity"))
+    let CertificateError::Other(other) = problem else {
+        return false;
+    };
+    other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
 }
 
 impl ServerCertVerifier for Verifier {
@@ -78,6 +83,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.roots.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
@@ -87,6 +95,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.roots.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 

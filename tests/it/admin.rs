@@ -246,3 +246,17 @@ fn wrong_methods_and_paths_change_nothing() {
         (&"ready".into(), 0)
     );
 }
+
+#[test]
+fn a_method_that_a_route_does_not_take_is_told_which_it_does() {
+    let upstream = Upstream::start(|_, _| Reply::new(200, ""));
+    let abide = Abide::proxy(&upstream.url(), "");
+    for (method, target, allowed) in [
+        ("POST", "/status", "GET"),
+        ("GET", "/upstreams/api/pause", "POST"),
+    ] {
+        let response = abide.ask_admin(method, target);
+        assert_eq!(response.status, 405, "{target}");
+        assert!(response.header("allow").unwrap().contains(allowed));
+    }
+}

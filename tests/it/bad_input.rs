@@ -278,6 +278,8 @@ fn a_request_that_has_looped_or_is_a_connect_is_refused() {
     );
     let connect = abide.call("CONNECT", &upstream.address.to_string(), &[], "");
     assert!(problem(&connect, 405, "http_request_denied").contains("forward_proxy"));
+    let allowed = connect.header("allow").expect("a 405 needs Allow");
+    assert!(allowed.contains("GET") && !allowed.contains("CONNECT"));
     assert_eq!(upstream.count(""), 0);
 }
 

@@ -277,7 +277,7 @@ fn an_error_larger_than_inspect_max_is_returned_whole() {
 fn a_disk_that_fills_during_an_upload_is_a_503() {
     let (upstream, sandbox) = (Upstream::start(|_, _| Reply::new(200, "")), Sandbox::new());
     sandbox.configure_api(&upstream.url(), "", "");
-    let abide = sandbox.serve_after("trap '' XFSZ; ulimit -f 2048");
+    let abide = sandbox.serve_after("ulimit -f 2048");
     assert!(
         problem(
             &abide.post("/", noise(4 << 20)),

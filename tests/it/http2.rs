@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use h2::Reason;
 
+use crate::grpc::GRPC;
 use crate::harness::http2::{Client, Server, fields, wait};
 use crate::harness::tls::{Ca, TlsFront};
 use crate::harness::{Abide, Reply, Upstream, eventually, request};
 use crate::retries::{EAGER, problem};
-
-const GRPC: [&str; 2] = ["content-type: application/grpc", "te: trailers"];
 
 fn proxy(server: &Server) -> Abide {
     Abide::proxy(&server.url(), &format!("{EAGER}\nprotocol: http2"))

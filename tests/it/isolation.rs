@@ -78,7 +78,7 @@ fn without_probes_an_endpoint_that_cannot_do_tls_leaves_the_rotation() {
     });
     let good = Upstream::start(|_, _| Reply::new(200, ""));
     let abide = Abide::proxy(&format!("[https://{}, {}]", plain.address, good.url()), "");
-    assert_eq!((0..8).filter(|_| abide.get("/").status != 200).count(), 1);
+    assert!((0..8).all(|_| abide.get("/").status == 200));
     eventually("it is blocked", || {
         abide.status()["endpoints"][0]["state"] == "blocked"
     });

@@ -12,12 +12,12 @@ fn ok() -> Upstream {
 }
 
 /// Its first label is too long for DNS, so it fails without a query.
-fn unresolvable() -> String {
+pub fn unresolvable() -> String {
     format!("{}.corp.test", "x".repeat(64))
 }
 
 /// Answers a plain request itself, and joins every CONNECT to `backend`.
-fn corporate_proxy(backend: SocketAddr) -> Upstream {
+pub fn corporate_proxy(backend: SocketAddr) -> Upstream {
     Upstream::start(move |request, _| match request.method.as_str() {
         "CONNECT" => Reply::script(move |conn| {
             let (mut far, mut near) = (
@@ -33,7 +33,7 @@ fn corporate_proxy(backend: SocketAddr) -> Upstream {
     })
 }
 
-fn serve(variables: &[(&str, &str)], url: &str, keys: &str) -> Abide {
+pub fn serve(variables: &[(&str, &str)], url: &str, keys: &str) -> Abide {
     let sandbox = variables
         .iter()
         .fold(Sandbox::new(), |sandbox, (name, value)| {

@@ -152,10 +152,10 @@ fn a_silent_stream_is_cut_by_the_idle_timeout() {
     let puppet = Puppet::start();
     let abide = Abide::proxy(&puppet.upstream.url(), "timeouts: {idle: 100ms}");
     let mut client = abide.begin("GET", "/", "");
-    puppet.accept().send(CHUNKED);
+    puppet.accept().send(format!("{CHUNKED}{}", chunk("half")));
     assert_eq!(
         client.read().unwrap_err().kind(),
-        std::io::ErrorKind::UnexpectedEof
+        std::io::ErrorKind::ConnectionReset
     );
 }
 

@@ -66,7 +66,7 @@ pub async fn demo(args: Args) -> Result {
     });
     let server = Server::start(config, None)?;
     let proxy = server
-        .sites()
+        .upstreams()
         .first()
         .and_then(|site| site.address())
         .ok_or_else(|| Error::Failed("the demo has no listener".into()))?;
@@ -157,10 +157,7 @@ async fn show(address: SocketAddr, method: Method, target: &str) -> Result<Optio
     match &answer {
         Err(failure) => print(format_args!("     -> {failure}"))?,
         Ok(answer) => {
-            let attempts = answer
-                .headers
-                .get("abide-attempts")
-                .and_then(|value| value.to_str().ok());
+            let attempts = answer.headers.text("abide-attempts");
             let attempts = attempts
                 .map(|attempts| format!(", Abide-Attempts: {attempts}"))
                 .unwrap_or_default();

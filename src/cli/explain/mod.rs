@@ -1,24 +1,25 @@
 //! `abide explain`: the proxy's own decision, on a response from a file.
 
+mod decision;
 mod report;
 pub mod transcript;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use http::request::Parts;
 use http::{Method, Request};
 
+use self::decision::Decision;
 use self::report::Report;
 use super::error::{Error, Result};
 use super::options::Options;
 use super::output;
 use crate::body;
 use crate::config::{Config, Purpose, Upstream};
-use crate::policy::decision::{self, Outcome, Progress, World};
-use crate::policy::matcher::{Content, RequestView, ResponseView};
+use crate::message::RequestHead;
+use crate::policy::event_stream;
+use crate::policy::matcher::{Content, Opening, RequestView, ResponseView};
 
 const MAX_INPUT: u64 = 64 << 20;
 
@@ -67,7 +68,7 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     };
     let size = data.len() as u64;
     let sent = body::decode(
-        &head.headers,
+        &head.fields,
         data.into(),
         true,
         upstream.request_sample_size(),
@@ -83,40 +84,37 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
         request.body = Content::Opaque;
         most_kept = config.limits.body_memory;
     }
-    let sample = (!body::is_event_stream(&transcript.headers)).then(|| {
-        body::decode(
-            &transcript.headers,
-            transcript.body.clone(),
-            true,
-            upstream.inspect.max,
-        )
-    });
+    let sample = body::decode(
+        &transcript.headers,
+        transcript.body,
+        true,
+        upstream.inspect.max,
+    );
+    let is_event_stream = transcript.headers.is_event_stream();
+    let first_event = event_stream::first_event(&sample.bytes).filter(|_| is_event_stream);
     let response = ResponseView {
         status: transcript.status,
         reason: &transcript.reason,
         headers: &transcript.headers,
-        body: sample.as_ref().into(),
+        body: if is_event_stream {
+            Content::Opaque
+        } else {
+            Content::Read(&sample)
+        },
+        opening: first_event
+            .as_deref()
+            .map_or(Opening::Plain, Opening::Event),
     };
 
     let terms = upstream.plan(&request).terms;
-    let progress = Progress {
-        attempts: 1,
-        replayable: size <= most_kept,
-        ..Progress::default()
-    };
-    let decide = |chance| {
-        decision::decide(
-            &terms,
-            &request,
-            &progress,
-            &Outcome::Response(response),
-            || World {
-                clock: SystemTime::now(),
-                chance,
-            },
-        )
-    };
-    let report = Report::new(&terms, &request, &response, decide(0.0), decide(1.0));
+    let decision = Decision::new(
+        &upstream.rules,
+        terms,
+        &request,
+        &response,
+        size <= most_kept,
+    );
+    let report = Report::new(&decision, &request, &response);
     if args.json {
         output::json(&report)
     } else {
@@ -124,7 +122,7 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     }
 }
 
-fn request(method: &str, path: &str, headers: &[String]) -> Result<Parts> {
+fn request(method: &str, path: &str, headers: &[String]) -> Result<RequestHead> {
     let method: Method = method
         .to_uppercase()
         .parse()
@@ -142,7 +140,7 @@ fn request(method: &str, path: &str, headers: &[String]) -> Result<Parts> {
         request = request.header(name.trim(), value.trim());
     }
     match request.body(()) {
-        Ok(request) => Ok(request.into_parts().0),
+        Ok(request) => Ok(request.into_parts().0.into()),
         Err(error) => Err(Error::Usage(format!("--path or --header: {error}"))),
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::decision::{Decision, Verdict};
 use crate::learn::Description;
-use crate::policy::decision::{Decision, Terms, Verdict};
-use crate::policy::matcher::{RequestView, ResponseMatcher, ResponseView};
+use crate::policy::matcher::{Opening, RequestView, ResponseMatcher, ResponseView};
 use crate::policy::reason::Reason;
 use crate::policy::rule::{Action, Rule};
 use crate::telemetry::{human, printable};
@@ -38,97 +38,89 @@ struct NearMiss {
 }
 
 impl Report {
-    /// `shortest` and `longest` are the same decision at the two ends of the jitter.
     pub fn new(
-        terms: &Terms<'_>,
+        decision: &Decision<'_>,
         request: &RequestView<'_>,
         response: &ResponseView<'_>,
-        shortest: Decision<'_>,
-        longest: Decision<'_>,
     ) -> Self {
-        let Decision {
-            verdict,
-            rule,
-            hold,
-            server_delay,
-        } = shortest;
-        let method = request.method;
-        let error = response.status.as_u16() >= 400;
-        let why = match (verdict, rule) {
-            (Verdict::Retry { deadline, .. }, _) => {
-                let safety = if terms.idempotent {
-                    "the request is idempotent"
-                } else {
-                    "the rule says that resending is safe"
-                };
-                let asked = server_delay
-                    .map(|delay| format!("; the server asks for {}", human(delay)))
-                    .unwrap_or_default();
-                format!(
-                    "the error is transient and {safety}{asked}; abide keeps trying for {}",
-                    human(deadline)
-                )
-            }
-            (Verdict::GiveUp(Reason::NotIdempotent), _) => {
-                format!(
-                    "the rule matched, but this {method} is not safe to resend; {}",
-                    Reason::NotIdempotent.remedy()
-                )
-            }
-            (Verdict::GiveUp(Reason::RetryAfter), _) => {
-                format!(
-                    "the rule matched, but the server asks for {}, which is past the deadline",
-                    human(server_delay.unwrap_or_default())
-                )
-            }
-            (Verdict::GiveUp(reason), _) => {
-                format!(
-                    "the rule matched, but no second attempt is possible; {}",
-                    reason.remedy()
-                )
-            }
-            (_, Some(_)) => "the rule says to hand this over at once".into(),
-            (_, None) if response.body.sample().is_none() => {
-                "no rule matches, and an event stream is never inspected".into()
-            }
-            (_, None) => "no rule matches, so the response is handed over at once".into(),
-        };
-        let wait = |verdict| match verdict {
-            Verdict::Retry { wait, .. } => Some(wait.as_millis() as u64),
-            _ => None,
-        };
-        let others = terms
+        let status = response.status.as_u16();
+        let rule = decision.rule;
+        let others = decision
             .rules
             .iter()
             .filter(|other| rule.is_none_or(|rule| !std::ptr::eq(rule, *other)));
         let near_miss = |other: &Rule| {
             Some(NearMiss {
                 rule: other.name.to_string(),
-                why: near_miss(other, terms, request, response)?,
+                why: near_miss(other, decision.terms.idempotent, request, response)?,
             })
         };
+        let matched = |rule: &Rule| {
+            matched_text(&rule.response, response).unwrap_or_else(|| format!("status {status}"))
+        };
+        let (action, gave_up, wait_ms) = match decision.verdict {
+            Verdict::Pass => ("pass", None, None),
+            Verdict::GiveUp(reason) => ("pass", Some(reason.as_str()), None),
+            Verdict::Retry { holds, wait, .. } => {
+                let wait_ms = wait.map(|end| end.as_millis() as u64);
+                (if holds { "hold" } else { "retry" }, None, Some(wait_ms))
+            }
+        };
         Self {
-            status: response.status.as_u16(),
-            action: match (verdict, hold) {
-                (Verdict::Retry { .. }, Some(_)) => "hold",
-                (Verdict::Retry { .. }, _) => "retry",
-                _ => "pass",
-            },
+            status,
+            action,
             rule: rule.map(|rule| rule.name.to_string()),
-            gave_up: if let Verdict::GiveUp(reason) = verdict {
-                Some(reason.as_str())
-            } else {
-                None
-            },
-            why,
-            matched: rule.map(|rule| {
-                matched_text(&rule.response, response)
-                    .unwrap_or_else(|| format!("status {}", response.status.as_u16()))
-            }),
-            wait_ms: wait(verdict).map(|least| [least, wait(longest.verdict).unwrap_or(least)]),
+            gave_up,
+            why: why(decision, request, response),
+            matched: rule.map(matched),
+            wait_ms,
             near_misses: others.filter_map(near_miss).collect(),
-            suggested_rule: (rule.is_none() && error).then(|| suggest(response)),
+            suggested_rule: (rule.is_none() && status >= 400).then(|| suggest(response)),
         }
+    }
+}
+
+fn why(decision: &Decision<'_>, request: &RequestView<'_>, response: &ResponseView<'_>) -> String {
+    let server_delay = decision.server_delay.map(human);
+    match decision.verdict {
+        Verdict::Retry { deadline, .. } => {
+            let safety = if decision.terms.idempotent {
+                "the request is idempotent"
+            } else {
+                "the rule says that resending is safe"
+            };
+            let asked = server_delay
+                .map(|delay| format!("; the server asks for {delay}"))
+                .unwrap_or_default();
+            format!(
+                "the error is transient and {safety}{asked}; abide keeps trying for {}",
+                human(deadline)
+            )
+        }
+        Verdict::GiveUp(reason @ Reason::NotIdempotent) => {
+            let method = request.method;
+            format!(
+                "the rule matched, but this {method} is not safe to resend; {}",
+                reason.remedy()
+            )
+        }
+        Verdict::GiveUp(Reason::RetryAfter) => match server_delay {
+            Some(delay) => format!(
+                "the rule matched, but the server asks for {delay}, which is past the deadline"
+            ),
+            None => "the rule matched, but the server asks for no retry".into(),
+        },
+        Verdict::GiveUp(reason) => format!(
+            "the rule matched, but no second attempt is possible; {}",
+            reason.remedy()
+        ),
+        Verdict::Pass if decision.rule.is_some() => {
+            "the rule says to hand this over at once".into()
+        }
+        Verdict::Pass if response.body.sample().is_none() => {
+            "no rule matches, and an event stream is never inspected beyond `first_event`".into()
+        }
+        Verdict::Pass => "no rule matches, so the response is handed over at once".into(),
     }
 }
 
@@ -148,19 +140,23 @@ fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Optio
     let in_header = matcher.headers.iter().find_map(|(name, patterns)| {
         let value = response
             .headers
-            .get_all(name)
-            .iter()
-            .find(|value| crate::policy::pattern::any(patterns, value.as_bytes()))?;
-        Some(format!(
-            "{name}: {}",
-            String::from_utf8_lossy(value.as_bytes())
-        ))
+            .get_all(name.as_str())
+            .find(|value| crate::policy::pattern::any(patterns, value))?;
+        Some(format!("{name}: {}", String::from_utf8_lossy(value)))
     });
     let in_reason = matcher
         .reason
         .iter()
         .find_map(|pattern| pattern.regex().find(response.reason));
+    let in_event = match response.opening {
+        Opening::Event(event) => matcher
+            .first_event
+            .iter()
+            .find_map(|pattern| pattern.regex().find(event)),
+        _ => None,
+    };
     let in_text = in_body
+        .or(in_event)
         .or(in_reason)
         .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned());
     let text = matcher
@@ -179,14 +175,14 @@ fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Optio
 /// Why a rule that found something in this response did not decide.
 fn near_miss(
     rule: &Rule,
-    terms: &Terms<'_>,
+    idempotent: bool,
     request: &RequestView<'_>,
     response: &ResponseView<'_>,
 ) -> Option<String> {
     let response_matches = rule.response.matches(response) == Some(true);
     let request_matches = rule.request.matches(request) == Some(true);
     if response_matches && request_matches {
-        let may_decide = rule.action == Action::Pass || rule.safe_to_resend || terms.idempotent;
+        let may_decide = rule.action == Action::Pass || rule.safe_to_resend || idempotent;
         return Some(if may_decide {
             "matched, but an earlier rule comes first".into()
         } else {

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderName, StatusCode};
 
-use crate::config::{MAX_HEADERS, from_utf16};
+use crate::config::from_utf16;
+use crate::message::{Fields, MAX_FIELDS};
 
 const NO_STATUS_LINE: &str = "the input does not start with a status line such as `HTTP/1.1 503`; \
                               capture the response with `curl -si`";
@@ -14,7 +15,7 @@ pub struct Transcript {
     pub status: StatusCode,
     /// The status line's phrase, which HTTP/2 does not have.
     pub reason: Vec<u8>,
-    pub headers: HeaderMap,
+    pub headers: Fields,
     pub body: Bytes,
 }
 
@@ -89,19 +90,16 @@ fn header_line(line: &[u8]) -> Option<&[u8]> {
 }
 
 fn parse_head(head: &[u8]) -> Result<Transcript, String> {
-    let mut fields = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
     let mut parsed = httparse::Response::new(&mut fields);
     httparse::ParserConfig::default()
         .allow_spaces_after_header_name_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
         .parse_response(&mut parsed, head)
         .map_err(|error| format!("cannot read the response's head: {error}"))?;
-    let mut headers = HeaderMap::new();
+    let mut headers = Fields::default();
     for field in parsed.headers.iter() {
-        let name = HeaderName::from_bytes(field.name.as_bytes());
-        if let (Ok(name), Ok(value)) = (name, HeaderValue::from_bytes(field.value)) {
-            headers.append(name, value);
-        }
+        headers.push(field.name.as_bytes(), field.value);
     }
     Ok(Transcript {
         status: StatusCode::from_u16(parsed.code.unwrap_or(0)).map_err(|_| NO_STATUS_LINE)?,
@@ -114,8 +112,8 @@ fn parse_head(head: &[u8]) -> Result<Transcript, String> {
 /// Whether curl may have printed this head without a body. If not, a status line after it is part of its body.
 fn may_be_interim(response: &Transcript) -> bool {
     let headers = &response.headers;
-    let has_body = headers.contains_key(header::CONTENT_TYPE)
-        || headers.contains_key(header::TRANSFER_ENCODING)
+    let has_body = headers.contains("content-type")
+        || headers.contains("transfer-encoding")
         || content_length(headers).is_some_and(|length| length > 0);
     !has_body
         || matches!(response.status.as_u16(), 100..=199 | 300..=399 | 401 | 407)
@@ -125,16 +123,15 @@ fn may_be_interim(response: &Transcript) -> bool {
 }
 
 /// Drops the line break that an editor adds, where Content-Length shows that it is not the body's.
-fn body(rest: &[u8], headers: &HeaderMap) -> Bytes {
+fn body(rest: &[u8], headers: &Fields) -> Bytes {
     match content_length(headers).and_then(|length| rest.split_at_checked(length)) {
         Some((body, extra)) if extra.trim_ascii().is_empty() => Bytes::copy_from_slice(body),
         _ => Bytes::copy_from_slice(rest),
     }
 }
 
-fn content_length(headers: &HeaderMap) -> Option<usize> {
-    let value = headers.get(header::CONTENT_LENGTH)?;
-    value.to_str().ok()?.parse().ok()
+fn content_length(headers: &Fields) -> Option<usize> {
+    headers.content_length()?.try_into().ok()
 }
 
 /// The first line without its ending, whichever kind that is, and what follows it.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::cli::output;
 use crate::server::Server;
-use crate::telemetry::journal::StepKind;
+use crate::telemetry::history::StepKind;
 use crate::telemetry::{human, printable};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -37,7 +37,7 @@ impl Commentary {
     }
 
     fn remark(&mut self, server: &Server) -> Option<String> {
-        let (waiting, total) = server.shared.journal.unfinished();
+        let (waiting, total) = server.shared.history.unfinished();
         self.said.retain(|_, at| at.elapsed() < REPEAT);
         waiting
             .iter()
@@ -50,7 +50,7 @@ impl Commentary {
                 let cause = match step.kind {
                     StepKind::Backoff => format!("is being retried ({})", step.note),
                     StepKind::Held => format!("is waiting for {}: {}", entry.upstream, step.note),
-                    StepKind::Confirm | StepKind::Attempt => {
+                    _ => {
                         format!("is waiting for {}", step.note)
                     }
                 };

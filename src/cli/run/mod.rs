@@ -16,9 +16,9 @@ use std::process::{Command, ExitStatus};
 use self::commentary::Commentary;
 use self::session::{Interruption, ProxyArgs, Session};
 use super::error::{Error, Result};
-use crate::body::descriptors;
 use crate::launch::child::Supervised;
 use crate::launch::exec_plugin;
+use crate::sys::descriptors;
 use crate::sys::process;
 
 #[derive(clap::Args)]

@@ -31,6 +31,10 @@ pub struct HostReport {
     pub recovered: u64,
     pub gave_up: u64,
     pub abandoned: u64,
+    /// Breaks in a download that were mended.
+    pub resumed: u64,
+    /// Responses that were cut short.
+    pub broken: u64,
     /// By rule.
     pub retries: BTreeMap<String, u64>,
     /// By reason.
@@ -53,9 +57,9 @@ pub struct Undelivered {
 
 impl Report {
     pub fn of(server: &Server) -> Self {
-        let sites = server.sites();
-        let totals = server.shared.journal.totals();
-        let services = sites.iter().map(|site| &site.service);
+        let sites = server.upstreams();
+        let totals = server.shared.totals.sums();
+        let services = sites.iter().map(|site| &site.upstream);
         let busiest = services.max_by_key(|service| service.metrics.total_requests());
         let config = busiest.map(|service| &service.config);
         let url = config.and_then(|config| config.urls.first());
@@ -64,11 +68,13 @@ impl Report {
             recovered: totals.recovered,
             gave_up: totals.give_ups.values().sum(),
             abandoned: totals.cancelled,
+            resumed: totals.resumed,
+            broken: totals.broken,
             last_failure: totals.last_cause,
             ..HostReport::default()
         };
         for site in sites.iter() {
-            host.requests += site.service.metrics.total_requests();
+            host.requests += site.upstream.metrics.total_requests();
         }
         for (rule, count) in totals.retries {
             host.retries.insert(rule.to_string(), count);
@@ -108,7 +114,9 @@ impl Report {
 
 impl HostReport {
     pub fn had_trouble(&self) -> bool {
-        self.recovered + self.gave_up + self.abandoned > 0 || !self.retries.is_empty()
+        self.resumed + self.broken > 0
+            || self.recovered + self.gave_up + self.abandoned > 0
+            || !self.retries.is_empty()
     }
 }
 

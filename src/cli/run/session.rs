@@ -9,7 +9,6 @@ use tokio::time::{sleep, timeout};
 
 use super::commentary::say;
 use super::report::{Report, ReportFile, Undelivered};
-use crate::body::descriptors;
 use crate::cli::error::{Error, Result};
 use crate::cli::options::{self, Options};
 use crate::cli::output::count;
@@ -20,6 +19,7 @@ use crate::launch::control::{Caller, ControlListener, Request};
 use crate::launch::{Environment, Setup, child};
 use crate::policy::host::HostPattern;
 use crate::server::{Server, Watcher};
+use crate::sys::descriptors;
 use crate::sys::signals::{Signal, Signals};
 use crate::telemetry::log;
 
@@ -194,8 +194,10 @@ impl Session {
 
     /// Whether every host is intercepted, so that a command without requests is no surprise.
     pub fn intercepts_all(&self) -> bool {
-        let sites = self.server.sites();
-        let mut patterns = sites.iter().flat_map(|site| &site.service.config.intercept);
+        let sites = self.server.upstreams();
+        let mut patterns = sites
+            .iter()
+            .flat_map(|site| &site.upstream.config.intercept);
         patterns.any(HostPattern::is_catch_all)
     }
 
@@ -203,7 +205,7 @@ impl Session {
     pub async fn finish(&mut self) -> (Report, std::result::Result<(), String>) {
         self.drain().await;
         let mut report = Report::of(&self.server);
-        for id in self.server.shared.saved.left() {
+        for id in self.server.shared.totals.sums().undelivered {
             let see = self.list_command();
             report.undelivered.push(Undelivered { id, see });
         }

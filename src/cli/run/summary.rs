@@ -70,6 +70,8 @@ fn host_line(host: &HostReport, waited: Option<String>) -> String {
     let parts = [
         recovered(host.recovered, host.requests),
         retries(host),
+        (host.resumed > 0).then(|| format!("resumed {}", count(host.resumed, "broken download"))),
+        (host.broken > 0).then(|| format!("{} broke off", count(host.broken, "response"))),
         waited,
         give_ups(host),
         (host.abandoned > 0).then(|| format!("{} abandoned by the client", host.abandoned)),

@@ -63,8 +63,8 @@ pub async fn for_server(
     flags: &Flags,
     timeout: Duration,
 ) -> Result {
-    let sites = server.sites();
-    let mut upstreams: Vec<_> = sites.iter().map(|site| site.service.clone()).collect();
+    let sites = server.upstreams();
+    let mut upstreams: Vec<_> = sites.iter().map(|site| site.upstream.clone()).collect();
     upstreams.retain(|upstream| !ignored.iter().any(|name| **name == *upstream.config.name));
     let awaited = services::of_upstreams(upstreams, flags)?;
     until_ready(awaited, timeout).await

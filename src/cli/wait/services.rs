@@ -6,13 +6,13 @@ use std::sync::Arc;
 use crate::cli::error::{Error, Result};
 use crate::config::claims::{AddressVariable, BUILT_IN};
 use crate::config::{BaseUrl, Config, Flags, Inputs, Purpose, Source, presets};
-use crate::proxy::{Service, Shared};
+use crate::proxy::{Shared, Upstream};
 use crate::server::StartError;
 
 /// One thing that must become ready.
 pub struct Awaited {
     pub label: String,
-    pub service: Arc<Service>,
+    pub service: Arc<Upstream>,
 }
 
 impl Awaited {
@@ -40,17 +40,17 @@ impl Awaited {
 }
 
 /// Starts probing a configuration's upstreams, without opening any listener.
-pub fn start(config: &Config) -> Result<Vec<Arc<Service>>> {
+pub fn start(config: &Config) -> Result<Vec<Arc<Upstream>>> {
     let shared = Shared::new(config).map_err(StartError::from)?;
     let upstreams = config.upstreams.iter();
     Ok(upstreams
-        .map(|upstream| Service::new(upstream.clone(), &shared, None))
+        .map(|upstream| Upstream::new(upstream.clone(), &shared, None))
         .collect())
 }
 
 /// An upstream with `intercept` has no server of its own. It stands for the services in the environment that it
 /// intercepts.
-pub fn of_upstreams(upstreams: Vec<Arc<Service>>, flags: &Flags) -> Result<Vec<Awaited>> {
+pub fn of_upstreams(upstreams: Vec<Arc<Upstream>>, flags: &Flags) -> Result<Vec<Awaited>> {
     let mut awaited = Vec::new();
     let mut patterns = Vec::new();
     for service in upstreams {

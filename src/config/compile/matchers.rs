@@ -7,6 +7,7 @@ use crate::config::file;
 use crate::config::file::values::{Entries, Text};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::node::Origin;
+use crate::policy::grpc;
 use crate::policy::matcher::{RequestMatcher, ResponseMatcher};
 use crate::policy::pattern::Pattern;
 use crate::policy::phrase::{Code, Phrase};
@@ -34,6 +35,8 @@ pub fn response_matcher(written: &file::ResponseMatcher) -> Result<ResponseMatch
         errors: errors(&written.errors)?,
         body: each(&written.body, search)?,
         json: table(&written.json, json_path, whole)?,
+        first_event: each(&written.first_event, search)?,
+        grpc_statuses: each(&written.grpc_status, grpc_status)?,
         not: each(&written.not, response_matcher)?,
     })
 }
@@ -83,6 +86,14 @@ fn code(text: &Text) -> Result<Code, Fault> {
         return Err(invalid());
     }
     Code::new(text.trim()).ok_or_else(invalid)
+}
+
+fn grpc_status(text: &Text) -> Result<u8, Fault> {
+    grpc::status_code(text.trim()).ok_or_else(|| {
+        let fault = text
+            .fault("unknown gRPC status\nwrite a name such as UNAVAILABLE, or a number up to 16");
+        fault.suggest(text, grpc::status_names())
+    })
 }
 
 fn phrase(text: &Text) -> Result<Phrase, Fault> {

@@ -1,76 +1,72 @@
 //! The settings for one request: the upstream's, overridden by the routes that match it.
 
+use http::StatusCode;
+
 use super::route::{Route, Timeouts};
 use super::upstream::Upstream;
 use crate::config::file;
 use crate::config::file::values::OrNone;
-use crate::config::headers::is_grpc;
-use crate::policy::decision::Terms;
 use crate::policy::matcher::RequestView;
-use crate::policy::rule;
+use crate::policy::retry::Terms;
+use crate::policy::rule::Rule;
+use crate::policy::{grpc, rule};
 
-/// Everything that applies to one request.
+/// What applies to one request. A key that few requests need is read with `Upstream::route_key`.
 #[derive(Debug, Clone)]
-pub struct Plan<'a> {
-    pub terms: Terms<'a>,
+pub struct Plan {
+    pub terms: Terms,
     pub timeouts: Timeouts,
-    pub gate: bool,
     pub stream: bool,
-    pub outlive_client: bool,
-    /// The route whose `confirm` applies.
-    pub confirm: Option<&'a Route>,
-    /// The routes that match, in the order written.
-    routes: Vec<&'a Route>,
-}
-
-impl Plan<'_> {
-    /// A key's value in the first matching route that sets it.
-    pub fn route_key<T>(&self, key: impl Fn(&file::Route) -> Option<T>) -> Option<T> {
-        self.routes.iter().find_map(|route| key(&route.written))
-    }
+    /// The indexes of the routes that match, in the order written.
+    routes: Vec<usize>,
 }
 
 impl Upstream {
-    pub fn plan(&self, request: &RequestView<'_>) -> Plan<'_> {
-        let matches = |route: &&Route| route.request.matches(request) == Some(true);
+    pub fn plan(&self, request: &RequestView<'_>) -> Plan {
+        let is_grpc = request.headers.is_grpc();
+        let matches = |index: &usize| self.routes[*index].request.matches(request) == Some(true);
         let mut plan = Plan {
             terms: Terms {
-                rules: &self.rules,
                 backoff: self.backoff,
                 deadline: self.deadline,
                 max_attempts: self.max_attempts,
                 idempotent: rule::is_idempotent(request),
+                gated: true,
             },
             timeouts: self.timeouts,
-            gate: true,
-            stream: is_grpc(request.headers),
-            outlive_client: false,
-            confirm: None,
-            routes: self.routes.iter().filter(matches).collect(),
+            stream: is_grpc,
+            routes: (0..self.routes.len()).filter(matches).collect(),
         };
         // The first route to set a key wins, so it is applied last.
-        for route in plan.routes.iter().copied().rev() {
-            let written = &route.written;
+        for index in plan.routes.iter().rev() {
+            let written = &self.routes[*index].written;
             let terms = &mut plan.terms;
             terms.deadline = written.deadline.map_or(terms.deadline, Into::into);
             terms.max_attempts = written
                 .max_attempts
                 .map_or(terms.max_attempts, OrNone::count);
             terms.idempotent = written.idempotent.unwrap_or(terms.idempotent);
+            terms.gated = written.gate.unwrap_or(terms.gated);
             plan.timeouts = plan.timeouts.overridden_by(&written.timeouts);
-            plan.gate = written.gate.unwrap_or(plan.gate);
-            plan.outlive_client = written.outlive_client.unwrap_or(plan.outlive_client);
-            if route.confirm.is_some() {
-                plan.confirm = Some(route);
-            }
+            plan.stream = written.stream.unwrap_or(plan.stream);
         }
         // Only a whole body can be saved, so a request that may be saved is not streamed.
-        if plan.outlive_client {
-            plan.stream = false;
-        } else if let Some(stream) = plan.route_key(|route| route.stream) {
-            plan.stream = stream && !self.may_save(request);
+        plan.stream = plan.stream && !self.may_save(request);
+        // A gRPC client's own timeout spans all attempts.
+        if is_grpc && let Some(timeout) = grpc::timeout(request.headers) {
+            plan.terms.deadline = plan.terms.deadline.min(timeout);
         }
         plan
+    }
+
+    /// The routes that match a request, in the order written.
+    pub fn routes_of<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = &'a Route> {
+        plan.routes.iter().map(|index| &self.routes[*index])
+    }
+
+    /// A key's value in the first matching route that sets it.
+    pub fn route_key<T>(&self, plan: &Plan, key: impl Fn(&file::Route) -> Option<T>) -> Option<T> {
+        self.routes_of(plan).find_map(|route| key(&route.written))
     }
 
     /// Whether an `outlive_client` route matches, or could once the body is read.
@@ -88,11 +84,27 @@ impl Upstream {
         false
     }
 
-    /// Whether any rule or route that could match this request looks at its body.
+    /// Whether a route can be ruled in or out only by the request's body.
+    pub fn routes_need_body(&self, request: &RequestView<'_>) -> bool {
+        let undecided =
+            |route: &Route| route.request.reads_body() && route.request.matches(request).is_none();
+        self.routes.iter().any(undecided)
+    }
+
+    /// Whether any rule or route may have to look at this request's body.
     pub fn reads_request_body(&self, request: &RequestView<'_>) -> bool {
-        self.body_readers
-            .iter()
-            .any(|matcher| matcher.matches(request) != Some(false))
+        let undecided =
+            |rule: &Rule| rule.request.reads_body() && rule.request.matches(request).is_none();
+        self.routes_need_body(request) || self.rules.iter().any(undecided)
+    }
+
+    /// The rules that can match a response with this status, or more.
+    pub fn rules_for(&self, status: StatusCode) -> &[Rule] {
+        if status.as_u16() < 400 {
+            &self.success_rules
+        } else {
+            &self.rules
+        }
     }
 
     /// How much of a request's body its matchers see: at least 1 MiB, which covers any ordinary request.

@@ -41,7 +41,7 @@ impl Probe {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct HttpProbe {
     /// Names the probe in messages. It holds no query, and nothing that was expanded.
     pub label: String,

@@ -62,7 +62,11 @@ pub fn rules(written: &[Located<file::Rule>]) -> Result<Vec<Located<Rule>>, Faul
 fn rule(name: &str, written: &file::Rule) -> Result<Rule, Fault> {
     let mut response = response_matcher(&written.response)?;
     if response.statuses.is_empty() {
-        response.statuses.push(400..=599);
+        // These two find errors that come under a 200.
+        let reads_stream = !response.first_event.is_empty() || !response.grpc_statuses.is_empty();
+        response
+            .statuses
+            .push(if reads_stream { 200..=599 } else { 400..=599 });
     }
     let action = match written.action {
         file::Action::Retry => Action::Retry,

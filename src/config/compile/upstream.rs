@@ -22,7 +22,7 @@ use crate::config::url::BaseUrl;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::budget::Rate;
 use crate::policy::host::HostPattern;
-use crate::policy::matcher::RequestMatcher;
+
 use crate::policy::rule::Rule;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(25);
@@ -49,8 +49,9 @@ pub struct Upstream {
     pub inspect: Inspect,
     pub readiness: Readiness,
     pub routes: Vec<Route>,
-    /// The request matchers, of rules and routes, that look at the body.
-    pub body_readers: Vec<RequestMatcher>,
+    /// Those of `rules` that can match a status below 400, so that a healthy response skips the rest.
+    pub success_rules: Vec<Rule>,
+    pub resume: bool,
     /// Present with `intercept` and presets, since not every host gets the same ones.
     pub per_host: Option<Arc<dyn PerHost>>,
 }
@@ -118,7 +119,8 @@ impl Upstream {
             backoff: backoff(&retry.backoff)?,
             budget: budget(retry.budget.as_ref())?,
             inspect: Inspect::compile(&retry.inspect),
-            body_readers: body_readers(&rules, &routes),
+            success_rules: success_rules(&rules),
+            resume: written.resume.unwrap_or(true),
             rules,
             routes,
             per_host: None,
@@ -128,7 +130,11 @@ impl Upstream {
     /// Whether a client that reaches the listener acts with credentials that are not its own.
     pub fn lends_credentials(&self) -> bool {
         self.transport.tls.identity.is_some()
-            || self.transport.set_headers.keys().any(is_credential)
+            || self
+                .transport
+                .set_headers
+                .keys()
+                .any(|name| is_credential(name.as_str()))
             || self.urls.iter().any(|url| url.basic_auth.is_some())
     }
 }
@@ -238,13 +244,9 @@ fn built_in_rules(mut rules: Vec<Rule>, disabled: &[Text]) -> Result<Vec<Rule>, 
     Ok(rules)
 }
 
-fn body_readers(rules: &[Rule], routes: &[Route]) -> Vec<RequestMatcher> {
-    let of_rules = rules.iter().map(|rule| &rule.request);
-    let of_routes = routes.iter().map(|route| &route.request);
-    let readers = of_rules
-        .chain(of_routes)
-        .filter(|matcher| matcher.reads_body());
-    readers.cloned().collect()
+fn success_rules(rules: &[Rule]) -> Vec<Rule> {
+    let can_match = |rule: &&Rule| (100..400).any(|status| rule.response.allows_status(status));
+    rules.iter().filter(can_match).cloned().collect()
 }
 
 fn rewrite_urls(

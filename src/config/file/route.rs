@@ -22,6 +22,8 @@ sections! {
         pub gate: Option<bool>,
         /// Forward the request body as it arrives. gRPC does by default.
         pub stream: Option<bool>,
+        /// Replaces the upstream's `resume`.
+        pub resume: Option<bool>,
         /// Save the write to disk, and finish it even if the client leaves.
         pub outlive_client: Option<bool>,
         /// Answer only once the change can be seen.

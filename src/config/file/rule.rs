@@ -71,6 +71,10 @@ sections! {
         pub body: Vec<Text>,
         /// JSONPaths, and regexes that must match a whole selected value.
         pub json: Entries<Vec<Text>>,
+        /// A regex searched for in the first event of a stream of server-sent events.
+        pub first_event: Vec<Text>,
+        /// gRPC statuses, by name or number, in the head or in trailers that come before any message.
+        pub grpc_status: Vec<Text>,
         /// Matchers that must fail.
         pub not: Vec<ResponseMatcher>,
     }

@@ -27,6 +27,8 @@ sections! {
         pub request_headers: RequestHeaders,
         /// Response headers in which the upstream's URL becomes the listener's. Default: Location, Content-Location, Link.
         pub rewrite_urls: Option<Vec<Text>>,
+        /// Go on with a download that breaks off. Default: true.
+        pub resume: Option<bool>,
         /// Built-in rule sets (see `abide presets`), or files: a name with a slash, or ending in `.yaml`.
         pub presets: Vec<Text>,
         /// No attempt starts later than this after the end of the upload. Default: the preset's, or 25s.

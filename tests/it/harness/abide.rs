@@ -317,6 +317,6 @@ impl Drop for Abide {
 }
 
 /// The long fault run wants a release build of abide, and has no need of one of the tests.
-fn binary() -> String {
+pub fn binary() -> String {
     std::env::var("ABIDE_BIN").unwrap_or(env!("CARGO_BIN_EXE_abide").into())
 }

@@ -89,12 +89,21 @@ pub struct Call {
 impl Client {
     /// With prior knowledge.
     pub fn connect(address: SocketAddr) -> Self {
-        Self::over(wait(TcpStream::connect(address)).unwrap())
+        Self::over_tcp(std::net::TcpStream::connect(address).unwrap(), None)
     }
 
     pub fn connect_tls(address: SocketAddr, ca_pem: &str) -> Self {
+        Self::over_tcp(std::net::TcpStream::connect(address).unwrap(), Some(ca_pem))
+    }
+
+    /// On a connection that may be a tunnel. With `ca_pem`, it speaks TLS.
+    pub fn over_tcp(stream: std::net::TcpStream, ca_pem: Option<&str>) -> Self {
+        stream.set_nonblocking(true).unwrap();
+        let stream = wait(async { TcpStream::from_std(stream) }).unwrap();
+        let Some(ca_pem) = ca_pem else {
+            return Self::over(stream);
+        };
         let connector = TlsConnector::from(tls::client_config(ca_pem, &["h2", "http/1.1"]));
-        let stream = wait(TcpStream::connect(address)).unwrap();
         let stream = wait(connector.connect("localhost".try_into().unwrap(), stream)).unwrap();
         assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
         Self::over(stream)
@@ -219,6 +228,11 @@ impl Server {
         self.requests
             .recv_timeout(PATIENCE)
             .expect("no request came")
+    }
+
+    /// A request that has already arrived.
+    pub fn try_next(&self) -> Option<Served> {
+        self.requests.try_recv().ok()
     }
 }
 

@@ -83,6 +83,11 @@ impl Conn {
         _ = stream.set_nodelay(true);
         Self(BufReader::new(stream))
     }
+
+    /// Sends a TCP reset now, though other handles keep the socket open.
+    pub fn reset(&mut self) {
+        rustix::net::connect_unspec(self.stream()).unwrap();
+    }
 }
 
 impl<S: Read + Write> Conn<S> {

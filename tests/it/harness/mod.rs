@@ -3,14 +3,17 @@
 //! Tests wait for conditions and never for time to pass, so that a slow machine makes them slow and not wrong.
 
 mod abide;
+pub mod frames;
 pub mod http2;
 mod message;
+pub mod origin;
+pub mod rig;
 pub mod tls;
 mod upstream;
 
 use std::time::{Duration, Instant};
 
-pub use self::abide::{Abide, Ran, Sandbox};
+pub use self::abide::{Abide, Ran, Sandbox, binary};
 pub use self::message::{Conn, Message, request};
 pub use self::upstream::{Reply, Upstream};
 

@@ -2,6 +2,7 @@
 
 mod crash;
 mod stored;
+mod transports;
 mod undelivered;
 
 use std::fs;

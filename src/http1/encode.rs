@@ -1,0 +1,60 @@
+//! Writes heads and chunks.
+
+use std::io::Write;
+
+use http::Version;
+
+use crate::message::{Fields, RequestHead, ResponseHead};
+
+const LINE_END: &[u8] = b"\r\n";
+
+/// More than the fixed parts of any start line.
+const START_LINE: usize = 64;
+
+/// `origin` is empty, except for a proxy that takes absolute targets. The result has room for
+/// `spare` more bytes.
+pub fn request(head: &RequestHead, origin: &str, spare: usize) -> Vec<u8> {
+    let mut out = Vec::with_capacity(START_LINE + origin.len() + head.size() + spare);
+    out.extend_from_slice(head.method.as_str().as_bytes());
+    out.push(b' ');
+    out.extend_from_slice(origin.as_bytes());
+    out.extend_from_slice(head.target().as_bytes());
+    out.extend_from_slice(b" HTTP/1.1\r\n");
+    fields(&head.fields, &mut out);
+    out
+}
+
+/// The result has room for `spare` more bytes.
+pub fn response(head: &ResponseHead, version: Version, spare: usize) -> Vec<u8> {
+    let mut out = Vec::with_capacity(START_LINE + head.fields.size() + spare);
+    out.extend_from_slice(match version {
+        Version::HTTP_10 => b"HTTP/1.0 ",
+        _ => b"HTTP/1.1 ",
+    });
+    out.extend_from_slice(head.status.as_str().as_bytes());
+    out.push(b' ');
+    out.extend_from_slice(head.reason());
+    out.extend_from_slice(LINE_END);
+    fields(&head.fields, &mut out);
+    out
+}
+
+fn fields(fields: &Fields, out: &mut Vec<u8>) {
+    fields.write_to(out);
+    out.extend_from_slice(LINE_END);
+}
+
+/// What comes before a chunk of `size` bytes, which must not be zero.
+pub fn chunk_start(size: usize, out: &mut Vec<u8>) {
+    // Writing to a `Vec` cannot fail.
+    _ = write!(out, "{size:X}\r\n");
+}
+
+pub fn chunk_end(out: &mut Vec<u8>) {
+    out.extend_from_slice(LINE_END);
+}
+
+pub fn last_chunk(trailers: &Fields, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"0\r\n");
+    fields(trailers, out);
+}

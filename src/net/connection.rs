@@ -1,0 +1,258 @@
+//! A byte stream, and the bytes that have been read from it but not yet used.
+//!
+//! A connection owns no read buffer. It borrows its thread's while bytes are moving, so one that
+//! waits costs almost nothing.
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::either::Either;
+use tokio_util::io::poll_read_buf;
+
+use super::socket::Socket;
+
+const READ_BUFFER_SIZE: usize = 64 << 10;
+
+thread_local! {
+    static READ_BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BUFFER_SIZE].into());
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+/// Clones share the stream, so that one task can read a body while another writes.
+#[derive(Clone)]
+pub struct Connection(Arc<Mutex<State>>);
+
+pub struct State {
+    /// Plain TCP, the common case, is not boxed.
+    stream: Either<Socket, Box<dyn Duplex>>,
+    pub unread: BytesMut,
+    /// An interim response, to be written when the body that it asks for is first wanted.
+    pub interim: &'static [u8],
+    body: BodyState,
+    body_watcher: Option<Waker>,
+    /// h2 keeps only the text of an I/O error, so a failure of TLS is remembered here.
+    pub tls_error: Option<Box<rustls::Error>>,
+}
+
+/// How far the body of the latest incoming message has been read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BodyState {
+    /// The next bytes are a new message.
+    Complete,
+    Reading,
+    /// Its reader has gone, so the connection can carry no other message.
+    Abandoned,
+}
+
+impl Connection {
+    pub fn plain(socket: Socket) -> Self {
+        Self::new(Either::Left(socket))
+    }
+
+    /// Over TLS, or inside a tunnel.
+    pub fn layered(stream: impl Duplex + 'static) -> Self {
+        Self::new(Either::Right(Box::new(stream)))
+    }
+
+    fn new(stream: Either<Socket, Box<dyn Duplex>>) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            stream,
+            unread: BytesMut::new(),
+            interim: b"",
+            body: BodyState::Complete,
+            body_watcher: None,
+            tls_error: None,
+        })))
+    }
+
+    /// No guard may be kept across an `await`.
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+
+    /// Adds to the unread bytes, and returns how many came. Zero is the end of the stream.
+    pub fn fill(&self) -> impl Future<Output = io::Result<usize>> {
+        std::future::poll_fn(|cx| self.lock().poll_fill(cx))
+    }
+}
+
+impl State {
+    /// Adds to the unread bytes, and returns how many came. Zero is the end of the stream.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.free_spent_buffer();
+        READ_BUFFER.with_borrow_mut(|buffer| {
+            let mut buffer = ReadBuf::new(buffer);
+            let result = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
+            self.note_end(result)?;
+            if self.unread.is_empty() {
+                self.unread = buffer.filled().into();
+            } else {
+                self.unread.extend_from_slice(buffer.filled());
+            }
+            Poll::Ready(Ok(buffer.filled().len()))
+        })
+    }
+
+    /// Up to `most` bytes. None at all is the end of the stream.
+    pub fn poll_take(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<Bytes>> {
+        if self.unread.is_empty() && most >= READ_BUFFER_SIZE {
+            // A large body is read straight into memory of its own, which saves a copy.
+            let mut chunk = Vec::with_capacity(most);
+            let result = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, &mut chunk));
+            self.note_end(result.map(drop))?;
+            return Poll::Ready(Ok(chunk.into()));
+        }
+        if self.unread.is_empty() {
+            ready!(self.poll_fill(cx))?;
+        }
+        Poll::Ready(Ok(self.take_unread(most)))
+    }
+
+    /// Up to `most` of the bytes that have already been read.
+    pub fn take_unread(&mut self, most: usize) -> Bytes {
+        if most >= self.unread.len() {
+            return std::mem::take(&mut self.unread).freeze();
+        }
+        let taken = Bytes::copy_from_slice(&self.unread[..most]);
+        self.unread.advance(most);
+        taken
+    }
+
+    pub fn free_spent_buffer(&mut self) {
+        if self.unread.is_empty() {
+            self.unread = BytesMut::new();
+        }
+    }
+
+    /// Takes TLS that ends without saying so as an ordinary end. Many peers do that, and HTTP's
+    /// own framing shows whether anything is missing.
+    fn note_end(&mut self, result: io::Result<()>) -> io::Result<()> {
+        let Err(error) = result else {
+            return Ok(());
+        };
+        if let Some(tls_error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            self.tls_error = Some(Box::new(rustls::Error::clone(tls_error)));
+        }
+        match error.kind() {
+            ErrorKind::UnexpectedEof => Ok(()),
+            _ => Err(error),
+        }
+    }
+
+    pub fn body(&self) -> BodyState {
+        self.body
+    }
+
+    pub fn set_body(&mut self, state: BodyState) {
+        self.body = state;
+        if let Some(watcher) = self.body_watcher.take() {
+            watcher.wake();
+        }
+    }
+
+    /// Resolves once nobody is reading a body any more.
+    pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<BodyState> {
+        if self.body != BodyState::Reading {
+            return Poll::Ready(self.body);
+        }
+        self.body_watcher = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// Writes and flushes `parts`, and takes what has been written off their fronts.
+    pub fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        parts: &mut [&[u8]; 2],
+    ) -> Poll<io::Result<()>> {
+        let mut stream = Pin::new(&mut self.stream);
+        loop {
+            let written = match *parts {
+                [[], []] => return stream.poll_flush(cx),
+                [only, []] | [[], only] => stream.as_mut().poll_write(cx, only),
+                _ => stream
+                    .as_mut()
+                    .poll_write_vectored(cx, &parts.map(IoSlice::new)),
+            };
+            let mut written = ready!(written)?;
+            if written == 0 {
+                return Poll::Ready(Err(ErrorKind::WriteZero.into()));
+            }
+            for part in parts.iter_mut() {
+                let done = written.min(part.len());
+                *part = &part[done..];
+                written -= done;
+            }
+        }
+    }
+
+    /// Writes the interim response, if one is owed.
+    pub fn poll_interim(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.interim.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        let mut parts = [self.interim, b""];
+        let result = self.poll_send(cx, &mut parts);
+        self.interim = parts[0];
+        result
+    }
+}
+
+/// The unread bytes come first.
+impl AsyncRead for Connection {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut state = self.lock();
+        if state.unread.is_empty() {
+            let result = ready!(Pin::new(&mut state.stream).poll_read(cx, buffer));
+            return Poll::Ready(state.note_end(result));
+        }
+        let count = state.unread.len().min(buffer.remaining());
+        buffer.put_slice(&state.unread[..count]);
+        state.unread.advance(count);
+        state.free_spent_buffer();
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.lock().stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.lock().stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.lock().stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.lock().stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,12 @@
+//! A connection to a peer, on either side of abide, and HTTP/1 bodies read from it and written to it.
+
+mod connection;
+mod hyper_reader;
+mod reader;
+mod socket;
+mod writer;
+
+pub use self::connection::{BodyState, Connection};
+pub use self::reader::{BodyReader, Decoder};
+pub use self::socket::Socket;
+pub use self::writer::{Encoding, WriteError, spare_room, write_message};

@@ -1,0 +1,140 @@
+//! Writes an HTTP/1 message to a connection.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use crate::body::BodyError;
+use crate::http1::encode;
+use crate::message::Fields;
+
+/// Data is copied in behind what is waiting to be written, up to this much. Copying more would cost
+/// more than it saves.
+const MAX_GATHERED: usize = 4 << 10;
+
+/// How the head says that its body is framed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    Length(u64),
+    Chunked { trailers: bool },
+    UntilClose,
+}
+
+#[derive(Debug)]
+pub enum WriteError {
+    /// The body broke off, or was not as long as its head said.
+    Body,
+    /// The peer has gone, or has stopped reading.
+    Peer,
+}
+
+impl From<io::Error> for WriteError {
+    fn from(_: io::Error) -> Self {
+        Self::Peer
+    }
+}
+
+/// How much room to leave behind an encoded head, for a body that will be copied there.
+pub fn spare_room(encoding: Encoding) -> usize {
+    match encoding {
+        Encoding::Length(length) if length <= MAX_GATHERED as u64 => length as usize,
+        _ => 0,
+    }
+}
+
+/// Writes the encoded head in `out`, and then the body as it comes. Whatever is at hand goes out
+/// before any wait. A peer may take `patience` to accept each piece.
+pub async fn write_message<B>(
+    connection: &Connection,
+    mut out: Vec<u8>,
+    body: &mut B,
+    mut encoding: Encoding,
+    patience: Option<Duration>,
+) -> Result<(), WriteError>
+where
+    B: Body<Data = Bytes, Error = BodyError> + Unpin,
+{
+    let mut trailers = None;
+    let mut is_broken = false;
+    while encoding != Encoding::Length(0) {
+        let at_hand = poll_fn(|cx| Poll::Ready(Pin::new(&mut *body).poll_frame(cx))).await;
+        let frame = match at_hand {
+            Poll::Ready(frame) => frame,
+            Poll::Pending => {
+                flush(connection, &mut out, b"", patience).await?;
+                body.frame().await
+            }
+        };
+        let data = match frame.map(|frame| frame.map(Frame::into_data)) {
+            Some(Ok(Ok(data))) => data,
+            Some(Ok(Err(frame))) => {
+                trailers = frame.trailers_ref().map(|map| Box::new(Fields::from(map)));
+                break;
+            }
+            Some(Err(_)) => {
+                is_broken = true;
+                break;
+            }
+            None => break,
+        };
+        match &mut encoding {
+            _ if data.is_empty() => continue,
+            Encoding::Length(left) if *left < data.len() as u64 => break,
+            Encoding::Length(left) => *left -= data.len() as u64,
+            Encoding::Chunked { .. } => encode::chunk_start(data.len(), &mut out),
+            Encoding::UntilClose => {}
+        }
+        let is_chunked = matches!(encoding, Encoding::Chunked { .. });
+        if data.len() <= MAX_GATHERED && out.len() <= 4 * MAX_GATHERED {
+            out.extend_from_slice(&data);
+        } else {
+            flush(connection, &mut out, &data, patience).await?;
+        }
+        if is_chunked {
+            encode::chunk_end(&mut out);
+        }
+    }
+    match encoding {
+        _ if is_broken => {}
+        Encoding::Length(1..) => is_broken = true,
+        Encoding::Chunked { trailers: wanted } => {
+            let trailers = trailers.filter(|_| wanted);
+            encode::last_chunk(trailers.as_deref().unwrap_or(&Fields::default()), &mut out);
+        }
+        Encoding::Length(0) | Encoding::UntilClose => {}
+    }
+    flush(connection, &mut out, b"", patience).await?;
+    if is_broken {
+        Err(WriteError::Body)
+    } else {
+        Ok(())
+    }
+}
+
+/// Writes `out` and then `data`, and leaves `out` empty.
+async fn flush(
+    connection: &Connection,
+    out: &mut Vec<u8>,
+    data: &[u8],
+    patience: Option<Duration>,
+) -> io::Result<()> {
+    let mut parts = [&out[..], data];
+    let at_once = poll_fn(|cx| Poll::Ready(connection.lock().poll_send(cx, &mut parts))).await;
+    match at_once {
+        Poll::Ready(result) => result?,
+        Poll::Pending => {
+            let rest = poll_fn(|cx| connection.lock().poll_send(cx, &mut parts));
+            Box::pin(timeout(patience.unwrap_or(Duration::MAX), rest)).await??;
+        }
+    }
+    *out = Vec::new();
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! What the rules make of one response.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::delay::{self, Delay};
+use super::grpc::{self, Pushback};
+use super::rule::{Action, Rule};
+use super::view::{Content, RequestView, ResponseView};
+
+/// Something that has to be read before a rule can be ruled in or out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Missing {
+    RequestBody,
+    ResponseBody,
+    /// A stream's first event, or a gRPC status that comes before any message.
+    Opening,
+}
+
+/// Which rule speaks for a response.
+#[derive(Debug, Clone, Copy)]
+pub enum Finding<'r> {
+    Unmatched,
+    Permanent(&'r Rule),
+    /// `rule` may resend this request. `refused` is the first earlier match that may not.
+    Transient {
+        rule: &'r Rule,
+        refused: Option<&'r Rule>,
+    },
+    /// This rule matched first, and no matching rule may resend this request.
+    Unsafe(&'r Rule),
+}
+
+/// A finding, with all that the retry machine needs to know of it.
+#[derive(Debug, Clone)]
+pub enum Judgement {
+    /// The response goes to the client. A `pass` rule may have said so.
+    Final(Option<Arc<str>>),
+    Transient(Box<Transient>),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Transient {
+    pub rule: Arc<str>,
+    pub may_resend: bool,
+    /// The match that closes the gate, whether or not it may resend this request.
+    pub hold: Option<Arc<str>>,
+    pub server_delay: Option<Duration>,
+    pub pushback: Option<Pushback>,
+    /// The rule's own limits.
+    pub deadline: Option<Duration>,
+    pub max_attempts: Option<u32>,
+}
+
+impl Judgement {
+    pub fn rule(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Final(rule) => rule.as_ref(),
+            Self::Transient(transient) => Some(&transient.rule),
+        }
+    }
+}
+
+/// Tries the rules in order. A match that may not resend this request falls through to the later ones.
+pub fn find<'r>(
+    rules: impl IntoIterator<Item = &'r Rule>,
+    request: &RequestView<'_>,
+    idempotent: bool,
+    response: &ResponseView<'_>,
+) -> Result<Finding<'r>, Missing> {
+    let mut refused = None;
+    for rule in rules {
+        if !applies(rule, request, response)? {
+            continue;
+        }
+        if rule.action == Action::Pass {
+            return Ok(refused.map_or(Finding::Permanent(rule), Finding::Unsafe));
+        }
+        if idempotent || rule.safe_to_resend {
+            return Ok(Finding::Transient { rule, refused });
+        }
+        refused = refused.or(Some(rule));
+    }
+    Ok(refused.map_or(Finding::Unmatched, Finding::Unsafe))
+}
+
+/// Whether both of a rule's matchers hold. A part that can never be read does not hold.
+#[inline]
+fn applies(
+    rule: &Rule,
+    request: &RequestView<'_>,
+    response: &ResponseView<'_>,
+) -> Result<bool, Missing> {
+    // The status is the cheapest test, and it rules out nearly everything for a healthy response.
+    if !rule.response.allows_status(response.status.as_u16()) {
+        return Ok(false);
+    }
+    // The response goes first: comparing a code is cheaper than compiling a request's regexes.
+    let response_holds = rule.response.matches(response);
+    if response_holds == Some(false) {
+        return Ok(false);
+    }
+    match rule.request.matches(request) {
+        Some(true) => {}
+        None if matches!(request.body, Content::Unread) => return Err(Missing::RequestBody),
+        None | Some(false) => return Ok(false),
+    }
+    match response_holds {
+        None if rule.response.awaits_opening(response) => Err(Missing::Opening),
+        None if matches!(response.body, Content::Unread) => Err(Missing::ResponseBody),
+        holds => Ok(holds == Some(true)),
+    }
+}
+
+impl Finding<'_> {
+    /// Adds what the response says of when to try again. `clock` is asked only for a transient one.
+    pub fn into_judgement(
+        self,
+        response: &ResponseView<'_>,
+        clock: impl FnOnce() -> SystemTime,
+    ) -> Result<Judgement, Missing> {
+        let (rule, refused, may_resend) = match self {
+            Self::Unmatched => return Ok(Judgement::Final(None)),
+            Self::Permanent(rule) => return Ok(Judgement::Final(Some(rule.name.clone()))),
+            Self::Transient { rule, refused } => (rule, refused, true),
+            Self::Unsafe(rule) => (rule, None, false),
+        };
+        // What the first match says of the server holds even if a later one has to allow the resend.
+        let matches = || refused.into_iter().chain([rule]);
+        let reads_body = matches()
+            .flat_map(|rule| &rule.delays)
+            .any(Delay::is_in_body);
+        if may_resend && reads_body && matches!(response.body, Content::Unread) {
+            return Err(Missing::ResponseBody);
+        }
+        let clock = clock();
+        let hold = matches().find(|rule| rule.action == Action::Hold);
+        Ok(Judgement::Transient(Box::new(Transient {
+            rule: rule.name.clone(),
+            may_resend,
+            hold: hold.map(|rule| rule.name.clone()),
+            server_delay: matches()
+                .find_map(|rule| delay::server_delay(&rule.delays, response, clock)),
+            pushback: grpc::pushback(response.grpc_metadata()),
+            deadline: rule.deadline,
+            max_attempts: rule.max_attempts,
+        })))
+    }
+}

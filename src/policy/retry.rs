@@ -1,0 +1,346 @@
+//! Whether a request is sent again, when, and what its client is told if it is not.
+//!
+//! Three of the five promises are kept here: a request that may have run is resent only if that is
+//! allowed, no attempt starts after the deadline, and giving up tells the truth.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backoff::Backoff;
+use super::grpc::Pushback;
+use super::judge::{Judgement, Transient};
+use super::reason::Reason;
+
+/// The names under which retries without a response are logged and counted.
+pub const NOT_SENT: &str = "not_sent";
+pub const NO_RESPONSE: &str = "no_response";
+
+/// What applies to one request, once its routes have had their say.
+#[derive(Debug, Clone, Copy)]
+pub struct Terms {
+    pub backoff: Backoff,
+    pub deadline: Duration,
+    pub max_attempts: Option<u32>,
+    pub idempotent: bool,
+    /// Whether the request waits at the gate.
+    pub gated: bool,
+}
+
+/// What an attempt without a response proves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// No connection could be made.
+    Unreachable,
+    /// The request was turned away unread.
+    NotSent,
+    /// A certificate or a setting is wrong for one of so many endpoints. Nothing was sent.
+    Misconfigured { endpoints: usize },
+    /// The request may have run.
+    MaybeSent,
+    /// The reply was not HTTP, and the request may have run.
+    Malformed,
+}
+
+/// What has just happened. `R` is a response and `F` a failure; the machine only keeps them.
+#[derive(Debug)]
+pub enum Event<R, F> {
+    Response(R, Judgement),
+    Failure(F, Fault),
+    /// A wait, or an attempt that had sent nothing, was ended from outside.
+    Interrupted(Reason),
+    /// An attempt was ended from outside after its request had gone out.
+    Abandoned(F, Reason),
+}
+
+/// What the machine cannot find out for itself.
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    pub now: Instant,
+    /// A random number between 0 and 1.
+    pub chance: f64,
+    /// Whether the request's body can still be sent again.
+    pub replayable: bool,
+}
+
+#[derive(Debug)]
+pub enum Next<R, F> {
+    Deliver(R),
+    Retry(Pause),
+    GiveUp(Reason, Tell<R, F>),
+}
+
+/// The wait before the next attempt.
+#[derive(Debug, Clone)]
+pub struct Pause {
+    pub delay: Duration,
+    /// No attempt may start after this. It is the request's deadline, or its rule's if that is sooner.
+    pub deadline: Instant,
+    /// Whether the retry needs a token from the budget.
+    pub paced: bool,
+    /// The rule that asked for the retry, or `NOT_SENT` or `NO_RESPONSE`.
+    pub rule: Arc<str>,
+}
+
+/// What is true of a request that has been given up.
+#[derive(Debug)]
+pub enum Tell<R, F> {
+    /// The last response. No later attempt can have run.
+    Response(R),
+    Failure(F),
+    /// Nothing that happened upstream explains it as well as the reason does.
+    Reason,
+}
+
+/// One request's attempts so far.
+#[derive(Debug)]
+pub struct Retry<R, F> {
+    started: Instant,
+    attempts: u32,
+    /// The attempts that the backoff has grown over.
+    failures: u32,
+    /// The attempts that the upstream may have read.
+    reached: u32,
+    holds: u32,
+    malformed: u32,
+    misconfigured: u32,
+    in_doubt: bool,
+    /// When each rule that has its own deadline first matched.
+    first_matches: Vec<(Arc<str>, Instant)>,
+    /// The last response, unless a later attempt may have run.
+    response: Option<R>,
+    /// The last failure that may have run, or else the last failure.
+    failure: Option<(F, Fault)>,
+}
+
+impl Fault {
+    pub fn may_have_run(self) -> bool {
+        matches!(self, Self::MaybeSent | Self::Malformed)
+    }
+
+    /// Whether it counts as an attempt. The gate waits for a connection, so failing to get one does not.
+    pub fn is_attempt(self, terms: &Terms) -> bool {
+        self != Self::Unreachable || !terms.gated
+    }
+}
+
+impl<R, F> Retry<R, F> {
+    /// `started` is when the request's deadline begins to run.
+    pub fn new(started: Instant) -> Self {
+        Self {
+            started,
+            attempts: 0,
+            failures: 0,
+            reached: 0,
+            holds: 0,
+            malformed: 0,
+            misconfigured: 0,
+            in_doubt: false,
+            first_matches: Vec::new(),
+            response: None,
+            failure: None,
+        }
+    }
+
+    /// How often this request has closed the gate.
+    pub fn holds(&self) -> u32 {
+        self.holds
+    }
+
+    /// How many attempts the upstream may have read.
+    pub fn reached(&self) -> u32 {
+        self.reached
+    }
+
+    /// Whether any attempt may have run and not been answered.
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+
+    /// The response that would be returned if the request were given up now.
+    pub fn kept_response(&mut self) -> Option<&mut R> {
+        self.response.as_mut()
+    }
+
+    /// What to do next. `moment` is asked only if something went wrong.
+    pub fn on(
+        &mut self,
+        event: Event<R, F>,
+        terms: &Terms,
+        moment: impl FnOnce() -> Moment,
+    ) -> Next<R, F> {
+        let decision = match event {
+            Event::Response(response, Judgement::Final(_)) => return Next::Deliver(response),
+            Event::Response(response, Judgement::Transient(transient)) => {
+                self.response = Some(response);
+                self.after_response(&transient, terms, moment())
+            }
+            Event::Failure(failure, fault) => {
+                self.remember(failure, fault);
+                self.after_failure(fault, terms, moment())
+            }
+            Event::Interrupted(reason) => Err(reason),
+            Event::Abandoned(failure, reason) => {
+                self.remember(failure, Fault::MaybeSent);
+                Err(reason)
+            }
+        };
+        match decision {
+            Ok(pause) => Next::Retry(pause),
+            Err(reason) => self.give_up(reason),
+        }
+    }
+
+    fn remember(&mut self, failure: F, fault: Fault) {
+        if fault.may_have_run() {
+            self.reached += 1;
+            self.in_doubt = true;
+            self.response = None;
+        }
+        if fault.may_have_run() || !self.in_doubt {
+            self.failure = Some((failure, fault));
+        }
+    }
+
+    fn after_response(
+        &mut self,
+        transient: &Transient,
+        terms: &Terms,
+        moment: Moment,
+    ) -> Result<Pause, Reason> {
+        self.attempts += 1;
+        self.reached += 1;
+        self.failures += 1;
+        self.holds += u32::from(transient.hold.is_some());
+        self.check_resend(transient.may_resend, transient.max_attempts, terms, moment)?;
+        let mut deadline = self.started + terms.deadline;
+        if let Some(own) = transient.deadline {
+            deadline = deadline.min(self.first_match(&transient.rule, moment.now) + own);
+        }
+        let (asked, delay) = match transient.pushback {
+            Some(Pushback::DoNotRetry) => return Err(Reason::RetryAfter),
+            Some(Pushback::Wait(delay)) => {
+                self.failures = 0;
+                (delay, delay)
+            }
+            None => {
+                let asked = transient.server_delay.unwrap_or_default();
+                (
+                    asked,
+                    asked.max(terms.backoff.delay(self.failures, moment.chance)),
+                )
+            }
+        };
+        let left = deadline.saturating_duration_since(moment.now);
+        if asked >= left && !left.is_zero() {
+            return Err(Reason::RetryAfter);
+        }
+        if delay >= left {
+            return Err(Reason::Deadline);
+        }
+        Ok(Pause {
+            delay,
+            deadline,
+            // While the gate paces a request, the budget need not.
+            paced: transient.hold.is_none() || !terms.gated,
+            rule: transient.rule.clone(),
+        })
+    }
+
+    fn after_failure(
+        &mut self,
+        fault: Fault,
+        terms: &Terms,
+        moment: Moment,
+    ) -> Result<Pause, Reason> {
+        let deadline = self.started + terms.deadline;
+        let left = deadline.saturating_duration_since(moment.now);
+        let is_attempt = fault.is_attempt(terms);
+        self.attempts += u32::from(is_attempt);
+        self.failures += u32::from(is_attempt);
+        let delay = match fault {
+            // The gate has closed, and does the waiting.
+            Fault::Unreachable if terms.gated && left.is_zero() => return Err(Reason::NotReady),
+            Fault::Unreachable if terms.gated => Duration::ZERO,
+            // Waiting cannot help, but another endpoint may be set up rightly.
+            Fault::Misconfigured { endpoints } => {
+                self.misconfigured += 1;
+                if self.misconfigured as usize >= endpoints {
+                    return Err(Reason::Blocked);
+                }
+                Duration::ZERO
+            }
+            // Retry one malformed response. A second means that the server does not speak HTTP.
+            Fault::Malformed if self.malformed > 0 => return Err(Reason::Blocked),
+            _ => terms.backoff.delay(self.failures, moment.chance),
+        };
+        self.malformed += u32::from(fault == Fault::Malformed);
+        let may_resend = terms.idempotent || !fault.may_have_run();
+        self.check_resend(may_resend, None, terms, moment)?;
+        if delay >= left {
+            return Err(Reason::Deadline);
+        }
+        Ok(Pause {
+            delay,
+            deadline,
+            paced: !delay.is_zero(),
+            rule: if fault.may_have_run() {
+                NO_RESPONSE
+            } else {
+                NOT_SENT
+            }
+            .into(),
+        })
+    }
+
+    fn check_resend(
+        &self,
+        may_resend: bool,
+        rule_max_attempts: Option<u32>,
+        terms: &Terms,
+        moment: Moment,
+    ) -> Result<(), Reason> {
+        let mut limits = [terms.max_attempts, rule_max_attempts]
+            .into_iter()
+            .flatten();
+        if !may_resend {
+            Err(Reason::NotIdempotent)
+        } else if !moment.replayable {
+            Err(Reason::BodyTooLarge)
+        } else if limits.any(|most| self.attempts >= most) {
+            Err(Reason::Attempts)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// When a rule's own clock started, which is now if it has not matched before.
+    fn first_match(&mut self, rule: &Arc<str>, now: Instant) -> Instant {
+        if let Some((_, at)) = self.first_matches.iter().find(|(name, _)| name == rule) {
+            return *at;
+        }
+        self.first_matches.push((rule.clone(), now));
+        now
+    }
+
+    fn give_up(&mut self, reason: Reason) -> Next<R, F> {
+        // `NotReady` tells the client that nothing was sent.
+        let was_sent = self.response.is_some() || self.in_doubt;
+        let reason = match reason {
+            Reason::NotReady if was_sent => Reason::Deadline,
+            reason => reason,
+        };
+        let explains_itself = matches!(
+            reason,
+            Reason::Blocked | Reason::NotReady | Reason::Overloaded | Reason::Shutdown
+        );
+        let tell = match (self.response.take(), self.failure.take()) {
+            (Some(response), _) => Tell::Response(response),
+            (None, Some((failure, Fault::Misconfigured { .. }))) => Tell::Failure(failure),
+            (None, Some((failure, _))) if self.in_doubt || !explains_itself => {
+                Tell::Failure(failure)
+            }
+            (None, _) => Tell::Reason,
+        };
+        Next::GiveUp(reason, tell)
+    }
+}

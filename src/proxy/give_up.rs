@@ -1,0 +1,46 @@
+//! Puts into words why a request was given up without a response.
+
+use http::StatusCode;
+
+use super::problem::Problem;
+use super::request::Request;
+use crate::policy::readiness::State;
+use crate::policy::reason::Reason;
+
+/// A wait that runs out while the gate is closed has failed because of the gate.
+pub fn blame_gate(request: &Request, reason: Reason) -> Reason {
+    let is_closed = || request.plan.terms.gated && request.call.target.gate.state() != State::Ready;
+    match reason {
+        Reason::Deadline if is_closed() => Reason::NotReady,
+        reason => reason,
+    }
+}
+
+/// For a request of which no attempt can have run.
+pub fn unsent(request: &Request, reason: Reason) -> Problem {
+    let name = &request.call.config().name;
+    let gate = request.call.target.gate.status();
+    let problem = match reason {
+        Reason::Blocked => {
+            let message = format!("upstream {name} is blocked: {}", gate.cause());
+            Problem::new(StatusCode::BAD_GATEWAY, "destination_unavailable", message)
+        }
+        Reason::NotReady => {
+            let message = format!(
+                "upstream {name} is not ready ({}): {}",
+                gate.state,
+                gate.cause()
+            );
+            Problem::unavailable("destination_unavailable", message)
+        }
+        Reason::Overloaded => Problem::overloaded(request.call.quota()),
+        Reason::Shutdown => Problem::shutting_down(),
+        _ => {
+            let message = format!(
+                "the request was still queued for upstream {name}, behind max_concurrent or a saved write"
+            );
+            Problem::unavailable("connection_limit_reached", message)
+        }
+    };
+    problem.giving_up(reason)
+}

@@ -1,0 +1,130 @@
+//! Tells the subscribers how a request ends, and whether its response then breaks off.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::StatusCode;
+use http_body::{Body, Frame, SizeHint};
+use tower::service_fn;
+
+use crate::body::{BodyError, Payload};
+use crate::policy::reason::Reason;
+use crate::proxy::answer::Answer;
+use crate::proxy::problem::Problem;
+use crate::proxy::request::{Call, Incoming};
+use crate::proxy::service::ProxyService;
+use crate::telemetry::{Ending, Outcome, RequestEvent};
+
+pub fn layer(inner: impl ProxyService<Incoming>) -> impl ProxyService<Incoming> {
+    service_fn(move |incoming: Incoming| {
+        let unfinished = Unfinished(Some(incoming.call.clone()));
+        inner
+            .handle(incoming)
+            .map(move |result| unfinished.finish(result))
+    })
+}
+
+/// A request that is dropped before it has finished is one whose client has left.
+struct Unfinished(Option<Arc<Call>>);
+
+impl Unfinished {
+    fn finish(mut self, mut result: Result<Answer, Problem>) -> Result<Answer, Problem> {
+        let Some(call) = self
+            .0
+            .take_if(|_| !result.as_ref().is_err_and(Problem::is_client_gone))
+        else {
+            return result;
+        };
+        match &mut result {
+            Err(problem) => emit_ending(
+                &call,
+                Some(problem.status),
+                problem.gave_up,
+                Some(&problem.message),
+            ),
+            Ok(answer) => {
+                emit_ending(
+                    &call,
+                    Some(answer.response.head.status),
+                    answer.gave_up,
+                    answer.cause.as_deref(),
+                );
+                let body = &mut answer.response.body;
+                if !body.is_complete() {
+                    *body = Payload::live(Watched {
+                        body: std::mem::take(body),
+                        call,
+                    });
+                }
+            }
+        }
+        result
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let Some(call) = &self.0 {
+            emit_ending(call, None, None, None);
+        }
+    }
+}
+
+fn emit_ending(
+    call: &Call,
+    status: Option<StatusCode>,
+    gave_up: Option<Reason>,
+    cause: Option<&str>,
+) {
+    let tally = call.tally.lock();
+    let outcome = match status {
+        None => Outcome::Cancelled,
+        Some(_) if gave_up.is_some() || cause.is_some() => Outcome::GaveUp,
+        Some(status) => tally.outcome(status),
+    };
+    let took = tally.counts.started.elapsed();
+    drop(tally);
+    call.emit(RequestEvent::Finished(Ending {
+        outcome,
+        status,
+        gave_up,
+        cause,
+        took,
+    }));
+}
+
+/// A body whose breaking off is an event.
+struct Watched {
+    body: Payload,
+    call: Arc<Call>,
+}
+
+impl Body for Watched {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        // An attempt is withdrawn when the client's own upload breaks.
+        if let Some(Err(error)) = frame
+            && error != BodyError::Withdrawn
+        {
+            self.call.emit(RequestEvent::BrokeOff(error));
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

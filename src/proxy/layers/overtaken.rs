@@ -1,0 +1,31 @@
+//! Stops a saved write that a later one has overtaken while it waited, in this process or another.
+
+use std::future::ready;
+
+use futures_util::future::Either;
+use http::StatusCode;
+use tower::service_fn;
+
+use super::detach::Detached;
+use crate::proxy::answer::{Interrupted, Judged};
+use crate::proxy::problem::Problem;
+use crate::proxy::request::Dispatch;
+use crate::proxy::service::ProxyService;
+use crate::upstream::Failure;
+
+pub fn layer(
+    inner: impl ProxyService<Dispatch, Result<Judged, Failure>, Interrupted>,
+) -> impl ProxyService<Dispatch, Result<Judged, Failure>, Interrupted> {
+    service_fn(move |dispatch: Dispatch| {
+        let call = &dispatch.request.call;
+        if !Detached::of(call)
+            .is_some_and(|detached| call.target.shared.store.is_overtaken(&detached.id))
+        {
+            return Either::Left(inner.handle(dispatch));
+        }
+        let message =
+            "a later write to this path has been delivered, so this one was not sent over it";
+        let problem = Problem::new(StatusCode::CONFLICT, "proxy_internal_response", message);
+        Either::Right(ready(Err(Interrupted::Refused(problem))))
+    })
+}

@@ -1,0 +1,212 @@
+//! Makes attempts until one is final. `policy::retry` takes every decision; this supplies the clock
+//! and does the waiting.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use tower::service_fn;
+
+use crate::body::Payload;
+use crate::policy::readiness::State;
+use crate::policy::reason::Reason;
+use crate::policy::retry::{Event, Moment, Next, Pause, Retry, Tell};
+use crate::proxy::answer::{Answer, Attempted, Interrupted, Judged};
+use crate::proxy::give_up;
+use crate::proxy::problem::Problem;
+use crate::proxy::request::{Attempt, Request};
+use crate::proxy::service::ProxyService;
+use crate::proxy::wait::Waiting;
+use crate::telemetry::{Got, RequestEvent, Wait};
+use crate::upstream::Failure;
+
+/// A response that is retried is read to its end, in case it proves to be the last. Beyond these bounds the
+/// rest of it waits on its connection.
+const KEEP_MOST: u64 = 16 << 20;
+const KEEP_PATIENCE: Duration = Duration::from_millis(500);
+
+pub fn layer(
+    inner: impl ProxyService<Attempt, Attempted, Interrupted>,
+) -> impl ProxyService<Arc<Request>> {
+    service_fn(move |request: Arc<Request>| {
+        let inner = inner.clone();
+        async move {
+            let mut attempts = Attempts::new(&request);
+            loop {
+                let result = inner.handle(attempts.next_attempt()).await;
+                let pause = match attempts.on_result(result) {
+                    Step::Done(result) => return result,
+                    Step::Pause(pause) => pause,
+                };
+                if let Err(reason) = Box::pin(attempts.pause(pause)).await
+                    && let Step::Done(result) = attempts.on(Event::Interrupted(reason))
+                {
+                    return result;
+                }
+            }
+        }
+    })
+}
+
+/// One request's attempts so far.
+struct Attempts<'r> {
+    request: &'r Arc<Request>,
+    machine: Retry<Answer, Failure>,
+    deadline: Instant,
+    last_endpoint: Option<u64>,
+    /// The text of the latest attempt's failure, if it failed.
+    last_failure: Option<Box<str>>,
+    /// How many tokens have been taken from the budget.
+    tokens: u32,
+}
+
+enum Step {
+    Done(Result<Answer, Problem>),
+    Pause(Pause),
+}
+
+impl<'r> Attempts<'r> {
+    fn new(request: &'r Arc<Request>) -> Self {
+        Self {
+            request,
+            machine: Retry::new(request.started.into_std()),
+            deadline: request.deadline(),
+            last_endpoint: None,
+            last_failure: None,
+            tokens: 0,
+        }
+    }
+
+    fn next_attempt(&self) -> Attempt {
+        Attempt {
+            request: self.request.clone(),
+            deadline: self.deadline,
+            earlier: self.machine.reached(),
+            holds: self.machine.holds(),
+            avoid: self.last_endpoint,
+        }
+    }
+
+    fn on_result(&mut self, result: Result<Attempted, Interrupted>) -> Step {
+        let attempted = match result {
+            Ok(attempted) => attempted,
+            Err(Interrupted::Unsent(reason)) => return self.on(Event::Interrupted(reason)),
+            Err(Interrupted::Abandoned(failure, reason)) => {
+                return self.on(Event::Abandoned(failure, reason));
+            }
+            Err(Interrupted::Refused(problem)) => {
+                return Step::Done(Err(Problem {
+                    in_doubt: self.machine.is_in_doubt(),
+                    ..problem
+                }));
+            }
+        };
+        self.last_endpoint = Some(attempted.endpoint_id);
+        self.last_failure = attempted
+            .result
+            .as_ref()
+            .err()
+            .map(|failure| failure.text.as_str().into());
+        self.on(match attempted.result {
+            Ok(Judged {
+                response,
+                judgement,
+            }) => Event::Response(Answer::new(response, attempted.endpoint), judgement),
+            Err(failure) => {
+                let fault = failure.fault(self.request.call.target.urls().len());
+                Event::Failure(failure, fault)
+            }
+        })
+    }
+
+    fn on(&mut self, event: Event<Answer, Failure>) -> Step {
+        let request = self.request;
+        let moment = || Moment {
+            now: Instant::now().into_std(),
+            chance: fastrand::f64(),
+            replayable: request.upload.is_replayable(),
+        };
+        let next = self.machine.on(event, &request.plan.terms, moment);
+        let in_doubt = self.machine.is_in_doubt();
+        Step::Done(match next {
+            Next::Retry(pause) => return Step::Pause(pause),
+            Next::Deliver(answer) => {
+                if self.tokens > 0 {
+                    request.call.target.gate.budget.refund(self.tokens);
+                }
+                Ok(Answer { in_doubt, ..answer })
+            }
+            Next::GiveUp(reason, Tell::Response(answer)) => Ok(Answer {
+                in_doubt,
+                gave_up: Some(reason),
+                ..answer
+            }),
+            Next::GiveUp(reason, Tell::Failure(failure)) => Err(Problem {
+                in_doubt,
+                ..Problem::from(&failure).giving_up(reason)
+            }),
+            Next::GiveUp(reason, Tell::Reason) => Err(give_up::unsent(request, reason)),
+        })
+    }
+
+    /// Everything between a failed attempt and the next one's place at the gate.
+    async fn pause(&mut self, pause: Pause) -> Result<(), Reason> {
+        let request = self.request;
+        let call = &request.call;
+        let ends = Instant::now() + pause.delay;
+        self.deadline = pause.deadline.into();
+
+        let failure = self.last_failure.take();
+        let got = match (&failure, self.machine.kept_response()) {
+            (None, Some(kept)) => {
+                Box::pin(keep(&mut kept.response.body, request)).await;
+                Got::Response(&kept.response.head, &kept.response.body)
+            }
+            (failure, _) => Got::Failure(failure.as_deref().unwrap_or_default()),
+        };
+        // The failed attempt may have gone on taking a streamed body meanwhile.
+        request.upload.withdraw();
+        if !request.upload.is_replayable() {
+            return Err(Reason::BodyTooLarge);
+        }
+        call.emit(RequestEvent::Retrying {
+            got,
+            rule: &pause.rule,
+            delay: pause.delay,
+        });
+        if pause.delay.is_zero() && !pause.paced {
+            return Ok(());
+        }
+
+        let gate = &call.target.gate;
+        let is_gated = request.plan.terms.gated;
+        if is_gated && gate.state() == State::Blocked {
+            return Err(Reason::Blocked);
+        }
+        let _watcher = (is_gated && self.machine.holds() > 0).then(|| gate.watch());
+        let waiting = Waiting::begin(call, Wait::Backoff)?;
+        let rate = call.config().budget.filter(|_| pause.paced);
+        let rest = pin!(async {
+            sleep_until(ends).await;
+            if let Some(rate) = rate {
+                gate.budget.take(rate).await;
+            }
+        });
+        waiting
+            .until(self.deadline, rest)
+            .await
+            .map_err(|reason| give_up::blame_gate(request, reason))?;
+        self.tokens += u32::from(rate.is_some());
+        Ok(())
+    }
+}
+
+async fn keep(body: &mut Payload, request: &Request) {
+    body.read_ahead(
+        request.call.quota(),
+        KEEP_MOST,
+        Instant::now() + KEEP_PATIENCE,
+    )
+    .await;
+}

@@ -1,0 +1,126 @@
+//! What the layers pass inward. Each stage knows a little more than the one before.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::Extensions;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::headers;
+use super::upstream::Target;
+use crate::body::{Payload, Prefix, Quota, Upload};
+use crate::config::{self, Plan};
+use crate::message::{Fields, RequestHead};
+use crate::policy::matcher::{Content, RequestView};
+use crate::telemetry::{Event, RequestEvent, RequestInfo, Tally};
+use crate::upstream::Endpoint;
+
+/// What a client has asked for, and of whom.
+pub struct Call {
+    pub target: Arc<Target>,
+    pub head: RequestHead,
+    pub arrival: Arrival,
+    /// Where an outer layer leaves something for an inner one.
+    pub extensions: Extensions,
+    pub tally: Mutex<Tally>,
+}
+
+/// How the client reached abide.
+#[derive(Debug, Default)]
+pub struct Arrival {
+    pub is_tls: bool,
+    /// The listener's address. It is looked up only for a request that names no host.
+    pub address: Option<Box<SocketAddr>>,
+}
+
+/// A call whose body may still be arriving.
+pub struct Incoming {
+    pub call: Arc<Call>,
+    pub body: Payload,
+}
+
+/// A call whose body can be sent again, and whose routes are known.
+pub struct Request {
+    pub call: Arc<Call>,
+    pub plan: Plan,
+    pub upload: Upload,
+    /// When its deadline began to run.
+    pub started: Instant,
+    /// Fields that are sent in place of the client's.
+    pub overrides: Fields,
+}
+
+/// One try at a request, which has yet to pass the gate.
+pub struct Attempt {
+    pub request: Arc<Request>,
+    /// It may not start later than this.
+    pub deadline: Instant,
+    /// How many earlier attempts the upstream may have read.
+    pub earlier: u32,
+    /// How often the request has closed the gate.
+    pub holds: u32,
+    /// The endpoint that has just failed it.
+    pub avoid: Option<u64>,
+}
+
+/// An attempt that has been given its endpoint.
+pub struct Dispatch {
+    pub request: Arc<Request>,
+    pub earlier: u32,
+    pub endpoint: Arc<Endpoint>,
+}
+
+impl Call {
+    pub fn new(target: Arc<Target>, mut head: RequestHead, arrival: Arrival) -> Self {
+        headers::normalize(&mut head);
+        Self {
+            target,
+            head,
+            arrival,
+            extensions: Extensions::new(),
+            tally: Mutex::new(Tally::new(Instant::now())),
+        }
+    }
+
+    pub fn config(&self) -> &config::Upstream {
+        &self.target.config
+    }
+
+    pub fn quota(&self) -> &Arc<Quota> {
+        &self.target.shared.quota
+    }
+
+    /// The request as matchers see it.
+    pub fn view<'a>(&'a self, body: Content<'a>) -> RequestView<'a> {
+        RequestView::new(&self.head, body)
+    }
+
+    /// Counts an event, and tells the subscribers unless it is routine.
+    #[inline]
+    pub fn emit(&self, event: RequestEvent<'_>) {
+        let mut tally = self.tally.lock();
+        if tally.add(&event) {
+            let request = RequestInfo {
+                upstream: &self.config().name,
+                host: self.target.host.as_ref(),
+                head: &self.head,
+                counts: &tally.counts,
+            };
+            self.target.events.publish(Event::Request(&request, &event));
+        }
+    }
+}
+
+impl Request {
+    pub fn deadline(&self) -> Instant {
+        self.started + self.plan.terms.deadline
+    }
+
+    /// The start of the body, for matchers. They never see one that is streamed.
+    pub fn body_prefix(&self) -> Option<Prefix> {
+        let most = self.call.config().request_sample_size();
+        let is_streamed = self.plan.stream && !self.upload.is_whole();
+        (!is_streamed).then(|| self.upload.prefix(&self.call.head.fields, most))
+    }
+}

@@ -1,0 +1,43 @@
+//! What all upstreams have in common.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::body::Quota;
+use crate::config::Config;
+use crate::store::Store;
+use crate::telemetry::{History, Metrics, RequestLog, Subscriber, Totals};
+
+pub struct Shared {
+    pub quota: Arc<Quota>,
+    pub store: Store,
+    pub metrics: Metrics,
+    pub history: Arc<History>,
+    pub totals: Arc<Totals>,
+    /// Those who are told of every upstream's events.
+    pub subscribers: Vec<Arc<dyn Subscriber>>,
+    /// Saved writes that go on without their connections.
+    pub deliveries: TaskTracker,
+    /// Cancelled when a shutdown's grace is over. Whatever is still waiting is then answered.
+    pub expired: CancellationToken,
+}
+
+impl Shared {
+    pub fn new(config: &Config) -> prometheus::Result<Arc<Self>> {
+        let quota = Quota::new(config.limits);
+        let history = Arc::new(History::default());
+        let totals = Arc::new(Totals::default());
+        Ok(Arc::new(Self {
+            store: Store::new(&config.data_dir, Some(quota.clone())),
+            quota,
+            metrics: Metrics::new()?,
+            subscribers: vec![history.clone(), totals.clone(), Arc::new(RequestLog)],
+            history,
+            totals,
+            deliveries: TaskTracker::new(),
+            expired: CancellationToken::new(),
+        }))
+    }
+}

@@ -1,0 +1,152 @@
+//! Frames a response for an HTTP/1 client, and writes it.
+
+use std::time::{Duration, SystemTime};
+
+use http::{Method, Version};
+use http_body::Body;
+
+use crate::http1::{encode, framing};
+use crate::message::RequestHead;
+use crate::net::{self, BodyState, Encoding};
+use crate::server::inbound::client::Client;
+use crate::upstream::Response;
+
+pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+/// A client that takes nothing for this long is cut off.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// What a request's head says about how it is to be answered.
+pub struct Asked {
+    method: Method,
+    version: Version,
+    keep_alive: bool,
+    trailers: bool,
+}
+
+/// How a response went out.
+pub enum Sent {
+    KeepAlive,
+    Close,
+    Broken,
+}
+
+impl Asked {
+    pub fn by(head: &RequestHead) -> Self {
+        Self {
+            method: head.method.clone(),
+            version: head.version,
+            keep_alive: framing::keeps_alive(head.version, &head.fields),
+            trailers: head.fields.lists("te", "trailers"),
+        }
+    }
+
+    /// For a request that could not be parsed.
+    pub fn unreadable() -> Self {
+        Self {
+            method: Method::GET,
+            version: Version::HTTP_11,
+            keep_alive: false,
+            trailers: false,
+        }
+    }
+}
+
+/// `is_takeover` says that the connection goes on in another protocol.
+pub async fn respond(
+    client: &Client,
+    asked: &Asked,
+    mut response: Box<Response>,
+    is_takeover: bool,
+) -> Sent {
+    let encoding = frame(asked, &mut response);
+    let (is_reusable, unfinished_interim) = settle_upload(client);
+    let keep_alive =
+        is_reusable && encoding != Encoding::UntilClose && !client.registration.is_closing();
+    let keep_alive = is_takeover || announce_persistence(asked, &mut response, keep_alive);
+    if !response.head.fields.contains("date") {
+        response
+            .head
+            .fields
+            .append("date", httpdate::fmt_http_date(SystemTime::now()));
+    }
+    let mut out = encode::response(&response.head, asked.version, net::spare_room(encoding));
+    if !unfinished_interim.is_empty() {
+        out = [unfinished_interim, &out].concat();
+    }
+
+    // Every client notices chunks that stop short. Any other body needs a reset, even if abide is killed.
+    let needs_reset = response.body.is_live() && !matches!(encoding, Encoding::Chunked { .. });
+    if needs_reset {
+        client.reset_on_close(true);
+    }
+    if net::write_message(
+        &client.connection,
+        out,
+        &mut response.body,
+        encoding,
+        Some(PATIENCE),
+    )
+    .await
+    .is_err()
+    {
+        return Sent::Broken;
+    }
+    if needs_reset {
+        client.reset_on_close(false);
+    }
+    if keep_alive {
+        Sent::KeepAlive
+    } else {
+        Sent::Close
+    }
+}
+
+/// Keeps the upstream's framing if the client can read it.
+fn frame(asked: &Asked, response: &mut Response) -> Encoding {
+    let has_body = response.head.allows_body(&asked.method);
+    let fields = &mut response.head.fields;
+    if asked.version == Version::HTTP_10 || !has_body {
+        fields.remove("transfer-encoding");
+    }
+    if !has_body {
+        return Encoding::Length(0);
+    }
+    if let Some(length) = fields.content_length() {
+        return Encoding::Length(length);
+    }
+    if response.body.is_end_stream() && !fields.contains("transfer-encoding") {
+        fields.set("content-length", "0");
+        return Encoding::Length(0);
+    }
+    fields.remove("content-length");
+    if asked.version == Version::HTTP_10 {
+        return Encoding::UntilClose;
+    }
+    fields.set("transfer-encoding", "chunked");
+    Encoding::Chunked {
+        trailers: asked.trailers,
+    }
+}
+
+/// Whether the request's body lets the connection carry another, and what is left of a 100 that was begun.
+fn settle_upload(client: &Client) -> (bool, &'static [u8]) {
+    let mut state = client.connection.lock();
+    match std::mem::take(&mut state.interim) {
+        // The client was never asked for its body, and may send it or not.
+        CONTINUE => (false, b""),
+        rest => (state.body() != BodyState::Abandoned, rest),
+    }
+}
+
+/// Says in the head whether the connection stays open, and returns that.
+fn announce_persistence(asked: &Asked, response: &mut Response, is_possible: bool) -> bool {
+    let fields = &mut response.head.fields;
+    let says_close = fields.lists("connection", "close");
+    let keep_alive = is_possible && asked.keep_alive && !says_close;
+    if !keep_alive && !says_close {
+        fields.append("connection", "close");
+    } else if keep_alive && asked.version == Version::HTTP_10 {
+        fields.append("connection", "keep-alive");
+    }
+    keep_alive
+}

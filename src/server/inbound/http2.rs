@@ -1,0 +1,158 @@
+//! A client's HTTP/2 connection, which hyper serves.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{Method, Request};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+
+use super::client::Client;
+use super::handler::{Handler, Reply, Takeover};
+use super::registry::Busy;
+use super::stalled_frames::StallLimit;
+use super::vet::vet;
+use crate::body::{BodyError, Payload};
+use crate::message::{MAX_REQUEST_HEAD, RequestHead};
+use crate::net::Connection;
+use crate::upstream::Response;
+
+const MAX_STREAMS: u32 = 1024;
+/// What a client may send ahead on a stream that is held, and what is queued for one that it does not read.
+const STREAM_WINDOW: u32 = 64 << 10;
+/// A peer that ignores even a GOAWAY is found out by a PING.
+const PING_EVERY: Duration = Duration::from_secs(900);
+
+pub async fn serve(client: &Client, handler: &Arc<dyn Handler>) {
+    let service = service_fn(|request| answer(client, &**handler, request));
+    let stream = TokioIo::new(StallLimit::new(client.connection.clone(), client.stall));
+    let mut connection = pin!(
+        Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .auto_date_header(false)
+            .keep_alive_interval(PING_EVERY)
+            .max_concurrent_streams(MAX_STREAMS)
+            // gRPC clients cancel calls by the dozen. A stream that is reset before it is read costs no work.
+            .max_pending_accept_reset_streams(4 * MAX_STREAMS as usize)
+            .max_header_list_size(MAX_REQUEST_HEAD as u32)
+            .max_send_buf_size(STREAM_WINDOW as usize)
+            .initial_stream_window_size(STREAM_WINDOW)
+            // A held stream is not read, so the streams together must never fill the connection's window.
+            .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
+            .serve_connection(stream, service)
+    );
+    let mut is_closing = false;
+    let served = poll_fn(|cx| {
+        if !is_closing && client.registration.poll_closing(cx).is_ready() {
+            is_closing = true;
+            connection.as_mut().graceful_shutdown();
+        }
+        connection.as_mut().poll(cx)
+    });
+    if served.await.is_ok() {
+        client.linger().await;
+    }
+}
+
+fn answer(
+    client: &Client,
+    handler: &dyn Handler,
+    mut request: Request<Incoming>,
+) -> impl Future<Output = Result<http::Response<Outgoing>, Infallible>> + use<> {
+    let busy = client.registration.begin_request();
+    let upgrade = (request.method() == Method::CONNECT)
+        .then(|| Box::new((hyper::upgrade::on(&mut request), client.clone())));
+    let (parts, body) = request.into_parts();
+    let mut head = RequestHead::from(parts);
+    let method = head.method.clone();
+    let replying = match vet(&mut head) {
+        Some(response) => Reply::at_once(response),
+        None => handler.handle(head, Payload::live(body.map_err(BodyError::from)), client),
+    };
+    async move {
+        let Reply { response, takeover } = replying.await;
+        let (Some(takeover), Some(upgrade)) = (takeover, upgrade) else {
+            return Ok(to_http2(*response, &method, Some(busy)));
+        };
+        let (upgrade, outer) = *upgrade;
+        let tasks = outer.registration.registry.tasks.clone();
+        tasks.spawn(take_over(upgrade, outer, takeover, busy));
+        Ok(to_http2(*response, &method, None))
+    }
+}
+
+/// The stream of a CONNECT becomes a connection of its own.
+async fn take_over(upgrade: OnUpgrade, outer: Client, takeover: Takeover, _busy: Busy) {
+    if let Ok(stream) = upgrade.await {
+        let connection = Connection::layered(TokioIo::new(stream));
+        let registration = outer.registration.registry.register();
+        takeover(Client {
+            connection,
+            registration,
+            owns_socket: false,
+            ..outer
+        })
+        .await;
+    }
+}
+
+fn to_http2(
+    Response {
+        mut head, mut body, ..
+    }: Response,
+    method: &Method,
+    busy: Option<Busy>,
+) -> http::Response<Outgoing> {
+    if !head.allows_body(method) {
+        body = Payload::default();
+    }
+    for name in ["connection", "transfer-encoding", "upgrade"] {
+        head.fields.remove(name);
+    }
+    // A gRPC head may be the call's trailers, where a date would show as metadata.
+    if !head.fields.contains("date") && !head.fields.is_grpc() {
+        head.fields
+            .append("date", httpdate::fmt_http_date(SystemTime::now()));
+    }
+    let mut response = http::Response::new(Outgoing { body, _busy: busy });
+    *response.status_mut() = head.status;
+    *response.headers_mut() = head.fields.to_map();
+    response
+}
+
+/// A response's body, which keeps its connection from counting as idle.
+struct Outgoing {
+    body: Payload,
+    _busy: Option<Busy>,
+}
+
+impl Body for Outgoing {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    /// Unknown, so that hyper adds no length that the upstream did not give.
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::default()
+    }
+}

@@ -1,0 +1,54 @@
+//! Copies bytes both ways, after an upgrade or a CONNECT.
+
+use std::future::poll_fn;
+use std::io;
+use std::time::Duration;
+
+use futures_util::future::try_join;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, sleep_until};
+
+use super::client::Client;
+use crate::config::FOREVER;
+use crate::net::Connection;
+
+/// The most that is taken from one side before it is written to the other.
+const CHUNK: usize = 32 << 10;
+
+/// Runs until both sides have closed, one fails, or nothing has moved for `idle`. A failure resets the client.
+pub async fn run(client: Client, upstream: Connection, idle: Option<Duration>) {
+    let _busy = client.registration.begin_request();
+    let moved = Mutex::new(Instant::now());
+    client.reset_on_close(true);
+    let up = pump(&client.connection, &upstream, &moved);
+    let down = async {
+        pump(&upstream, &client.connection, &moved).await?;
+        client.reset_on_close(false);
+        Ok(())
+    };
+    let silence = async {
+        let limit = || *moved.lock() + idle.unwrap_or(FOREVER);
+        while Instant::now() < limit() {
+            sleep_until(limit()).await;
+        }
+        client.reset_on_close(false);
+    };
+    tokio::select! {
+        _ = try_join(up, down) => {}
+        () = silence => {}
+    }
+}
+
+async fn pump(from: &Connection, to: &Connection, moved: &Mutex<Instant>) -> io::Result<()> {
+    let mut to = to.clone();
+    loop {
+        let chunk = poll_fn(|cx| from.lock().poll_take(cx, CHUNK)).await?;
+        if chunk.is_empty() {
+            return to.shutdown().await;
+        }
+        *moved.lock() = Instant::now();
+        to.write_all(&chunk).await?;
+        to.flush().await?;
+    }
+}

@@ -1,0 +1,102 @@
+//! Answers the requests that must not be forwarded.
+
+use http::uri::Authority;
+use http::{Method, StatusCode, Version};
+
+use crate::message::{MAX_TARGET, RequestHead};
+use crate::proxy::{Problem, reply};
+use crate::upstream::Response;
+
+/// A chain of abides may be deliberate, but not one this long.
+const MAX_OWN_HOPS: usize = 8;
+
+/// abide's own answer, if the request is to go no further.
+pub fn vet(head: &mut RequestHead) -> Option<Box<Response>> {
+    match check(head) {
+        Ok(()) => count_hop(head),
+        Err(problem) => Some(problem.into_response()),
+    }
+}
+
+fn check(head: &RequestHead) -> Result<(), Problem> {
+    check_host(head)
+        .and_then(|()| check_framing(head))
+        .map_err(Problem::bad_request)?;
+    if head.uri.path_and_query().is_none() && head.method != Method::CONNECT {
+        return Err(Problem::bad_request("the request's target is not a path"));
+    }
+    if head.target().len() > MAX_TARGET {
+        return Err(Problem::new(
+            StatusCode::URI_TOO_LONG,
+            "http_request_error",
+            "the request's target is longer than 60 KiB",
+        ));
+    }
+    if head
+        .fields
+        .items("via")
+        .filter(|hop| hop.ends_with(b" abide"))
+        .count()
+        >= MAX_OWN_HOPS
+    {
+        let message = "the request loops: the upstream leads back to abide itself";
+        return Err(Problem::new(
+            StatusCode::LOOP_DETECTED,
+            "proxy_loop_detected",
+            message,
+        ));
+    }
+    Ok(())
+}
+
+fn check_host(head: &RequestHead) -> Result<(), &'static str> {
+    let mut hosts = head.fields.get_all("host");
+    match (hosts.next(), hosts.next()) {
+        (None, _) if head.version == Version::HTTP_11 && head.method != Method::CONNECT => {
+            Err("the request has no Host header")
+        }
+        (Some(_), Some(_)) => Err("the request has more than one Host header"),
+        (Some(host), _) if !is_valid_host(host) => Err("the request's Host header is invalid"),
+        _ => Ok(()),
+    }
+}
+
+fn is_valid_host(host: &[u8]) -> bool {
+    // Nearly every host is a plain name and a port, which needs no parser.
+    let (name, port) = host.split_at(memchr::memchr(b':', host).unwrap_or(host.len()));
+    let is_plain = name
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(byte))
+        && port.iter().skip(1).all(u8::is_ascii_digit);
+    is_plain || (!host.contains(&b'@') && Authority::try_from(host).is_ok())
+}
+
+fn check_framing(head: &RequestHead) -> Result<(), &'static str> {
+    if !head.fields.contains("transfer-encoding") {
+        Ok(())
+    } else if head.fields.contains("content-length") {
+        Err("the request has both Content-Length and Transfer-Encoding")
+    } else if head.fields.get_all("transfer-encoding").count() > 1
+        || head.fields.items("transfer-encoding").count() > 1
+    {
+        Err("the only Transfer-Encoding supported is `chunked`")
+    } else {
+        Ok(())
+    }
+}
+
+/// Counts Max-Forwards down, and answers a request that has none left (RFC 9110, 7.6.2).
+fn count_hop(head: &mut RequestHead) -> Option<Box<Response>> {
+    let status = match head.method {
+        Method::OPTIONS => StatusCode::OK,
+        // Echoing the request could show its credentials to a script.
+        Method::TRACE => StatusCode::METHOD_NOT_ALLOWED,
+        _ => return None,
+    };
+    let allowed: u64 = head.fields.text("max-forwards")?.parse().ok()?;
+    let Some(left) = allowed.checked_sub(1) else {
+        return Some(reply(status, "text/plain", ""));
+    };
+    head.fields.set("max-forwards", left.to_string());
+    None
+}

@@ -1,0 +1,177 @@
+//! Starting, housekeeping and shutting down.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use super::admin::Admin;
+use super::error::StartError;
+use super::forward::ForwardProxy;
+use super::inbound::Registry;
+use super::install::Installer;
+use super::listener::{self, Bound, Listener};
+use super::state::State;
+use super::workers::Workers;
+use crate::body::blocking;
+use crate::config::Config;
+use crate::proxy::Shared;
+use crate::store::Authority;
+use crate::sys::signals;
+use crate::upstream::proxy_env;
+
+/// How long the last answers have to reach their clients, once the grace is over.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
+const HOUSEKEEPING: Duration = Duration::from_secs(10);
+
+/// A running abide. It dereferences to the `State` that its listeners share.
+pub struct Server {
+    installer: Installer,
+    /// As it was at the start. The keys that need a restart are still these.
+    pub(super) first_config: Arc<Config>,
+    config: ArcSwap<Config>,
+}
+
+impl Deref for Server {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.installer.state
+    }
+}
+
+impl Server {
+    /// Binds every listener, or none. Without an `authority`, the CA in `data_dir` is used if one is needed.
+    pub fn start(
+        config: Config,
+        authority: Option<Arc<Authority>>,
+    ) -> Result<Arc<Self>, StartError> {
+        signals::survive_file_size_limit()?;
+        let admin = config
+            .admin
+            .as_ref()
+            .map(|admin| listener::bind("the admin listener", admin.listen))
+            .transpose()?;
+        let forward = config
+            .forward_proxy
+            .map(|listen| listener::bind("the forward proxy", listen))
+            .transpose()?;
+        let state = Arc::new(State {
+            shared: Shared::new(&config)?,
+            admin: admin.as_ref().map(|bound| bound.address),
+            forward_proxy: forward.as_ref().map(|bound| bound.address),
+            last_tunnelled: Mutex::default(),
+            admin_token: Mutex::default(),
+            upstreams: ArcSwap::default(),
+            authority: Mutex::new(authority),
+            data_dir: config.data_dir.clone(),
+            stopping: AtomicBool::new(false),
+        });
+        if let Some(address) = state.forward_proxy {
+            proxy_env::never_through(address);
+        }
+        let installer = Installer {
+            state: state.clone(),
+            workers: Workers::start(config.workers)?,
+            connections: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        };
+        installer.install(&config)?;
+        if let Some(bound) = forward {
+            info!(address = %bound.address, "forward proxy listening");
+            installer.listen(
+                bound,
+                Arc::new(ForwardProxy(state.clone())),
+                installer.closing.clone(),
+            );
+        }
+        if let Some(bound) = admin {
+            start_admin(bound, &state);
+        }
+        tokio::spawn(keep_house(state));
+        let config = Arc::new(config);
+        Ok(Arc::new(Self {
+            installer,
+            first_config: config.clone(),
+            config: ArcSwap::new(config),
+        }))
+    }
+
+    pub(super) fn install(&self, config: Arc<Config>) -> Result<(), StartError> {
+        self.installer.install(&config)?;
+        self.config.store(config);
+        Ok(())
+    }
+
+    /// How many clients are connected to the listeners that carry traffic.
+    pub fn connections(&self) -> usize {
+        self.installer.connections.len()
+    }
+
+    /// Fails `/readyz`, keeps accepting for the delay, drains for the grace, and answers what is left.
+    pub async fn shut_down(&self) {
+        let shutdown = self.config.load().shutdown;
+        self.stopping.store(true, Relaxed);
+        sleep(shutdown.delay).await;
+        if timeout(shutdown.grace, self.drain()).await.is_err() {
+            warn!("the grace period is over; answering what is still waiting");
+            self.expire().await;
+        }
+    }
+
+    /// Stops accepting, and waits for every connection and saved write to end.
+    pub async fn drain(&self) {
+        self.installer.closing.cancel();
+        self.installer.connections.close();
+        self.installer.connections.wait().await;
+        self.deliveries_done().await;
+    }
+
+    pub async fn deliveries_done(&self) {
+        self.shared.deliveries.close();
+        self.shared.deliveries.wait().await;
+    }
+
+    /// Ends every wait now.
+    pub async fn expire(&self) {
+        self.shared.expired.cancel();
+        _ = timeout(LAST_ANSWERS, self.drain()).await;
+    }
+}
+
+/// The admin listener runs on the caller's runtime, and answers to the very end.
+fn start_admin(bound: Bound, state: &Arc<State>) {
+    info!(address = %bound.address, "admin listening");
+    let listener = Listener {
+        handler: Arc::new(Admin(state.clone())),
+        registry: Registry::new(TaskTracker::new()),
+        quota: state.shared.quota.clone(),
+        closing: CancellationToken::new(),
+        is_admin: true,
+    };
+    tokio::spawn(listener.run(bound, Listener::serve));
+}
+
+async fn keep_house(state: Arc<State>) {
+    if let count @ 1.. = state.count_undelivered().await {
+        warn!(
+            count,
+            "there are saved writes that were never delivered; see `abide undelivered list`"
+        );
+    }
+    loop {
+        sleep(HOUSEKEEPING).await;
+        for bound in state.upstreams().iter() {
+            bound.upstream.forget_unused_hosts();
+        }
+        let store = state.shared.store.clone();
+        _ = blocking::STORE.run(move || store.tidy()).await;
+    }
+}

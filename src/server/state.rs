@@ -1,0 +1,78 @@
+//! What the listeners, the admin routes and the commands all see of a running abide.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::error::StartError;
+use super::reverse::ReverseProxy;
+use crate::body::blocking;
+use crate::proxy::{Shared, Upstream};
+use crate::store::Authority;
+
+pub struct State {
+    pub shared: Arc<Shared>,
+    pub admin: Option<SocketAddr>,
+    pub forward_proxy: Option<SocketAddr>,
+    /// The latest host that the forward proxy passed through without intercepting it.
+    pub last_tunnelled: Mutex<Option<String>>,
+    /// A reload cannot close the admin listener, so one that drops it leaves it its last token.
+    pub(super) admin_token: Mutex<Option<String>>,
+    pub(super) upstreams: ArcSwap<Vec<BoundUpstream>>,
+    pub(super) authority: Mutex<Option<Arc<Authority>>>,
+    pub(super) data_dir: PathBuf,
+    /// `/readyz` fails from here on.
+    pub(super) stopping: AtomicBool,
+}
+
+/// An upstream, and the listener in front of it.
+pub struct BoundUpstream {
+    pub upstream: Arc<Upstream>,
+    /// Absent for an upstream that is reached through the forward proxy.
+    pub(super) listener: Option<Arc<ReverseProxy>>,
+}
+
+impl BoundUpstream {
+    pub fn name(&self) -> &str {
+        &self.upstream.config.name
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.listener.as_ref().map(|listener| listener.address)
+    }
+}
+
+impl State {
+    pub fn upstreams(&self) -> Arc<Vec<BoundUpstream>> {
+        self.upstreams.load_full()
+    }
+
+    /// The CA that was given at the start, or else the one in `data_dir`, which is made when first needed.
+    pub(super) fn authority(&self) -> Result<Arc<Authority>, StartError> {
+        let mut slot = self.authority.lock();
+        if let Some(authority) = &*slot {
+            return Ok(authority.clone());
+        }
+        let authority = Authority::open(&self.data_dir)
+            .map_err(|error| StartError::Tls(format!("the local CA in data_dir: {error}")))?;
+        info!(
+            file = "ca.pem in data_dir",
+            "clients must trust the local CA"
+        );
+        Ok(slot.insert(Arc::new(authority)).clone())
+    }
+
+    /// How many saved writes nothing is delivering.
+    pub async fn count_undelivered(&self) -> usize {
+        let store = self.shared.store.clone();
+        blocking::SPOOL
+            .run(move || store.count_undelivered())
+            .await
+            .unwrap_or(0)
+    }
+}

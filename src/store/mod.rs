@@ -1,0 +1,14 @@
+//! What abide keeps in `data_dir`: saved writes, and the local CA. Everything here blocks.
+
+mod authority;
+mod format;
+mod index;
+mod summary;
+mod writes;
+
+pub use self::authority::{Authority, LOOPBACK_NAMES};
+#[cfg(any(test, fuzzing))]
+pub use self::format::read_head;
+pub use self::format::{Damage, Head, endpoint_key, read};
+pub use self::summary::{WriteSummary, summarize};
+pub use self::writes::{SavedWrite, Store, new_id};

@@ -1,0 +1,60 @@
+//! Socket options, and what the system can tell of a connection without reading from it.
+
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+const BACKLOG: i32 = 16_384;
+
+/// How long a connection is silent before the system checks on its peer.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(60);
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    // Accepted connections inherit these two.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// While this is on, closing the connection resets it, even if abide is killed.
+pub fn reset_on_close(stream: &TcpStream, on: bool) {
+    _ = SockRef::from(stream).set_linger(on.then_some(Duration::ZERO));
+}
+
+/// Asks the system itself whether the connection is open with nothing to read. The runtime learns
+/// of a close only on its next turn.
+pub fn is_quiet(stream: &TcpStream) -> bool {
+    let peeked = SockRef::from(stream).peek(&mut [MaybeUninit::uninit()]);
+    peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+/// Resolves when the peer has closed or reset the connection, even behind bytes that are unread.
+#[cfg(target_os = "linux")]
+pub async fn peer_closed(stream: &TcpStream) {
+    // Priority interest wakes on a FIN or an RST, and unlike read interest not on pending data.
+    let ready = stream.ready(Interest::PRIORITY).await;
+    if !ready.is_ok_and(|ready| ready.is_read_closed()) {
+        std::future::pending().await
+    }
+}
+
+/// Resolves when the peer has closed or reset the connection, even behind bytes that are unread.
+#[cfg(not(target_os = "linux"))]
+pub async fn peer_closed(stream: &TcpStream) {
+    // Pending data keeps the stream ready, so this has to look again from time to time.
+    while let Ok(ready) = stream.ready(Interest::READABLE).await
+        && !ready.is_read_closed()
+    {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}

@@ -1,0 +1,193 @@
+//! The events, and how they reach their subscribers.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::body::{BodyError, Payload};
+use crate::config::BaseUrl;
+use crate::message::{RequestHead, ResponseHead};
+use crate::policy::gate::Change;
+use crate::policy::reason::Reason;
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    Request(&'a RequestInfo<'a>, &'a RequestEvent<'a>),
+    GateChanged {
+        upstream: &'a str,
+        change: &'a Change,
+    },
+    /// A round of probes has ended.
+    Probed {
+        endpoint: &'a str,
+        passed: bool,
+    },
+}
+
+/// What has happened to a request. If all goes well, only `Finished` is published.
+pub enum RequestEvent<'a> {
+    /// Its body has arrived, which starts its deadline.
+    Received,
+    AttemptBegan,
+    Attempted {
+        began: Instant,
+        got: Got<'a>,
+        /// The rule that found the response transient.
+        transient: Option<&'a Arc<str>>,
+        /// False if nothing was sent and the gate takes over.
+        counts: bool,
+    },
+    /// It will be sent again. A response has by now been read as far as it will be.
+    Retrying {
+        got: Got<'a>,
+        rule: &'a Arc<str>,
+        delay: Duration,
+    },
+    WaitBegan(Wait<'a>),
+    WaitEnded,
+    /// Whether a `confirm` probe saw the write.
+    Confirmed(bool),
+    /// Its saved write stays on disk, and nobody has been told.
+    LeftUndelivered {
+        id: &'a str,
+    },
+    /// The head of the answer is on its way, or the client has left. The events below come later.
+    Finished(Ending<'a>),
+    /// The response's body broke off after so many bytes, and has gone on.
+    Resumed {
+        offset: u64,
+    },
+    ResumeFailed {
+        why: &'a str,
+    },
+    /// The client's response was cut short.
+    BrokeOff(BodyError),
+}
+
+/// What an attempt got.
+#[derive(Clone, Copy)]
+pub enum Got<'a> {
+    Response(&'a ResponseHead, #[allow(dead_code)] &'a Payload),
+    Failure(&'a str),
+}
+
+/// What a request is waiting for.
+#[derive(Debug, Clone, Copy)]
+pub enum Wait<'a> {
+    /// The pause before a retry, and a token from the budget.
+    Backoff,
+    /// An upstream that is not ready, or an earlier write. The text says which.
+    Held(&'a str),
+    /// Its turn at an open gate.
+    Queued,
+    /// Its write to become visible.
+    Confirm,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ending<'a> {
+    pub outcome: Outcome,
+    /// Absent if the client left.
+    pub status: Option<StatusCode>,
+    pub gave_up: Option<Reason>,
+    /// abide's own account of what went wrong.
+    pub cause: Option<&'a str>,
+    /// From the end of the upload.
+    pub took: Duration,
+}
+
+/// How a request ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It was neither held nor retried, whatever its status.
+    Direct,
+    Recovered,
+    /// It was held or retried, and then got an error that no rule retries.
+    Failed,
+    GaveUp,
+    Cancelled,
+}
+
+/// The request that an event is about, with the event already counted.
+pub struct RequestInfo<'a> {
+    pub upstream: &'a Arc<str>,
+    /// Present if the request came through the forward proxy.
+    pub host: Option<&'a BaseUrl>,
+    /// Its query and its fields may hold secrets.
+    pub head: &'a RequestHead,
+    pub counts: &'a Counts,
+}
+
+/// The sum of one request's events so far.
+#[derive(Debug, Clone)]
+pub struct Counts {
+    /// Given to a request once something out of the ordinary has happened to it.
+    pub id: Option<u64>,
+    /// The end of the upload.
+    pub started: Instant,
+    pub attempts: u32,
+    /// How often it has been held or retried.
+    pub interventions: u32,
+    /// The length of the waits that have ended.
+    pub waited: Duration,
+    /// The latest rule to have asked for a retry.
+    pub rule: Option<Arc<str>>,
+    pub confirmed: bool,
+    /// The status that the client was given, and how long that took.
+    pub answered: Option<(StatusCode, Duration)>,
+}
+
+/// It is called on the request's own thread, perhaps under a gate's lock, so it must not block.
+pub trait Subscriber: Send + Sync {
+    fn on(&self, event: Event<'_>);
+}
+
+/// The subscribers to one upstream's events.
+#[derive(Clone)]
+pub struct Events(Arc<[Arc<dyn Subscriber>]>);
+
+impl Events {
+    pub fn new(subscribers: impl IntoIterator<Item = Arc<dyn Subscriber>>) -> Self {
+        Self(subscribers.into_iter().collect())
+    }
+
+    pub fn publish(&self, event: Event<'_>) {
+        for subscriber in self.0.iter() {
+            subscriber.on(event);
+        }
+    }
+}
+
+impl Outcome {
+    pub const ALL: [Self; 5] = [
+        Self::Direct,
+        Self::Recovered,
+        Self::Failed,
+        Self::GaveUp,
+        Self::Cancelled,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Recovered => "recovered",
+            Self::Failed => "failed",
+            Self::GaveUp => "gave_up",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for Got<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Response(head, _) => f.write_str(head.status.as_str()),
+            Self::Failure(text) => f.write_str(text),
+        }
+    }
+}

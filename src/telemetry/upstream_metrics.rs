@@ -1,0 +1,116 @@
+//! The subscriber that counts one upstream's events in the metrics.
+
+use std::sync::Arc;
+
+use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge};
+
+use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber};
+use super::metrics::Metrics;
+use crate::config::Upstream;
+use crate::policy::reason::Reason;
+use crate::policy::retry::{NO_RESPONSE, NOT_SENT};
+use crate::policy::rule::Action;
+
+/// The series are looked up once, which also starts each at zero.
+pub struct UpstreamMetrics {
+    name: Arc<str>,
+    requests: [IntCounter; Outcome::ALL.len()],
+    responses: [IntCounter; 5],
+    give_ups: [IntCounter; Reason::ALL.len()],
+    confirmations: [IntCounter; 2],
+    resumes: IntCounter,
+    broken: IntCounter,
+    duration: Histogram,
+    wait: Histogram,
+    attempts: Histogram,
+    waiting: IntGauge,
+    retries: IntCounterVec,
+    probes: IntCounterVec,
+}
+
+impl UpstreamMetrics {
+    pub fn new(metrics: &Metrics, config: &Upstream) -> Self {
+        let name = &*config.name;
+        let retrying = config
+            .rules
+            .iter()
+            .filter(|rule| rule.action != Action::Pass);
+        for rule in retrying
+            .map(|rule| &*rule.name)
+            .chain([NOT_SENT, NO_RESPONSE])
+        {
+            metrics.retries.with_label_values(&[name, rule]);
+        }
+        let series =
+            |counters: &IntCounterVec, label: &str| counters.with_label_values(&[name, label]);
+        Self {
+            name: config.name.clone(),
+            requests: Outcome::ALL.map(|outcome| series(&metrics.requests, outcome.as_str())),
+            responses: ["1xx", "2xx", "3xx", "4xx", "5xx"]
+                .map(|class| series(&metrics.responses, class)),
+            give_ups: Reason::ALL.map(|reason| series(&metrics.give_ups, reason.as_str())),
+            confirmations: ["unconfirmed", "confirmed"]
+                .map(|result| series(&metrics.confirmations, result)),
+            resumes: metrics.resumes.with_label_values(&[name]),
+            broken: metrics.broken.with_label_values(&[name]),
+            duration: metrics.duration.with_label_values(&[name]),
+            wait: metrics.wait.with_label_values(&[name]),
+            attempts: metrics.attempts.with_label_values(&[name]),
+            waiting: metrics.waiting.with_label_values(&[name]),
+            retries: metrics.retries.clone(),
+            probes: metrics.probes.clone(),
+        }
+    }
+
+    /// How many requests have ended.
+    pub fn total_requests(&self) -> u64 {
+        self.requests.iter().map(IntCounter::get).sum()
+    }
+
+    /// How many requests are waiting now.
+    pub fn waiting(&self) -> i64 {
+        self.waiting.get()
+    }
+
+    fn count_ending(&self, request: &RequestInfo<'_>, ending: &Ending<'_>) {
+        self.requests[ending.outcome as usize].inc();
+        if let Some(status) = ending.status {
+            self.responses[usize::from(status.as_u16() / 100).min(5) - 1].inc();
+        }
+        if let Some(reason) = ending.gave_up {
+            self.give_ups[reason as usize].inc();
+        }
+        self.duration.observe(ending.took.as_secs_f64());
+        self.wait.observe(request.counts.waited.as_secs_f64());
+        self.attempts.observe(request.counts.attempts.into());
+    }
+
+    fn count_probe(&self, endpoint: &str, passed: bool) {
+        for (result, happened) in [("pass", passed), ("fail", !passed)] {
+            self.probes
+                .with_label_values(&[&*self.name, endpoint, result])
+                .inc_by(happened.into());
+        }
+    }
+}
+
+impl Subscriber for UpstreamMetrics {
+    fn on(&self, event: Event<'_>) {
+        match event {
+            Event::Request(request, event) => match event {
+                RequestEvent::Finished(ending) => self.count_ending(request, ending),
+                RequestEvent::Retrying { rule, .. } => {
+                    self.retries.with_label_values(&[&*self.name, rule]).inc()
+                }
+                RequestEvent::WaitBegan(_) => self.waiting.inc(),
+                RequestEvent::WaitEnded => self.waiting.dec(),
+                RequestEvent::Confirmed(seen) => self.confirmations[usize::from(*seen)].inc(),
+                RequestEvent::Resumed { .. } => self.resumes.inc(),
+                RequestEvent::BrokeOff(_) => self.broken.inc(),
+                _ => {}
+            },
+            Event::Probed { endpoint, passed } => self.count_probe(endpoint, passed),
+            Event::GateChanged { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Opens a byte stream to a host: directly, or through the proxy in abide's environment.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Buf;
+use http::{StatusCode, Uri};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::Name;
+use rustls::pki_types::ServerName;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_socks::tcp::Socks5Stream;
+use tower::ServiceExt;
+
+use super::failure::{Failure, FailureKind, find_cause};
+use super::proxy_env::{self, Proxy, ProxyKind};
+use super::{tls, tls_failure};
+use crate::body::blocking;
+use crate::config::{BaseUrl, Tls};
+use crate::http1::parse;
+use crate::net::{Connection, Socket};
+use crate::policy::host;
+use crate::sys::{self, descriptors};
+
+pub(super) struct Dialed {
+    pub connection: Connection,
+    /// The TCP stream under it.
+    pub socket: Socket,
+    /// Present if the peer is a proxy that takes plain requests.
+    pub forwarder: Option<&'static Proxy>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the host name does not resolve (DNS)")]
+struct DnsError(#[source] io::Error);
+
+/// A stream to the URL's host and port, without TLS.
+pub async fn dial(url: &BaseUrl, limit: Duration) -> Result<Connection, Failure> {
+    Ok(within(limit, open(url, true, limit)).await?.connection)
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    connecting: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    timeout(limit, connecting)
+        .await
+        .unwrap_or_else(|_| Err(timed_out()))
+}
+
+fn timed_out() -> Failure {
+    Failure::new(
+        FailureKind::Connect,
+        "no connection within timeouts.connect",
+    )
+}
+
+/// Unless a tunnel is needed, an HTTP proxy gets requests as they are. Many allow CONNECT only to port 443.
+pub(super) async fn open(
+    url: &BaseUrl,
+    needs_tunnel: bool,
+    limit: Duration,
+) -> Result<Dialed, Failure> {
+    let Some(proxy) = proxy_env::proxy_for(url)? else {
+        return tcp(url, limit).await;
+    };
+    let through_proxy = async {
+        let mut dialed = tcp(&proxy.url, limit).await?;
+        if proxy.url.is_tls() {
+            dialed.connection = secure(dialed.connection, &proxy.url).await?;
+        }
+        match proxy.kind {
+            ProxyKind::Socks5 => socks(&dialed.connection, proxy, url).await?,
+            ProxyKind::Http if needs_tunnel => connect(&mut dialed.connection, proxy, url).await?,
+            ProxyKind::Http => dialed.forwarder = Some(proxy),
+        }
+        Ok(dialed)
+    };
+    through_proxy.await.map_err(|failure: Failure| {
+        Failure::new(
+            failure.kind,
+            format!("through the proxy in abide's environment: {failure}"),
+        )
+    })
+}
+
+async fn tcp(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
+    let descriptor = descriptors::for_upstream();
+    // It resolves anew for each connection, and tries every address, racing IPv6 against IPv4.
+    let mut connector = HttpConnector::new_with_resolver(tower::service_fn(resolve));
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(limit));
+    connector.set_keepalive(Some(sys::socket::KEEP_ALIVE));
+    let uri = Uri::builder()
+        .scheme(url.scheme.clone())
+        .authority(url.authority.clone())
+        .path_and_query("/");
+    let connected = connector.oneshot(uri.build().unwrap_or_default()).await;
+    let stream = connected.map_err(|error| tcp_failure(&error))?.into_inner();
+    // Towards a closed port in the range of local ones, a socket may be given that very port.
+    if stream.local_addr().ok() == stream.peer_addr().ok() {
+        sys::socket::reset_on_close(&stream, true);
+        return Err(tcp_failure(&io::Error::from(ErrorKind::ConnectionRefused)));
+    }
+    let socket = Socket::new(stream, descriptor);
+    Ok(Dialed {
+        connection: Connection::plain(socket.clone()),
+        socket,
+        forwarder: None,
+    })
+}
+
+/// `localhost` is both loopback addresses, whatever the hosts file says (RFC 6761).
+async fn resolve(name: Name) -> Result<std::vec::IntoIter<SocketAddr>, DnsError> {
+    let addresses: Vec<SocketAddr> = if host::is_loopback(name.as_str()) {
+        vec![
+            (Ipv4Addr::LOCALHOST, 0).into(),
+            (Ipv6Addr::LOCALHOST, 0).into(),
+        ]
+    } else {
+        tokio::net::lookup_host((name.as_str(), 0))
+            .await
+            .map_err(DnsError)?
+            .collect()
+    };
+    Ok(addresses.into_iter())
+}
+
+fn tcp_failure(error: &(dyn std::error::Error + 'static)) -> Failure {
+    let io_error = find_cause::<io::Error>(error);
+    if io_error.is_some_and(descriptors::are_exhausted) {
+        descriptors::announce_shortage();
+        return Failure::new(FailureKind::Refused, "abide is out of file descriptors");
+    }
+    if let Some(dns_error) = find_cause::<DnsError>(error) {
+        return Failure::new(FailureKind::Dns, dns_error.to_string());
+    }
+    match io_error.map(io::Error::kind) {
+        Some(ErrorKind::TimedOut) => timed_out(),
+        Some(kind) => Failure::new(FailureKind::Connect, kind.to_string()),
+        None => Failure::new(FailureKind::Connect, error.to_string()),
+    }
+}
+
+pub(super) fn server_name(url: &BaseUrl) -> Result<ServerName<'static>, Failure> {
+    ServerName::try_from(url.host()).map_err(|_| {
+        Failure::new(
+            FailureKind::Certificate,
+            "the host is not a name that a certificate can have",
+        )
+    })
+}
+
+/// TLS to a proxy, which is verified against the system's roots.
+async fn secure(connection: Connection, proxy: &BaseUrl) -> Result<Connection, Failure> {
+    let config = blocking::SPOOL
+        .run(|| tls::client_config(&Tls::default()))
+        .await;
+    let config = config.map_err(|error| Failure::new(FailureKind::Setup, error.to_string()))?;
+    let handshake = TlsConnector::from(Arc::new(config)).connect(server_name(proxy)?, connection);
+    let stream = handshake
+        .await
+        .map_err(|error| tls_failure::in_handshake(&error))?;
+    Ok(Connection::layered(stream))
+}
+
+/// Asks an HTTP proxy for a tunnel. hyper-util's `Tunnel` does not tell which status refused one.
+async fn connect(connection: &mut Connection, proxy: &Proxy, url: &BaseUrl) -> Result<(), Failure> {
+    let closed = || {
+        Failure::new(
+            FailureKind::Connect,
+            "it closed the connection without answering CONNECT",
+        )
+    };
+    let target = format!("{}:{}", url.authority.host(), url.port());
+    let credentials = proxy
+        .authorization()
+        .map(|value| format!("Proxy-Authorization: {value}\r\n"));
+    let request = format!(
+        "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n",
+        credentials.unwrap_or_default()
+    );
+    connection
+        .write_all(request.as_bytes())
+        .await
+        .map_err(|_| closed())?;
+    connection.flush().await.map_err(|_| closed())?;
+    let status = loop {
+        if !matches!(connection.fill().await, Ok(1..)) {
+            return Err(closed());
+        }
+        let unread = &mut connection.lock().unread;
+        let parsed = parse::response(unread);
+        let parsed =
+            parsed.map_err(|_| Failure::new(FailureKind::Setup, "it does not speak HTTP"))?;
+        if let Some((head, length)) = parsed {
+            unread.advance(length);
+            break head.status;
+        }
+    };
+    let answered = format!("it answered CONNECT with {status}");
+    match status {
+        _ if status.is_success() => Ok(()),
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => Err(Failure::new(
+            FailureKind::Setup,
+            format!("{answered}; check the user and password for proxy authorization"),
+        )),
+        // These say that the proxy or the host is in trouble. The others say that it is not allowed.
+        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
+            Err(Failure::new(FailureKind::Connect, answered))
+        }
+        _ if status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED => {
+            Err(Failure::new(FailureKind::Connect, answered))
+        }
+        _ => Err(Failure::new(FailureKind::Setup, answered)),
+    }
+}
+
+async fn socks(connection: &Connection, proxy: &Proxy, url: &BaseUrl) -> Result<(), Failure> {
+    use tokio_socks::Error::{
+        ConnectionRefused, GeneralSocksServerFailure, HostUnreachable, Io, NetworkUnreachable,
+        TtlExpired,
+    };
+    let name = url.host();
+    let target = (name.as_str(), url.port());
+    let stream = connection.clone();
+    let connected = match &proxy.credentials {
+        Some((user, password)) => {
+            Socks5Stream::connect_with_password_and_socket(stream, target, user, password).await
+        }
+        None => Socks5Stream::connect_with_socket(stream, target).await,
+    };
+    connected.map(drop).map_err(|error| {
+        let kind = match error {
+            Io(_)
+            | ConnectionRefused
+            | GeneralSocksServerFailure
+            | HostUnreachable
+            | NetworkUnreachable
+            | TtlExpired => FailureKind::Connect,
+            _ => FailureKind::Setup,
+        };
+        Failure::new(kind, format!("SOCKS: {error}"))
+    })
+}

@@ -1,0 +1,369 @@
+//! One request and its response on an HTTP/1 connection, and the connections that are idle.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http::{Method, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::dial::Dialed;
+use super::failure::Failure;
+use super::response::{Response, Upgraded};
+use super::tls_failure;
+use super::upload_task::{self, UploadTask};
+use crate::body::{BodyError, Payload, Upload};
+use crate::config::{BaseUrl, Timeouts};
+use crate::http1::framing::{self, Framing};
+use crate::http1::{encode, parse};
+use crate::message::{Fields, RequestHead, ResponseHead};
+use crate::net::{self, BodyReader, Decoder, Encoding};
+use crate::sys;
+
+const MAX_IDLE: usize = 512;
+pub const IDLE_LIFE: Duration = Duration::from_secs(30);
+
+/// A server may close an idle connection just as a request is written, and then nobody knows whether
+/// it ran. Below the shortest common keep-alive (gunicorn's 2 s), it will not.
+const IDLE_LIFE_FOR_WRITES: Duration = Duration::from_millis(1_800);
+
+/// After this long unused, a write first asks the system whether its connection is still open.
+const CHECK_AFTER: Duration = Duration::from_millis(10);
+
+/// The share of a server's announced keep-alive that is used, since its clock started first.
+const KEEP_ALIVE_SHARE: f64 = 0.75;
+
+/// Dropping it closes the connection.
+pub struct Http1 {
+    link: Dialed,
+    /// For the response timeout. It stays with the connection, since moving a timer costs less than
+    /// setting one.
+    timer: Pin<Box<Sleep>>,
+    idle_since: Instant,
+    /// How long it may stay idle.
+    life: Duration,
+}
+
+/// The last one in is the first one out, so that few connections stay warm and the rest expire.
+#[derive(Default)]
+#[expect(
+    clippy::vec_box,
+    reason = "a connection moves between the pool and requests as a pointer"
+)]
+pub struct IdleConnections(Mutex<Vec<Box<Http1>>>);
+
+impl IdleConnections {
+    pub fn take(&self, idempotent: bool, now: Instant) -> Option<Box<Http1>> {
+        let most = if idempotent {
+            IDLE_LIFE
+        } else {
+            IDLE_LIFE_FOR_WRITES
+        };
+        let mut idle = self.0.lock();
+        while let Some(connection) = idle.pop_if(|connection| now - connection.idle_since < most) {
+            let is_trusted = idempotent || now - connection.idle_since < CHECK_AFTER;
+            if connection.is_usable(now)
+                && (is_trusted || sys::socket::is_quiet(connection.link.socket.stream()))
+            {
+                return Some(connection);
+            }
+        }
+        None
+    }
+
+    fn put(&self, mut connection: Box<Http1>) {
+        connection.idle_since = Instant::now();
+        let mut idle = self.0.lock();
+        if idle.len() < MAX_IDLE {
+            idle.push(connection);
+        }
+    }
+
+    pub fn close_expired(&self, now: Instant) {
+        self.0.lock().retain(|connection| connection.is_usable(now));
+    }
+
+    pub fn close_all(&self) {
+        self.0.lock().clear();
+    }
+}
+
+impl Http1 {
+    pub fn new(link: Dialed) -> Box<Self> {
+        Box::new(Self {
+            link,
+            timer: Box::pin(sleep(Duration::ZERO)),
+            idle_since: Instant::now(),
+            life: IDLE_LIFE,
+        })
+    }
+
+    /// Whether it is young enough, and the server has neither closed it nor sent anything unasked.
+    fn is_usable(&self, now: Instant) -> bool {
+        let mut state = self.link.connection.lock();
+        now - self.idle_since < self.life
+            && state.unread.is_empty()
+            && state
+                .poll_fill(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+    }
+
+    /// Sends the request, and waits for the head of its response. Once that has been read to its
+    /// end, the connection joins `pool`.
+    pub async fn send(
+        mut self: Box<Self>,
+        head: Box<RequestHead>,
+        url: &BaseUrl,
+        upload: &Upload,
+        timeouts: &Timeouts,
+        pool: Option<&Arc<IdleConnections>>,
+    ) -> Result<Box<Response>, Failure> {
+        let method = head.method.clone();
+        let wants_upgrade = head.fields.contains("upgrade");
+        self.timer
+            .as_mut()
+            .reset(Instant::now() + timeouts.response);
+        let mut task = UploadTask::start(self.write_request(*head, url, upload)).await;
+        let mut parsed_up_to = 0;
+        let response = poll_fn(|cx| {
+            if let Poll::Ready(response) = self.poll_head(cx, &mut parsed_up_to) {
+                return Poll::Ready(response);
+            }
+            task.poll_failure(cx, self.timer.as_mut(), upload, timeouts.response)
+                .map(Err)
+        });
+        let (mut response, head_length) = match response.await {
+            Ok(response) => response,
+            Err(failure) => {
+                return Err(tls_failure::after_handshake(&self.link.connection, failure));
+            }
+        };
+        if response.head.status == StatusCode::SWITCHING_PROTOCOLS {
+            if !wants_upgrade {
+                return Err(Failure::malformed("it switches protocols unasked"));
+            }
+            self.link.connection.lock().unread.advance(head_length);
+            response.upgraded = Some(Box::new(Upgraded {
+                connection: self.link.connection,
+                idle: timeouts.idle,
+            }));
+            return Ok(response);
+        }
+        self.life = idle_life(&response.head);
+        let lease = Lease {
+            pool: pool.filter(|_| !self.life.is_zero()).cloned(),
+            connection: self,
+            task,
+            patience: upload_task::patience(response.head.status, timeouts),
+        };
+        let framing = Decoder::chosen().apply(framing::of_response(&response.head, &method));
+        if let Some(body) =
+            BodyReader::whole(&lease.connection.link.connection, head_length, framing)
+        {
+            response.body = Payload::whole(body);
+            lease.give_back();
+            return Ok(response);
+        }
+        Box::pin(open_body(response, head_length, framing, method, lease)).await
+    }
+
+    /// Fits the head to HTTP/1 and to this connection. The future writes it, and the body after it.
+    fn write_request(
+        &self,
+        mut head: RequestHead,
+        url: &BaseUrl,
+        upload: &Upload,
+    ) -> impl Future<Output = Result<(), net::WriteError>> + use<> {
+        let mut body = upload.replay();
+        let encoding = frame_request(&mut head.fields, body.size_hint().exact());
+        let mut origin = String::new();
+        if let Some(proxy) = self.link.forwarder {
+            origin = format!("{}://{}", url.scheme, url.authority);
+            if let Some(credentials) = proxy.authorization() {
+                head.fields.set("proxy-authorization", credentials);
+            }
+        }
+        let out = encode::request(&head, &origin, net::spare_room(encoding));
+        let connection = self.link.connection.clone();
+        async move { net::write_message(&connection, out, &mut body, encoding, None).await }
+    }
+
+    /// Reads as far as the final head, which it leaves unread. Interim responses are dropped, since
+    /// several SDKs take a 102 for success.
+    fn poll_head(
+        &self,
+        cx: &mut Context<'_>,
+        parsed_up_to: &mut usize,
+    ) -> Poll<Result<(Box<Response>, usize), Failure>> {
+        let mut state = self.link.connection.lock();
+        loop {
+            if parse::is_worth_parsing(&state.unread, *parsed_up_to) {
+                match parse::response(&state.unread).map_err(Failure::malformed)? {
+                    Some((head, length)) if matches!(head.status.as_u16(), 100 | 102..200) => {
+                        state.unread.advance(length);
+                        *parsed_up_to = 0;
+                        continue;
+                    }
+                    Some((head, length)) => {
+                        return Poll::Ready(Ok((Response::new(head, Payload::default()), length)));
+                    }
+                    None => {}
+                }
+            }
+            *parsed_up_to = state.unread.len();
+            if !matches!(ready!(state.poll_fill(cx)), Ok(1..)) {
+                return Poll::Ready(Err(Failure::closed()));
+            }
+        }
+    }
+}
+
+/// Keeps the framing that the client chose, unless the body needs chunks.
+fn frame_request(fields: &mut Fields, length: Option<u64>) -> Encoding {
+    const CHUNKED: Encoding = Encoding::Chunked { trailers: true };
+    if fields.contains("transfer-encoding") {
+        return CHUNKED;
+    }
+    match (fields.content_length(), length) {
+        (Some(length), _) | (None, Some(length @ 0)) => Encoding::Length(length),
+        (None, Some(length)) => {
+            fields.set("content-length", length.to_string());
+            Encoding::Length(length)
+        }
+        (None, None) => {
+            fields.append("transfer-encoding", "chunked");
+            CHUNKED
+        }
+    }
+}
+
+/// How long the connection may be idle after this response. Zero if it must not be used again.
+fn idle_life(head: &ResponseHead) -> Duration {
+    let fields = &head.fields;
+    let is_ambiguous = fields.contains("transfer-encoding") && fields.contains("content-length");
+    let is_misdirected = head.status == StatusCode::MISDIRECTED_REQUEST;
+    if is_ambiguous || is_misdirected || !framing::keeps_alive(head.version, fields) {
+        return Duration::ZERO;
+    }
+    let announced = fields.items("keep-alive").find_map(|item| {
+        let (name, seconds) = std::str::from_utf8(item).ok()?.split_once('=')?;
+        let seconds: u32 = seconds.trim().parse().ok()?;
+        name.trim()
+            .eq_ignore_ascii_case("timeout")
+            .then_some(seconds)
+    });
+    announced.map_or(IDLE_LIFE, |seconds| {
+        Duration::from_secs_f64(f64::from(seconds) * KEEP_ALIVE_SHARE).min(IDLE_LIFE)
+    })
+}
+
+/// Gives a response the body that is still arriving.
+async fn open_body(
+    mut response: Box<Response>,
+    head_length: usize,
+    framing: Framing,
+    method: Method,
+    lease: Lease,
+) -> Result<Box<Response>, Failure> {
+    let has_body = response.head.allows_body(&method);
+    let fields = &mut response.head.fields;
+    let is_known = |coding: &[u8]| {
+        coding.eq_ignore_ascii_case(b"chunked") || coding.eq_ignore_ascii_case(b"identity")
+    };
+    if has_body && !fields.get_all("transfer-encoding").all(is_known) {
+        return Err(Failure::malformed("its Transfer-Encoding is not `chunked`"));
+    }
+    let connection = &lease.connection.link.connection;
+    let reader = BodyReader::open(connection, head_length, framing, Some(&method)).await;
+    let reader = reader.map_err(Failure::malformed)?;
+    // From here on, the only length in the head is the one that the body is read by.
+    match reader.remaining() {
+        _ if !has_body => {}
+        Some(length) if fields.content_length().is_none() => {
+            fields.set("content-length", length.to_string())
+        }
+        Some(_) => {}
+        None => fields.remove("content-length"),
+    }
+    if reader.is_end_stream() {
+        lease.give_back();
+    } else {
+        let lease = Some(lease);
+        response.body = Payload::live(ResponseBody { reader, lease });
+    }
+    Ok(response)
+}
+
+/// A connection whose response is being read.
+struct Lease {
+    connection: Box<Http1>,
+    task: UploadTask,
+    patience: Duration,
+    /// Absent if the connection is not to be used again.
+    pool: Option<Arc<IdleConnections>>,
+}
+
+impl Lease {
+    /// The response has been read to its end.
+    fn give_back(self) {
+        self.connection.link.connection.lock().free_spent_buffer();
+        match (&self.task, self.pool) {
+            (UploadTask::Sent, Some(pool)) => pool.put(self.connection),
+            (UploadTask::Running(_), pool) => {
+                tokio::spawn(async move {
+                    if self.task.finish(self.patience).await
+                        && let Some(pool) = pool
+                    {
+                        pool.put(self.connection);
+                    }
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A body that gives its connection back when it ends.
+struct ResponseBody {
+    reader: BodyReader,
+    lease: Option<Lease>,
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let frame = Pin::new(&mut self.reader).poll_frame(cx);
+        if self.reader.is_end_stream()
+            && let Some(lease) = self.lease.take()
+        {
+            lease.give_back();
+        }
+        if frame.is_pending()
+            && self
+                .lease
+                .as_mut()
+                .is_some_and(|lease| lease.task.poll_is_broken(cx))
+        {
+            return Poll::Ready(Some(Err(BodyError::Withdrawn)));
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.reader.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.reader.size_hint()
+    }
+}
