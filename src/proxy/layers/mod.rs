@@ -18,3 +18,5 @@ pub mod resume;
 pub mod retry;
 pub mod save;
 pub mod send;
+#[cfg(test)]
+mod tests;

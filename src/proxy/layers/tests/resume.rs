@@ -1,0 +1,75 @@
+use super::prelude::*;
+use crate::body::BodyError;
+use crate::proxy::answer::Answer;
+use crate::proxy::layers::resume::layer;
+
+const WHOLE: [(&str, &str); 2] = [("etag", "\"1\""), ("content-length", "10")];
+const REST: [(&str, &str); 2] = [("etag", "\"1\""), ("content-range", "bytes 4-9/10")];
+
+/// What the client reads of a download that breaks after four bytes, and the ranges that are asked for.
+async fn download(
+    fixture: &Fixture,
+    line: &str,
+    later: Vec<Answer>,
+) -> (Result<String, BodyError>, Vec<Option<String>>) {
+    let first = fixture.answer(200, &WHOLE, arriving(&["0123"], Then::Breaks));
+    let inner = Fake::new([first].into_iter().chain(later).map(Ok));
+    let answer = layer(inner.clone())
+        .handle(fixture.request(line))
+        .await
+        .unwrap();
+    let read = text(answer.response.body).await;
+    let seen = inner.seen();
+    (
+        read,
+        seen[1..]
+            .iter()
+            .map(|request| request.overrides.text("range").map(String::from))
+            .collect(),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rest_is_asked_for_and_joined_on() {
+    let fixture = Fixture::new("");
+    let (read, ranges) = download(
+        &fixture,
+        "GET /",
+        vec![fixture.answer(206, &REST, Payload::whole("456789"))],
+    )
+    .await;
+    assert_eq!(read.unwrap(), "0123456789");
+    assert_eq!(ranges, [Some("bytes=4-".into())]);
+    assert_eq!(fixture.events(), ["resumed 4"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_refuses_the_range_is_read_again_from_the_start() {
+    let fixture = Fixture::new("");
+    let whole = fixture.answer(200, &WHOLE, arriving(&["01", "2345", "6789"], Then::Ends));
+    let (read, ranges) = download(&fixture, "GET /", vec![fixture.status(403), whole]).await;
+    assert_eq!(read.unwrap(), "0123456789");
+    assert_eq!(ranges, [Some("bytes=4-".into()), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_version_or_other_bytes_end_in_an_abort() {
+    let fixture = Fixture::new("");
+    let other_tag = fixture.answer(206, &[("etag", "\"2\""), REST[1]], Payload::whole("456789"));
+    let other_bytes = fixture.answer(200, &WHOLE, Payload::whole("abcdefghij"));
+    for answer in [other_tag, other_bytes] {
+        assert!(download(&fixture, "GET /", vec![answer]).await.0.is_err());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_get_is_resumed_and_only_where_that_is_on() {
+    for (keys, line) in [
+        ("", "POST /"),
+        ("resume: false", "GET /"),
+        ("routes: [{resume: false}]", "GET /"),
+    ] {
+        let (read, ranges) = download(&Fixture::new(keys), line, Vec::new()).await;
+        assert!(read.is_err() && ranges.is_empty(), "{keys} {line}");
+    }
+}
