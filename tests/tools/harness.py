@@ -67,6 +67,11 @@ def abide_run(flags: str) -> list[str | Path]:
     return [os.environ["ABIDE_BIN"], "run", *shlex.split(flags), "--"]
 
 
+def abide_wait(flags: str) -> list[str | Path]:
+    """What goes in front of a command to start it once its services are ready."""
+    return [os.environ["ABIDE_BIN"], "wait", *shlex.split(flags), "--"]
+
+
 class Process:
     """A child that leads its own process group. Its output goes to files, so it never blocks."""
 
