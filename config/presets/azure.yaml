@@ -1,49 +1,97 @@
-# Azure Resource Manager and Azure Storage.
+# Azure Resource Manager, Microsoft Graph, Key Vault and Azure Storage.
 #
 # Only the outermost code decides: the details of a failed deployment can name a transient one.
 #
+# Azure Service Operator also retries missing resources, unregistered providers, locks, quotas and
+# denied access, since it never gives up. Those wait for a person or for the SDK, so they pass.
+#
 # Sources:
 #   azure-core 1.41.0 (PyPI): azure/core/pipeline/policies/_retry.py, polling/base_polling.py
-#   hashicorp/go-azure-sdk: sdk/client/resourcemanager/errors.go
+#   hashicorp/go-azure-sdk: sdk/client/client.go, sdk/client/resourcemanager/errors.go
+#   hashicorp/terraform-provider-azurerm and -azuread (August 2026): the retries in internal/services/
+#   Azure/azure-service-operator: errorclassification/error_classifier.go, and ten of the
+#     resources' own classifiers
 #   Azure/ARO-RP: pkg/util/azureclient/azuresdk/common/faultinjection.go
 #   cloudfoundry/bosh-azure-cpi-release issue 179, Azure/avdaccelerator issue 76
-#   cilium/cilium issue 25944, DNSControl/dnscontrol issue 4363
-# Not checked against a source: the Storage, App Service and quota codes, and the status of ServiceLocked.
+#   cilium/cilium issue 25944, DNSControl/dnscontrol issue 4363, terraform-provider-azurerm issue 26224
+# Not checked against a source: the Storage, App Service and quota codes, most of the wording in
+# azure-resource-busy, and the codes in azure-still-in-use.
 description: Azure operations in progress, directory replication lag and throttling.
 deadline: 4m # azure-core waits 300 s
 client_timeout: 5m
 rewrite_urls: [Azure-AsyncOperation, Operation-Location]
 
+hosts:
+  - management.azure.com
+  - management.usgovcloudapi.net
+  - management.chinacloudapi.cn
+  - graph.microsoft.com
+  - graph.microsoft.us
+  - '*.vault.azure.net'
+  - '*.managedhsm.azure.net'
+  - '*.azconfig.io'
+  - '*.core.windows.net'
+  - '*.core.usgovcloudapi.net'
+  - '*.core.chinacloudapi.cn'
+  - '*.servicebus.windows.net'
+env:
+  - {name: ARM_METADATA_HOSTNAME}
+  - {name: AZURE_STORAGE_SERVICE_ENDPOINT}
+
 rules:
+  # ---- Quotas and capacity
+
   - name: azure-quota-spent
     action: pass
     response:
       status: 429
-      json: {'$.error.code': 'QuotaExceeded|InsufficientQuota|insufficient_quota|SubscriptionIsOverQuotaForSku'}
+      errors:
+        '*QuotaExceeded': '*'
+        InsufficientQuota: '*'
+        insufficient_quota: '*'
+        SubscriptionIsOverQuotaForSku: '*'
+        '*': [without additional quota, exceeding approved * quota, Out of call volume quota]
+
+  # The caller does better to try another region or size.
+  - name: azure-no-capacity
+    action: pass
+    response:
+      status: [409, 429, 503]
+      errors:
+        ServiceUnavailable: currently experiencing high demand
+        SkuNotAvailable: '*'
+        '*AllocationFailed': '*'
+
+  # ---- Another change is under way
 
   # Another operation holds the resource, and this one was turned away.
   - name: azure-operation-in-progress
     safe_to_resend: true
     response:
-      status: [400, 409, 429]
-      json:
-        '$.error.code': 'AnotherOperationInProgress|RetryableError(DueToAnotherOperation)?|ConflictingConcurrentWriteNotAllowed|(StorageAccount|ContainerApp)OperationInProgress|ConcurrentFederatedIdentityCredentialsWrites\w*|ServiceLocked'
+      status: [400, 409, 412, 423, 429]
+      code:
+        - '*OperationInProgress'
+        - '*OperationInProgressError'
+        - ConcurrentFederatedIdentityCredentialsWrites*
+        - ConcurrentTenantRequest*
+        - ConflictingConcurrentWriteNotAllowed
+        - ConflictingDatabaseOperation
+        - ConflictingServerOperation
+        - DeploymentActive
+        - Directory_ConcurrencyViolation
+        - RetryableError*
+        - ServerBusy
+        - ServerIsBusy
+        - ServiceBusy
+        - ServiceLocked
+        - TransientError
     delay: {body: 'can be retried in (\d+) seconds', format: seconds}
-
-  # The same, from providers that put the code at the top level or use a generic one.
-  - name: azure-resource-busy
-    safe_to_resend: true
-    response:
-      status: [409, 412]
-      body:
-        - '\A\s*\{\s*"[cC]ode"\s*:\s*"(AnotherOperationInProgress|RetryableError|ConflictingConcurrentWriteNotAllowed)"'
-        - '(?i)\A\s*\{\s*("error"\s*:\s*\{\s*)?"code"\s*:\s*"((Request)?Conflict|OperationNotAllowed|PreconditionFailed)"\s*,\s*("details"\s*:\s*null\s*,\s*)?"message"\s*:\s*"[^"]*(another (\w+ )?operation (\([^)]*\) )?is (in progress|pending|being performed)|there\x27s an in.progress|already an operation in progress)'
 
   # Cancelled part-way, so only an idempotent request is resent.
   - name: azure-superseded
     response:
       status: 409
-      json: {'$.error.code': 'CanceledAndSupersededDueToAnotherOperation'}
+      code: [CanceledAndSupersededDueToAnotherOperation, OperationPreempted]
 
   # A resource that this one refers to is still updating. One that has failed stays failed.
   - name: azure-dependency-updating
@@ -51,30 +99,169 @@ rules:
     deadline: 2m
     response:
       status: [400, 409, 429]
-      json: {'$.error.code': 'ReferencedResourceNotProvisioned'}
-      not: {body: 'is in (Failed|Deleting) state'}
-
-  # A new principal takes time to replicate. A wrong id looks the same, hence the deadline.
-  - name: azure-principal-propagation
-    safe_to_resend: true
-    deadline: 1m
-    response:
-      status: 400
-      json: {'$.error.code': 'PrincipalNotFound'}
+      code: ReferencedResourceNotProvisioned
+      not: {message: [is in Failed state, is in Deleting state]}
 
   # Key Vault can purge an object only once it has finished deleting it.
   - name: azure-vault-still-deleting
     request: {method: DELETE, path: '^/deleted(secrets|keys|certificates)/'}
     response:
       status: 409
-      json: {'$.error.innererror.code': 'ObjectIsBeingDeleted'}
+      errors: {ObjectIsBeingDeleted: '*', Conflict: is currently being deleted}
+
+  # The name is free once the deletion ends.
+  - name: azure-still-deleting
+    safe_to_resend: true
+    deadline: 2m
+    request: {method: [PUT, POST]}
+    response:
+      status: 409
+      code: [ContainerBeingDeleted, QueueBeingDeleted, ShareBeingDeleted, TableBeingDeleted, ObjectIsBeingRecovered]
+
+  # Most providers use a generic code such as Conflict, and say the rest in the message.
+  - name: azure-resource-busy
+    safe_to_resend: true
+    response:
+      status: [400, 409, 412, 422, 423]
+      message:
+        - another operation
+        - another * operation is
+        - another * operation (*) is
+        - another request is
+        - another update
+        - an in progress
+        - an in-progress
+        - an ongoing operation
+        - operation in progress
+        - operation is in progress
+        - operation is already in progress
+        - operation is currently
+        - update is in progress
+        - update in progress
+        - is already in progress
+        - concurrent request
+        - concurrent operation
+        - concurrent update
+        - parallel operations
+        - requires exclusive lock
+        - is busy
+        - currently being updated
+        - is being updated
+        - is being provisioned
+        - is transitioning
+        - in a transitioning state
+        - in state Accepted
+        - in Updating state
+        - in 'Updating' state
+        - in Creating state
+        - in 'Creating' state
+        - state is not terminal
+        - not in a terminal
+        - Etag conflict
+        - try again later
+        - retry later
+        - try again in a few
+        - try again after some time
+        - retry after some time
+        - wait briefly and retry
+        - Please retry after backup transfer is complete
+      not: &permanent
+        - code:
+            - CanceledAndSupersededDueToAnotherOperation
+            - OperationPreempted
+            - DeploymentFailed
+            - InvalidTemplate*
+            - ScopeLocked
+            - '*QuotaExceeded'
+            - '*AlreadyExists'
+            - '*NotAvailable'
+        - message: [is in Failed state, in 'Failed' state, quota, already exists, internal error, unexpected error]
+
+  # API Management raises this among its own writes. With If-Match, it is the caller's to solve.
+  - name: azure-unasked-precondition
+    request:
+      path: '(?i)/providers/Microsoft\.ApiManagement/'
+      not: {headers: {If-Match: '.+'}}
+    response: {status: 412}
+    deadline: 1m
+
+  # ---- Something new has not arrived everywhere yet. A typo reads the same, hence the deadlines.
+
+  - name: azure-principal-propagation
+    safe_to_resend: true
+    deadline: 1m
+    response:
+      status: 400
+      errors:
+        PrincipalNotFound: '*'
+        InvalidPrincipalId: does not exist
+        BadRequest: was not found in the AAD tenant
+
+  - name: azure-propagation
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: [400, 403, 404, 409]
+      errors:
+        BadParameter: [Unkown role definition, Unknown role definition]
+        BadRequest:
+          - referenced resource*was not found
+          - Scope * does not exist
+          - The provided credentials have insufficient access
+          - is not associated with the AFDX profile*is in a invalid provisioning state
+        CustomKubeletIdentityMissingPermissionError: '*'
+        DependentResourceNotFound: '*'
+        FailedIdentityOperation: '*'
+        InvalidResourceReference: '*'
+        InvalidSubscriptionRegistrationState: '*'
+        WorkspaceNotFound: '*'
+        '*': It may take a few minutes after starting a VM
+
+  - name: azure-role-assignment-propagation
+    deadline: 30s
+    request: {method: PUT, path: '(?i)/providers/Microsoft\.Authorization/roleAssignments/'}
+    response:
+      status: [400, 403]
+      code: [LinkedAuthorizationFailed, RoleDefinitionDoesNotExist]
+
+  # The directory behind Microsoft Graph has replicas. Only writes wait: to a read, 404 is an answer.
+  - name: azure-graph-replication
+    safe_to_resend: true
+    deadline: 30s
+    request: {method: [POST, PUT, PATCH], path: '^/(v1\.0|beta)/'}
+    response:
+      status: [400, 403, 404]
+      errors:
+        RoleNotFound: '*'
+        SubjectNotFound: '*'
+        '*':
+          - does not exist or one of its queried reference-property objects are not present
+          - of the service principal does not reference a valid application object
+          - the backing application of the service principal being created must in the local tenant
+          - Not a valid reference update
+          - Permission (scope or role) cannot be deleted or updated unless disabled first
+          - One or more property values specified are invalid
+
+  - name: azure-graph-synchronization
+    safe_to_resend: true
+    deadline: 30s
+    request: {path: '^/(v1\.0|beta)/servicePrincipals/[^/]+/synchronization/'}
+    response: {status: [403, 409], not: *permanent}
+
+  # Something that was just deleted has not let go yet. One that is still there reads the same.
+  - name: azure-still-in-use
+    deadline: 30s
+    request: {method: DELETE}
+    response:
+      status: [400, 409]
+      code: [NicReservedForAnotherVm, CannotDeleteResource]
+
+  # ---- Throttling and failures
 
   # Storage throttles with a 503.
   - name: azure-storage-busy
     safe_to_resend: true
-    response:
-      status: 503
-      headers: {x-ms-error-code: 'ServerBusy'}
+    response: {status: 503, code: ServerBusy}
 
   # Some providers give the delay only in prose.
   - name: azure-throttled
@@ -82,9 +269,14 @@ rules:
     response: {status: 429}
     delay: {body: '(?i)(?:retried|retry|try again) (?:in|after) \x27?(\d+)\x27? seconds?', format: seconds}
 
+  # Cosmos DB's "retry with": the write lost to another one and was not applied.
+  - name: azure-retry-with
+    safe_to_resend: true
+    response: {status: 449}
+
   - name: azure-server-error
     deadline: 1m
-    response: {status: 500}
+    response: {status: [424, 500]}
 
 routes:
   # Storage PUTs that append, take a snapshot or take a lease.
@@ -100,5 +292,5 @@ routes:
   - name: azure-post-read
     request:
       method: POST
-      path: '(?i)/providers/.*/(listKeys|listSecrets|listCredentials|listConnectionStrings|checkNameAvailability)$'
+      path: '(?i)/providers/.*/(listKeys|listSecrets|listCredentials|listConnectionStrings|checkNameAvailability|listCluster(User|Admin)Credentials?|listAdminKeys|readonlykeys|sharedKeys|config/\w+/list)$'
     idempotent: true

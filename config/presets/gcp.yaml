@@ -1,89 +1,228 @@
 # Google Cloud JSON APIs.
 #
 # The older format has error.errors[].reason, in camel case. The newer has error.status and
-# error.details[].reason, in capitals. '$..reason' selects both.
+# error.details[].reason, in capitals. `code` finds all three.
 #
-# A stale etag or fingerprint (409 ABORTED, 412) is handed over: the caller has to read again.
+# A stale etag or fingerprint (409 ABORTED, 412) is handed over: the caller has to read again. So is
+# a failure inside a long-running operation, and Cloud Run's 409 for a name that is taken.
 #
 # Sources:
-#   hashicorp/terraform-provider-google: google/transport/error_retry_predicates.go
+#   hashicorp/terraform-provider-google (August 2026): google/transport/error_retry_predicates.go,
+#     and where google/services/ applies each predicate; issues 3650 and 15579
 #   google-api-python-client (PyPI): googleapiclient/http.py
-#   hashicorp/terraform-provider-google issue 3650, rancher/gke-operator pull request 509
-# Not checked against a source: RetryInfo's retryDelay and the spellings of spent quotas.
+#   rancher/gke-operator pull request 509
+# Not checked against a source: RetryInfo's retryDelay, the spellings of spent quotas, BigQuery's
+# reasons, the wording in gcp-busy-wording and gcp-agent-propagation, and the routes.
 description: Google Cloud rate limits (403s included), operations in progress and unready resources.
 deadline: 50s # google-api-python-client waits 60 s
 client_timeout: 60s
 
+hosts: '*.googleapis.com'
+env:
+  - {name: GOOGLE_BIG_QUERY_CUSTOM_ENDPOINT}
+  - {name: GOOGLE_COMPUTE_CUSTOM_ENDPOINT}
+  - {name: GOOGLE_CONTAINER_CUSTOM_ENDPOINT}
+  - {name: GOOGLE_PUBSUB_CUSTOM_ENDPOINT}
+  - {name: GOOGLE_RESOURCE_MANAGER_CUSTOM_ENDPOINT}
+  - {name: GOOGLE_SQL_CUSTOM_ENDPOINT}
+  - {name: GOOGLE_STORAGE_CUSTOM_ENDPOINT}
+
 rules:
+  # ---- Quotas and throttling
+
   # A daily limit carries the same reason as a per-minute one. A limit of 0 never refills.
   - name: gcp-quota-spent
     action: pass
     response:
       status: [403, 429]
-      body: '\bper (day|month)\b|\bspend(ing)? cap\b|credits are depleted|Per(Day|Month)|_per_day|"dailyLimitExceeded|\blimit: 0\b|"quota_limit_value"\s*:\s*"0"'
+      body:
+        - '\bper (day|month)\b|Per(Day|Month)|_per_day|"dailyLimitExceeded'
+        - '\bspend(ing)? cap\b|credits are depleted'
+        - '\blimit: 0\b|"quota_limit_value"\s*:\s*"0"'
 
   # A quota on how many resources may exist.
   - name: gcp-resource-quota
     action: pass
     response:
       status: 429
-      body: '"reason"\s*:\s*"(quotaExceeded|(RESOURCE_)?QUOTA_EXCEEDED)"|"message"\s*:\s*"(Maximum number of |The following quota metrics exceed quota limits)'
-      not: {body: '(?i)per.?(minute|second)|RATE_LIMIT_EXCEEDED'}
+      errors:
+        quotaExceeded: '*'
+        '*QUOTA_EXCEEDED': '*'
+        '429':
+          - Maximum number of
+          - The following quota metrics exceed quota limits
+          - Quota limit * has been exceeded
+          - Quota * exceeded. Limit
+          - Insufficient * quota
+          - quota exceeded for total allowable
+      not: &refills
+        - {body: '(?i)per.?(minute|second|100.?seconds)|RATE_LIMIT_EXCEEDED|rateLimitExceeded|concurrent.operations'}
+
+  # In these APIs any other 429 is such a quota.
+  - name: gcp-capacity-quota
+    action: pass
+    request: {host: '^(file|looker|managedidentities|vmwareengine)\.googleapis\.com$'}
+    response: {status: 429, not: *refills}
 
   # Compute Engine, BigQuery and others throttle with a 403.
   - name: gcp-rate-limit
     safe_to_resend: true
     response:
-      status: 403
-      body:
-        - '"reason"\s*:\s*"(rateLimitExceeded|userRateLimitExceeded|RATE_LIMIT_EXCEEDED)"'
-        - '"message"\s*:\s*"(Quota exceeded for quota [^"]* per (minute|second|100 seconds)|Exceeded rate limits)'
-    delay: {body: '"retryDelay"\s*:\s*"([\d.]+s)"', format: duration}
+      status: [400, 403]
+      errors:
+        rateLimitExceeded: '*'
+        userRateLimitExceeded: '*'
+        jobRateLimitExceeded: '*'
+        RATE_LIMIT_EXCEEDED: '*'
+        CONCURRENT_OPERATIONS_QUOTA_EXCEEDED: '*'
+        '403':
+          - Quota exceeded for quota * per minute
+          - Quota exceeded for quota * per second
+          - Quota exceeded for quota * per 100 seconds
+          - Exceeded rate limits
+    delay: &retry-info {body: '"retryDelay"\s*:\s*"([\d.]+s)"', format: duration}
 
   - name: gcp-throttled
     safe_to_resend: true
     response: {status: 429}
-    delay: {body: '"retryDelay"\s*:\s*"([\d.]+s)"', format: duration}
+    delay: *retry-info
+
+  # ---- Another change is under way
 
   - name: gcp-operation-in-progress
     safe_to_resend: true
     response:
       status: [400, 409]
-      json: {'$..reason': 'operationInProgress|resourceNotReady'}
+      code: [operationInProgress, resourceNotReady, RESOURCE_NOT_READY]
 
-  # The same, from APIs that say so only in the message. [^\x27"]* stops at a quoted name.
+  # The same, from APIs that say so only in the message.
   - name: gcp-resource-busy
     safe_to_resend: true
     response:
       status: [400, 409]
-      json:
-        '$.error.message': '(?is)[^\x27"]*(operation (is|was) already in progress|there is a (peering|route) operation in progress|another activation or deactivation is in progress|resource is locked by another operation|unable to queue the operation|too many concurrent edits|parent resource not in ready state|cluster is running incompatible operation|operation \S+ is currently \w+ing ).*'
-      not: {json: {'$.error.status': 'ALREADY_EXISTS'}}
+      message:
+        - operation is already in progress
+        - operation was already in progress
+        - There is a peering operation in progress
+        - There is a route operation in progress
+        - Another activation or deactivation is in progress
+        - resource is locked by another operation
+        - unable to queue the operation
+        - sync mutate calls cannot be queued
+        - too many concurrent edits
+        - parent resource not in ready state
+        - cluster is running incompatible operation
+        - operation * is currently *ing
+        - not yet ready for canceling
+        - The resource * is not ready
+      not: &permanent
+        - {code: [ALREADY_EXISTS, alreadyExists, duplicate, instanceAlreadyExists]}
+        - {message: [Invalid value, already exists, read-modify-write, etag, fingerprint]}
 
-  # Something just created is not usable yet. A typo can look the same, hence the deadline.
+  - name: gcp-busy-wording
+    safe_to_resend: true
+    response:
+      status: [400, 409]
+      message:
+        - another operation is
+        - other operations
+        - operation in progress
+        - operation is in progress
+        - is being created
+        - is being updated
+        - is being modified
+        - is currently being
+        - please try again later
+        - try again in a few
+        - wait and try again
+      not: *permanent
+
+  # In these APIs a 409 is a change that lost to another one and was rolled back.
+  - name: gcp-lost-race
+    safe_to_resend: true
+    request:
+      path:
+        - '^/sql/v1' # Cloud SQL
+        - '/databases/[^/]+/userCreds' # Firestore
+        - '^/v[13]/projects/[^/]+/(alertPolicies|dashboards|groups|metricDescriptors|notificationChannels|services|uptimeCheckConfigs)(/|$)'
+    response: {status: 409, not: *permanent}
+
+  # The caller holds no transaction to restart.
+  - name: gcp-index-contention
+    safe_to_resend: true
+    request: {path: ['/collectionGroups/[^/]+/(indexes|fields)', '^/v1/projects/[^/]+/indexes']}
+    response:
+      status: 409
+      message: [cross-transaction contention, too much contention, 'Please retry, underlying data changed']
+
+  # ---- Something new has not arrived everywhere yet. A typo reads the same, hence the deadlines.
+
   - name: gcp-propagation
     safe_to_resend: true
     deadline: 30s
     response:
-      status: [400, 404]
-      json:
-        '$.error.message': '(?is)[^\x27"]*(unable to retrieve P4SA|dataset not initialized|state is: PENDING_GENERATION|please retry this operation).*'
+      status: [400, 403, 404]
+      message:
+        - unable to retrieve P4SA
+        - dataset not initialized
+        - PENDING_GENERATION
+        - retry this operation
+        - in RUNNING OR DRAINING state
+        - External IP address network service is not active
+        - verification token could not be found
+        - The action is not allowed on the Dataplex managed entry group
+        - Entry `*@bigquery/entries/*` does not exist
+        - Entry `*@dataplex/entries/*` does not exist
+        - Permission 'orgpolicy.policy*' denied on resource*(or it may not exist)
+        - encountered internal error*160009
+      not: *permanent
+
+  # Google makes a service's own account when its API is first used.
+  - name: gcp-agent-propagation
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: [400, 403]
+      message:
+        - it may take a few minutes before all necessary permissions are propagated
+        - Permission denied while using the Eventarc Service Agent
 
   - name: gcp-service-account-propagation
     safe_to_resend: true
     deadline: 20s
-    request: {method: [POST, PUT], path: '(setIamPolicy|/iam)$'}
+    request: {method: [POST, PUT, PATCH]}
     response:
       status: 400
-      json: {'$.error.message': 'Service account \S+ does not exist\.?'}
+      message: Service account * does not exist
 
-  # Firestore rolled the change back, and the caller holds no transaction to restart.
-  - name: gcp-index-contention
-    safe_to_resend: true
-    request: {path: '/collectionGroups/[^/]+/(indexes|fields)'}
+  # IAM answers 403 for an account that it has not heard of yet.
+  - name: gcp-new-service-account
+    deadline: 10s
+    request: {method: GET}
     response:
-      status: 409
-      body: 'cross-transaction contention|Please retry, underlying data changed'
+      status: 403
+      message: Permission 'iam.serviceAccounts.get' denied on resource (or it may not exist)
+
+  - name: gcp-permission-propagation
+    safe_to_resend: true
+    deadline: 20s
+    request:
+      path:
+        - '/transferConfigs(/|$)' # BigQuery Data Transfer
+        - '/locations/[^/]+/channels(/|$)' # Eventarc
+        - '/metricsScopes/' # Monitoring
+    response:
+      status: [400, 403]
+      message: permission
+      not: {code: SERVICE_DISABLED}
+
+  # An operation that has begun shows that its API is enabled.
+  - name: gcp-api-just-enabled
+    deadline: 30s
+    request: {method: GET, path: '/operations/'}
+    response: {status: 403, message: has not been used in project}
+
+  # ---- Failures
 
   # A model call stores nothing.
   - name: gcp-model-unavailable
@@ -91,8 +230,13 @@ rules:
     request: {method: POST, path: ':(streamG|g)enerateContent$'}
     response: {status: 503}
 
+  # BigQuery reports some failures of its own with a 400.
+  - name: gcp-backend-error
+    response: {status: 400, code: [backendError, internalError, badGateway]}
+
   - name: gcp-server-error
     response: {status: 500}
+    delay: *retry-info
 
 routes:
   # If the first attempt landed, the second fails its precondition.
@@ -108,5 +252,18 @@ routes:
     idempotent: false
 
   - name: gcp-post-read
-    request: {method: POST, path: '[:/](getIamPolicy|testIamPermissions)$'}
+    request:
+      method: POST
+      path: |-
+        (?x) [:/] (getIamPolicy|testIamPermissions) $
+          | : (list|search|batchGet|countTokens|getAncestry|getOrgPolicy|getEffectiveOrgPolicy|encrypt|decrypt) $
+          | /operations/[^/]+/wait $
+          | ^/compute/ .* /(listManagedInstances|listInstances|listNetworkEndpoints|getHealth) $
+      # An object can have any name.
+      not: {path: '^(/upload)?/storage/'}
+    idempotent: true
+
+  # The server ignores a request whose id it has seen.
+  - name: gcp-request-id
+    request: {method: [POST, PATCH], query: '(^|&)requestId=[^&]'}
     idempotent: true

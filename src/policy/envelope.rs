@@ -56,12 +56,18 @@ pub struct Envelope {
 impl Envelope {
     /// `json` is the parsed body, if it is JSON.
     pub fn read(body: &[u8], json: Option<&Value>) -> Self {
-        let text = String::from_utf8_lossy(&body[..body.len().min(MAX_MESSAGE_BYTES)]);
+        let start = &body[..body.len().min(MAX_MESSAGE_BYTES)];
+        let text = String::from_utf8_lossy(start);
         let mut envelope = Self::default();
         match json {
             Some(json) => envelope.read_json(json),
             None if text.trim_start_matches('\u{feff}').trim().starts_with('<') => {
                 envelope.read_xml(&text);
+            }
+            None if starts_like_a_cbor_map(body) => {
+                if let Ok(cbor) = ciborium::from_reader(start) {
+                    envelope.read_json(&cbor);
+                }
             }
             None => {}
         }
@@ -138,6 +144,11 @@ impl Envelope {
 pub fn header_code(value: &[u8]) -> Option<&str> {
     let code = str::from_utf8(value).ok()?.split([':', ';']).next()?;
     Some(without_namespace(code))
+}
+
+/// No UTF-8 text starts with one of these bytes.
+fn starts_like_a_cbor_map(body: &[u8]) -> bool {
+    matches!(body.first(), Some(0xa1..=0xbf))
 }
 
 fn without_namespace(code: &str) -> &str {
