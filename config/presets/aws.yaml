@@ -129,6 +129,7 @@ rules:
         '*InProgressException': '*'
         ActivityWorkerLimitExceeded: '*'
         BackupInUseException: '*'
+        BadRequestException: Service received a bad request # Chime
         ClientException: [Cluster was not ACTIVE, is in a transitioning state]
         CodeArtifactUserPendingException: '*'
         ConcurrentAccess*: '*'
@@ -440,6 +441,7 @@ rules:
         - couldn't fetch the role from instance profile
         - SpotFleetRequestConfig.IamFleetRole
         - Role provided in the request does not exist
+        - make sure your role exists
         - role with arn*does not exist
         - Nonexistent role
         - Invalid role provided
@@ -470,6 +472,7 @@ rules:
         - access denied
         - access was denied
         - AccessDeniedException from Kendra
+        - Secrets Manager throws the exception
         - does not have permission
         - does not have required permissions
         - does not have sufficient permissions
@@ -537,11 +540,12 @@ rules:
           - is not authorized to access the Log Destination
           - no identity-based policy allows the logs:PutRetentionPolicy action
         AccessDeniedFault: '*' # DMS, of its own role
-        AuthorizationError*: no identity-based policy allows*PassRole
+        AuthorizationError*: no identity-based policy allows # SNS, until a new topic's tags apply
         CertificateNotFound*: '*'
         ClientError: '*' # Macie, of its own role
         ClientException: The security token included in the request is invalid
         FailedResourceAccessException: '*'
+        ForbiddenException: [unable to assume, cannot be assumed, role * does not have]
         InsufficientDeliveryPolicyException: '*'
         InsufficientPermissionsException: '*'
         InvalidConfigurationRequest*: cannot be attached to multiple subnets in the same AZ
@@ -592,6 +596,7 @@ rules:
       errors:
         '*.NotFound': '*'
         Gateway.NotAttached: '*'
+        InvalidParameterException: '*' # of a route's new target
         InvalidClientVpnActiveAssociationNotFound: '*'
         InvalidTarget: '*'
         NoSuchEntity: The role with name
@@ -667,6 +672,17 @@ rules:
       not:
         message: [failed to satisfy constraint, Access Denied to API Version, 'User: * is not authorized to perform']
 
+  - name: aws-topic-role
+    safe_to_resend: true
+    deadline: 15s
+    request:
+      method: POST
+      headers: *form
+      body: '(\A|&)Action=SetTopicAttributes\b'
+    response:
+      status: 400
+      errors: {InvalidParameter: [role, principal]}
+
   - name: aws-any-refusal-rest
     safe_to_resend: true
     deadline: 15s
@@ -684,8 +700,8 @@ rules:
     deadline: 15s
     request:
       method: [POST, PUT]
-      host: '^(dlm|(api\.)?airflow|chime|voice-chime)\.'
-      path: '^/(policies|environments/[^/]+|voice-connectors)$'
+      host: '^(dlm|(api\.)?airflow)\.'
+      path: '^/(policies|environments/[^/]+)$'
     response: *any-refusal
 
   - name: aws-new-bucket

@@ -50,6 +50,7 @@ rules:
         InsufficientQuota: '*'
         insufficient_quota: '*'
         SubscriptionIsOverQuotaForSku: '*'
+        ClusterMoratoriumInEffect: '*' # Event Hubs, for four hours
         '*': [without additional quota, exceeding approved * quota, Out of call volume quota]
 
   # The caller does better to try another region or size.
@@ -72,19 +73,22 @@ rules:
       code:
         - '*OperationInProgress'
         - '*OperationInProgressError'
+        - '*NotAllowedWhenUpdatingOrDeleting'
+        - '*IsBusy'
         - ConcurrentFederatedIdentityCredentialsWrites*
         - ConcurrentTenantRequest*
         - ConflictingConcurrentWriteNotAllowed
-        - ConflictingDatabaseOperation
-        - ConflictingServerOperation
+        - Conflicting*Operation
         - DeploymentActive
         - Directory_ConcurrencyViolation
+        - ElasticPoolBusy
         - RetryableError*
         - ServerBusy
-        - ServerIsBusy
         - ServiceBusy
         - ServiceLocked
+        - StorageAccountIsNotProvisioned
         - TransientError
+        - UpdateSloInProgress
     delay: {body: 'can be retried in (\d+) seconds', format: seconds}
 
   # Cancelled part-way, so only an idempotent request is resent.
@@ -131,7 +135,10 @@ rules:
         - another update
         - an in progress
         - an in-progress
-        - an ongoing operation
+        - an ongoing
+        - a pending operation
+        - conflicting operation
+        - conflicting request
         - operation in progress
         - operation is in progress
         - operation is already in progress
@@ -143,14 +150,23 @@ rules:
         - concurrent operation
         - concurrent update
         - parallel operations
-        - requires exclusive lock
+        - exclusive lock
+        - exclusive access
         - is busy
         - currently being updated
+        - currently being modified
+        - currently being provisioned
+        - is still being
+        - is being modified
+        - provisioning in transition
         - is being updated
         - is being provisioned
         - is transitioning
         - in a transitioning state
         - in state Accepted
+        - in state Updating
+        - in state Creating
+        - in the Updating state
         - in Updating state
         - in 'Updating' state
         - in Creating state
@@ -161,8 +177,13 @@ rules:
         - try again later
         - retry later
         - try again in a few
-        - try again after some time
-        - retry after some time
+        - try again after some
+        - retry after some
+        - retry in a few
+        - retry the operation later
+        - retry the request later
+        - wait for * to complete
+        - wait for * to finish
         - wait briefly and retry
         - Please retry after backup transfer is complete
       not: &permanent
@@ -175,7 +196,7 @@ rules:
             - '*QuotaExceeded'
             - '*AlreadyExists'
             - '*NotAvailable'
-        - message: [is in Failed state, in 'Failed' state, quota, already exists, internal error, unexpected error]
+        - message: [is in Failed state, in 'Failed' state, quota, already exists, internal error, internal server error, unexpected error, timed out]
 
   # API Management raises this among its own writes. With If-Match, it is the caller's to solve.
   - name: azure-unasked-precondition
@@ -254,7 +275,10 @@ rules:
     request: {method: DELETE}
     response:
       status: [400, 409]
-      code: [NicReservedForAnotherVm, CannotDeleteResource]
+      errors:
+        NicReservedForAnotherVm: '*'
+        CannotDeleteResource: '*'
+        BadRequest: Ipam pool * has Azure resources associated
 
   # ---- Throttling and failures
 

@@ -4,8 +4,9 @@
 # "rpc error making call: " before it. Every write is a PUT, and many cannot be repeated.
 #
 # Sources:
-#   hashicorp/consul: agent/structs/errors.go
+#   hashicorp/consul: agent/structs/errors.go, agent/consul/rate/handler.go
 #   Consul 1.7.3: its responses, and the messages in its binary
+# Not checked against a source: consul-starting.
 description: Consul elections and restarts, without repeating a check-and-set, a lock or a transaction.
 deadline: 1m # the Go client and the CLI set no timeout
 
@@ -31,7 +32,25 @@ rules:
     safe_to_resend: true
     response:
       status: [500, 503]
-      body: '\A(rpc error making call: |raft apply failed: )*(No cluster leader|No known Consul servers|node is not the leader|leadership transfer in progress|timed out enqueuing operation|Not ready to serve consistent reads)\s*\z'
+      body: '\A(rpc error( making call)?: |raft apply failed: )*(No cluster leader|No known Consul servers|Raft leader not found in server lookup mapping|Remote DC has no server currently reachable|node is not the leader|leadership transfer in progress|timed out enqueuing operation|Not ready to serve consistent reads)\s*\z'
+
+  # A limit that only the leader could serve comes as a 503.
+  - name: consul-throttled
+    safe_to_resend: true
+    response:
+      status: [500, 503]
+      body: '\A(rpc error making call: )*((RPC )?rate limit exceeded|Rate limit reached, try again later)'
+
+  # A new leader sets these up after it is elected.
+  - name: consul-starting
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: 500
+      message:
+        - The ACL system is currently in legacy mode
+        - CA is uninitialized
+        - feature-gate policy is not initialized yet
 
   # The agent could not connect to a server, so it forwarded nothing.
   - name: consul-no-server
@@ -44,7 +63,7 @@ rules:
   - name: consul-interrupted
     response:
       status: 500
-      body: '\A(rpc error making call: |raft apply failed: )*(leadership lost while committing log|raft is already shutdown|EOF|stream closed|session shutdown|connection is shut down|i/o deadline reached)\s*\z'
+      body: '\A(rpc error making call: |raft apply failed: )*(leadership lost while committing log|raft is already shutdown|EOF|stream closed|session shutdown|connection is shut down|i/o deadline reached|.*(i/o timeout|connection reset by peer|broken pipe))\s*\z'
 
 routes:
   # A blocking query is silent for up to ten minutes, plus a sixteenth.

@@ -10,7 +10,8 @@
 #   databricks-sdk 0.178.0 (PyPI): databricks/sdk/_base_client.py, databricks/sdk/service/jobs.py
 #   databricks/terraform-provider-databricks: clusters/resource_cluster.go, exporter/util.go, and
 #     issues 1529, 4267 and 5070
-# Not checked against a source: "currently being updated".
+# Not checked against a source: "currently being updated", databricks-role-propagation and
+# databricks-cluster-starting.
 description: Databricks workspaces that are still provisioning, starting clusters and rate limits.
 deadline: 50s # both SDKs abandon a request after 60 s
 client_timeout: 60s
@@ -40,6 +41,15 @@ rules:
     response:
       status: 429
       body: '\bQUOTA_EXCEEDED\b|(?i:\b(daily|monthly) (\w+ )?(limit|quota)|\bper (day|month)\b)'
+
+  # AWS has not spread a new role or its policy yet. A wrong one reads the same, hence the deadline.
+  - name: databricks-role-propagation
+    safe_to_resend: true
+    deadline: 20s
+    request: {method: [POST, PATCH], path: '/(credentials|storage-credentials|external-locations|instance-profiles)(/|$)'}
+    response:
+      status: [400, 403]
+      message: [failed credential validation checks, non self-assuming, verification of the instance profile failed]
 
   # These codes settle the matter, whatever the message quotes.
   - name: databricks-permanent
@@ -83,6 +93,13 @@ rules:
     response:
       status: [400, 409]
       json: {'$.error_code': 'INVALID_STATE'}
+
+  - name: databricks-cluster-starting
+    safe_to_resend: true
+    request: {not: {path: '/clusters/(start|restart)$'}}
+    response:
+      status: 400
+      message: [is in unexpected state Pending, is in unexpected state Restarting, is in unexpected state Resizing]
 
   # The loser of a race was refused or rolled back. With an etag, the caller must read again.
   - name: databricks-concurrent-change

@@ -3,7 +3,9 @@
 # Every v3 call is a POST, reads included. A write that timed out may still commit, so it is handed over.
 # A gRPC error that comes before any message is a 200 with grpc-status in its head.
 #
-# Source: etcd 3.4.16: its responses, and the messages in its binary
+# Sources:
+#   etcd-io/etcd: api/v3rpc/rpctypes/error.go
+#   etcd 3.4.16: its responses, and the messages in its binary
 description: etcd elections, with ranges treated as reads and no timed-out write resent.
 deadline: 25s # etcdctl waits 5 s, unless it is given --command-timeout
 
@@ -37,20 +39,26 @@ rules:
     safe_to_resend: true
     response:
       status: 503
-      json: {$.message: 'etcdserver: (no leader|not capable)'}
+      json: {$.message: 'etcdserver: (no leader|not capable|unhealthy cluster)'}
 
   - name: etcd-grpc-refused
     safe_to_resend: true
     request: {path: '^/(etcdserverpb|v3lockpb|v3electionpb)\.'}
     response:
       status: 200
-      headers: {grpc-message: 'etcdserver: (no leader|not capable|too many requests)'}
+      headers: {grpc-message: 'etcdserver: (no leader|not capable|unhealthy cluster|too many requests)'}
+
+  - name: etcd-learner-behind
+    safe_to_resend: true
+    response:
+      status: [400, 412]
+      message: can only promote a learner member which is in sync with leader
 
   # The gateway gives a 503 for most timeouts, which the standard rule covers, and a 500 for this one.
   - name: etcd-timed-out
     response:
       status: 500
-      json: {$.message: 'context deadline exceeded'}
+      json: {$.message: '(etcdserver: )?context deadline exceeded'}
 
   - name: etcd-grpc-interrupted
     request: {path: '^/etcdserverpb\.'}

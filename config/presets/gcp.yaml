@@ -132,10 +132,18 @@ rules:
         - is being updated
         - is being modified
         - is currently being
+        - is not ready
+        - is not yet ready
+        - could not serialize access
         - please try again later
         - try again in a few
         - wait and try again
-      not: *permanent
+      not:
+        - {code: [ALREADY_EXISTS, alreadyExists, duplicate, instanceAlreadyExists]}
+        - {message: [Invalid value, already exists, read-modify-write, etag, fingerprint]}
+        # The write may have run.
+        - {code: [backendError, internalError, badGateway]}
+        - {message: [internal error, timed out]}
 
   # In these APIs a 409 is a change that lost to another one and was rolled back.
   - name: gcp-lost-race
@@ -215,6 +223,13 @@ rules:
       status: [400, 403]
       message: permission
       not: {code: SERVICE_DISABLED}
+
+  # Service Networking refuses a good token until its own account has arrived.
+  - name: gcp-peering-agent
+    safe_to_resend: true
+    deadline: 10s
+    request: {method: [POST, PATCH], path: '^/v1/services/[^/]+/connections'}
+    response: {status: 401, message: Request had invalid authentication credentials}
 
   # An operation that has begun shows that its API is enabled.
   - name: gcp-api-just-enabled

@@ -9,7 +9,7 @@
 #   octokit/plugin-retry.js: src/wrap-request.ts
 #   google/go-github: github/github.go
 #   cli/cli issues 4801 and 8092
-# Not checked against a source: github-repository-busy, and the 409 in github-branch-moved.
+# Not checked against a source: github-repository-busy, github-just-created, and the 409 in github-branch-moved.
 description: GitHub primary and secondary rate limits, in REST and inside a GraphQL 200.
 deadline: 3m # gh and git set no timeout; a secondary limit takes a minute or more
 
@@ -98,6 +98,13 @@ rules:
     response:
       status: [403, 409, 422]
       body: 'repository operation is still in progress|until it is done being created|Timed out validating rule'
+
+  # An issue or a pull request that was just opened has not reached every replica.
+  - name: github-just-created
+    safe_to_resend: true
+    deadline: 10s
+    request: {method: POST, path: '/(issues|pulls)/\d+/(labels|assignees|requested_reviewers)$'}
+    response: {status: 422, body: 'Could not resolve to a node with the global id'}
 
   # A request that is too expensive fails this way every time, hence the deadline.
   - name: github-server-error

@@ -11,8 +11,8 @@
 #   kubernetes/perf-tests: clusterloader2/pkg/framework/client/objects.go
 #   etcd-io/etcd: api/v3rpc/rpctypes/error.go
 #   helm/helm: pkg/kube/roundtripper.go
-# Not checked against a source: the "known HTTP paths" wording, kubernetes-kubelet-unreachable and
-# kubernetes-backend-lost.
+# Not checked against a source: the "known HTTP paths" wording, kubernetes-kubelet-unreachable,
+# kubernetes-not-allocated and kubernetes-backend-lost.
 description: Kubernetes API server restarts, etcd elections and admission webhooks that are starting.
 deadline: 25s # kubectl gives discovery 32 s
 client_timeout: 32s
@@ -99,6 +99,17 @@ rules:
     response:
       status: [403, 500]
       body: 'is forbidden: (not yet ready to handle request|status unknown for quota)|resource quota evaluation timed out'
+
+  # The object lacked a token, an address or a name of its own, so it was not stored.
+  - name: kubernetes-not-allocated
+    safe_to_resend: true
+    request: {method: POST}
+    response:
+      status: [409, 500, 504]
+      body:
+        - 'retry after the token is automatically created'
+        - 'cannot allocate resources of type \w+ at this time'
+        - 'the server was not able to generate a unique name'
 
   # The name is free once the old object's finalizers have run.
   - name: kubernetes-being-deleted

@@ -39,6 +39,9 @@ rules:
         - XMinioServerNotInitialized
         - XMinioIAMNotInitialized
         - XMinioBucketMetadataNotInitialized
+        - RequestLimitExceeded
+        - RequestThrottled
+        - Throttling*
         - ServerBusy
         - SlowDown
         - RequestTimeout

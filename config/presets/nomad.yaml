@@ -6,6 +6,7 @@
 # Sources:
 #   hashicorp/nomad: nomad/structs/errors.go
 #   Nomad 1.11.3: its responses, and the messages in its binary
+# Not checked against a source: the keyring's wording.
 description: Nomad elections and restarts, without dispatching or registering a job twice.
 deadline: 1m # the Go client and the CLI set no timeout
 
@@ -40,11 +41,19 @@ rules:
       status: 500
       body: '\A(rpc error: )+failed to get conn: '
 
+  # A node that has just lost its server, or a new leader without its keys. A dead node reads the same.
+  - name: nomad-not-yet
+    safe_to_resend: true
+    deadline: 20s
+    response:
+      status: [404, 500]
+      body: '\A(rpc error: )*(No path to node|([\w ]+: )*keyring has not been initialized yet)\s*\z'
+
   # The write may have committed.
   - name: nomad-interrupted
     response:
       status: 500
-      body: '\A(rpc error: )*(leadership lost while committing log|raft is already shutdown|EOF|stream closed|session shutdown|connection is shut down)\s*\z'
+      body: '\A(rpc error: )*(leadership lost while committing log|raft is already shutdown|EOF|stream closed|session shutdown|connection is shut down|.*(i/o timeout|connection reset by peer|broken pipe))\s*\z'
 
 routes:
   # A blocking query is silent for up to ten minutes, plus a sixteenth.

@@ -47,6 +47,11 @@ rules:
         - E0000254 # another request for this email template
         - E0000268 # another request for these role assignments
 
+  - name: okta-group-rule-locked
+    safe_to_resend: true
+    request: {path: '/groups/rules/'}
+    response: {status: 423}
+
   # A profile attribute of the same name was just deleted. The words are among the causes.
   - name: okta-schema-clean-up
     safe_to_resend: true

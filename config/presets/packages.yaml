@@ -22,6 +22,15 @@ env:
   - {name: NPM_CONFIG_REGISTRY}
   - {name: npm_config_registry}
 
+# Nexus's check and Artifactory's. Any other index answers 404 once it is up.
+readiness:
+  passes: 1
+  probes:
+    - path: /service/rest/v1/status
+      expect: {status: [2xx, 3xx, 401, 403, 404]}
+    - path: /artifactory/api/system/ping
+      expect: {status: [2xx, 3xx, 401, 403, 404]}
+
 rules:
   - name: packages-quota-spent
     action: pass

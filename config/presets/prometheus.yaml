@@ -3,7 +3,9 @@
 # While it replays its write-ahead log, which can take many minutes, every API call gets a plain 503.
 # An error from a call that ran is {"status": "error", "errorType": TYPE, "error": TEXT}.
 #
-# Source: the responses of Prometheus 2.34.0
+# Sources:
+#   the responses of Prometheus 2.34.0
+#   prometheus/prometheus issue 8474; grafana/mimir issues 3126, 3589 and 5923
 # Not checked against a source: the wording in prometheus-storage-not-ready.
 description: Prometheus while it starts, with queries sent as POST treated as reads.
 deadline: 25s # Grafana waits 30 s
@@ -30,6 +32,13 @@ rules:
       status: 503
       json: {$.errorType: 'timeout|canceled'}
 
+  # Cortex, Mimir and Thanos. Unlike a limit on the rate, it lasts until it is raised or series go idle.
+  - name: prometheus-quota-spent
+    action: pass
+    response:
+      status: 429
+      message: [series limit, metadata limit, active series, max-series, above the limit]
+
   # Refused before any handler runs.
   - name: prometheus-starting
     safe_to_resend: true
@@ -44,11 +53,20 @@ rules:
       status: [500, 503]
       json: {$.error: '(.*: )?TSDB not ready'}
 
+  - name: prometheus-write-failed
+    request: {method: POST, path: &remote-write '/api/(v1/(write|push|receive)|prom/push)$'}
+    response: {status: 500}
+
 routes:
   # These are answered during the replay too.
   - name: prometheus-no-storage-needed
     request: {path: '/(-/(ready|healthy)|metrics|api/v1/status/(walreplay|buildinfo|flags))$'}
     gate: false
+
+  # A sample that is there already is ignored, so the protocol has senders repeat after any 5xx.
+  - name: prometheus-remote-write
+    request: {method: POST, path: *remote-write}
+    idempotent: true
 
   - name: prometheus-read
     request:

@@ -5,6 +5,8 @@
 # Sources:
 #   hashicorp/vault: sdk/logical/response_util.go, sdk/logical/error.go, sdk/helper/consts/error.go
 #   hashicorp/vault-plugin-secrets-kv issue 75
+#   hashicorp/terraform-provider-vault: util/util.go, vault/resource_namespace.go,
+#     internal/vault/secrets/ephemeral/gcp_oauth2_access_token.go
 #   openbao/openbao: internal/http/handler.go, internal/http/util.go
 # Not checked against a source: the overload wording, vault-database-raced, and the list in vault-backend-failure.
 description: Vault and OpenBao while sealed, electing a leader or catching up on replication.
@@ -81,6 +83,17 @@ rules:
     response:
       status: [400, 500]
       message: cannot write to storage during setup
+
+  # A namespace is deleted in the background. A child that is still there reads the same.
+  - name: vault-namespace-still-deleting
+    deadline: 20s
+    request: {method: DELETE, path: '/sys/namespaces/'}
+    response: {status: 400, message: [child namespaces exist, containing child namespaces]}
+
+  # Google has not heard of a new roleset's key yet.
+  - name: vault-new-roleset
+    deadline: 20s
+    response: {status: 400, message: make sure your roleset service account and key are still valid}
 
   # Two credentials changed the same PostgreSQL grant, and the loser's transaction was rolled back.
   - name: vault-database-raced

@@ -32,11 +32,14 @@ FOLDERS = {
 TOKEN_NAME = re.compile(r"client(request)?token|idempotencytoken|creat(orrequestid|iontoken)", re.I)
 # How the documentation describes a token that the model does not mark as one.
 TOKEN_PURPOSE = re.compile(
-    r"idempoten|once|one time|twice|duplicate|retry|multiple times|unique.* request|identify the req",
+    r"idempoten|once|one time|twice|duplicate|retry|multiple times"
+    r"|unique.* request|identify the req",
     re.I,
 )
 READ_NAME = re.compile(r"Describe|List|Get|Batch(Get|Describe)|TransactGet|Search|Lookup")
 OTHER_READS = ("Query", "Scan", "FilterLogEvents")
+FAILURE = re.compile("Timeout|Internal|Unavailable")
+MISSING = re.compile("NotFound|NoSuch")
 SERVER_ERROR = Response(500)
 
 # What is checked, and whether abide resent it.
@@ -67,8 +70,12 @@ def provider_errors(abide: Proxy, services: dict[str, Service], provider: Path) 
         operation = error.operation if error.operation in service.operations else a_write(service)
         response = service.error(error.code or "ValidationException", error.phrase or "Example.")
         label = f"{error.service} {error.operation or '*'}: {error.code} {error.phrase[:70]!r}"
+        if response.status >= 500 or FAILURE.search(error.code):
+            label = f"(the write may have run) {label}"
+        elif MISSING.search(error.code):
+            label = f"(not found is an answer) {label}"
         resent[label] = abide.resends(service.request(operation), response)
-    return resent.items()
+    return sorted(resent.items())
 
 
 def retryable_exceptions(abide: Proxy, services: Iterable[Service]) -> Results:
@@ -79,7 +86,7 @@ def retryable_exceptions(abide: Proxy, services: Iterable[Service]) -> Results:
                 continue
             response = service.error(name)
             request = service.request(a_write(service))
-            if response.status >= 500 or re.search("Timeout|Internal|Unavailable", name):
+            if response.status >= 500 or FAILURE.search(name):
                 request.method = "GET"
             yield f"{service.name}: {name}", abide.resends(request, response)
 

@@ -86,7 +86,8 @@ class Service:
         """The error that the model calls `name`, or else one with that code."""
         shapes = self.model["shapes"]
         spellings = (name, name.removesuffix("Exception"), name.removesuffix("Fault"))
-        shape = next((shapes[s] for s in spellings if shapes.get(s, {}).get("exception")), {})
+        exceptions = (shapes[s] for s in spellings if shapes.get(s, {}).get("exception"))
+        shape: Json = next(exceptions, {})
         code = shape.get("error", {}).get("code", name)
         status = shape.get("error", {}).get("httpStatusCode", 500 if shape.get("fault") else 400)
         fields = {"__type": code, "message": message}
