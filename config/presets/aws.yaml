@@ -55,6 +55,9 @@ rules:
         - too many requests
         - simultaneous
         - concurrent
+        - in progress
+        - in_progress
+        - pending or running
         - maximum number of mutating objects has been reached
         - 'Subscriber limit exceeded:'
       not: {message: ['limit of * tables per', 'exceeds TableMax', 'per account limit', concurrent executions]}
@@ -221,35 +224,40 @@ rules:
         - concurrent modification
         - concurrent update
         - conflicts with another attempt
-        - another operation is
-        - another request is
-        - another update is
-        - operation is in progress
-        - operation is already in progress
-        - operation in progress
-        - update is in progress
-        - update in progress
-        - modification is in progress
+        - concurrent request
+        - concurrent operation
+        - concurrently
+        - multiple requests at the same time
+        - another operation
+        - another request
+        - another update
+        - another process
+        - in progress
+        - in-progress
+        - an ongoing
+        - is busy
+        - is still being
+        - is being provisioned
+        - is not ready
+        - not yet ready
+        - not yet available
         - currently being modified
         - currently being updated
         - is being modified
         - is being updated
-        - is in CREATE_IN_PROGRESS state
-        - is in UPDATE_*IN_PROGRESS state
         - is not in available state
         - is not in the available state
         - is not in an available state
-        - is in pending state
-        - is in modifying state
-        - is in updating state
-        - is in creating state
-        - please try again later
-        - please retry later
+        - try again later
+        - retry later
         - try again in a few
         - Please wait for it to complete
       not:
         - code: ['*LimitExceeded', '*LimitExceededException', '*QuotaExceededException', 'AccessDenied*']
         - message: [internal error, internal failure, internal server, unexpected error, unknown error, timed out]
+        # The call needs an operation to be under way, or a version that the caller must read again.
+        - message: [not in progress, not in-progress, no in progress, no * in progress, must be in progress, etag, revision id, lock token, version mismatch, transaction cancelled]
+        - code: [ConditionalCheckFailedException, 'Precondition*', '*OptimisticLockException', 'Idempoten*', '*VersionMismatch']
         # A failure of the service's own, after which a write may have run.
         - code: &failures
             - Internal*
@@ -264,6 +272,30 @@ rules:
             - ServiceUnavailable*
             - DependentServiceUnavailableFault
             - ServiceTemporarilyUnavailableException
+
+  # The resource is on its way to a state in which it takes the call. Services say so in any order of words.
+  - name: aws-changing-state
+    safe_to_resend: true
+    response:
+      status: [400, 409, 412, 423]
+      body: |-
+        (?ix) \b (state|status) (\ (is|of|currently))* [\ :=\[\\"']+
+            ((creat|updat|modify|provision|initializ|upgrad|reboot|pend)ing | (create_|update_\w*)?in_progress) \b [^-]
+          | \b (is|are|currently|still) \ in \ (an?\ |the\ )? [\[\\"']*
+            ((creat|updat|modify|provision|initializ|upgrad|reboot|pend)ing | backing-up | (create_|update_\w*)in_progress) [\]\\"']* \ (state|status)
+      not:
+        - {code: *failures}
+        - {message: [pending deletion, pending acceptance, pending confirmation, must be in, not in state, failed]}
+
+  # A conflict that asks for the same call again.
+  - name: aws-conflict-retry
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: [400, 409]
+      code: ['*ConflictException', 'Concurrent*']
+      message: [. please retry, . please try again, . try again, . retry, try this request again, resubmit, re-submit]
+      not: {message: [with a, with the, different, already, version, revision, etag, token]}
 
   # Elsewhere these two codes can mean a stale version, or a name that is taken.
   - name: aws-concurrent-change
@@ -333,7 +365,20 @@ rules:
         - InvalidReplicationGroupState*
         - InvalidUserGroupState*
         - InvalidUserState*
-      not: {message: [without a primary instance, Cannot delete the last instance, deletion protection, stopped, "'in-use'", is deleted]}
+      not:
+        message:
+          - without a primary instance
+          - Cannot delete the last instance
+          - deletion protection
+          - stopped
+          - "'in-use'"
+          - is deleted
+          - is persistent
+          - is permanent
+          - still contains
+          - please remove
+          - not supported
+          - failed
 
   - name: aws-wrong-state-json
     safe_to_resend: true

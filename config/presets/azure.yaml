@@ -120,7 +120,7 @@ rules:
     request: {method: [PUT, POST]}
     response:
       status: 409
-      code: [ContainerBeingDeleted, QueueBeingDeleted, ShareBeingDeleted, TableBeingDeleted, ObjectIsBeingRecovered]
+      code: [ContainerBeingDeleted, QueueBeingDeleted, ServiceDeleting, ShareBeingDeleted, TableBeingDeleted, ObjectIsBeingRecovered]
 
   # Most providers use a generic code such as Conflict, and say the rest in the message.
   - name: azure-resource-busy
@@ -133,19 +133,13 @@ rules:
         - another * operation (*) is
         - another request is
         - another update
-        - an in progress
-        - an in-progress
+        - in progress
+        - in-progress
         - an ongoing
         - a pending operation
         - conflicting operation
         - conflicting request
-        - operation in progress
-        - operation is in progress
-        - operation is already in progress
         - operation is currently
-        - update is in progress
-        - update in progress
-        - is already in progress
         - concurrent request
         - concurrent operation
         - concurrent update
@@ -163,14 +157,9 @@ rules:
         - is being provisioned
         - is transitioning
         - in a transitioning state
-        - in state Accepted
-        - in state Updating
-        - in state Creating
-        - in the Updating state
-        - in Updating state
-        - in 'Updating' state
-        - in Creating state
-        - in 'Creating' state
+        - is not ready
+        - not yet ready
+        - exponential backoff
         - state is not terminal
         - not in a terminal
         - Etag conflict
@@ -196,7 +185,27 @@ rules:
             - '*QuotaExceeded'
             - '*AlreadyExists'
             - '*NotAvailable'
-        - message: [is in Failed state, in 'Failed' state, quota, already exists, internal error, internal server error, unexpected error, timed out]
+        - message: [is in Failed state, in 'Failed' state, quota, already exists, internal error, internal server error, unexpected error, timed out, not in progress, no * in progress]
+
+  # The resource is on its way to a state in which it takes the call.
+  - name: azure-changing-state
+    safe_to_resend: true
+    deadline: 2m
+    response:
+      status: [400, 409, 412, 422, 423]
+      body: |-
+        (?ix) \b (provisioning\ ?)? state (\ (is|of|currently))* [\ :=\\"']+ (accepted|(creat|updat|provision|upgrad|scal|activat|transition)ing) \b
+          | \b in \ (an?\ |the\ )? [\\"']* (accepted|(creat|updat|provision|upgrad|scal|activat)ing) [\\"']* \ (provisioning\ )? state
+      not: *permanent
+
+  # One that has failed reads the same, hence the deadline.
+  - name: azure-not-succeeded
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: [400, 409]
+      message: [not in succeeded, not in a succeeded, not in the succeeded, "not in 'succeeded'"]
+      not: [{message: [failed, deleting]}]
 
   # API Management raises this among its own writes. With If-Match, it is the caller's to solve.
   - name: azure-unasked-precondition

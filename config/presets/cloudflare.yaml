@@ -57,6 +57,13 @@ rules:
         - D1 DB is overloaded
         - currently processing a long-running
 
+  - name: cloudflare-conflict
+    safe_to_resend: true
+    deadline: 30s
+    response:
+      status: [409, 423]
+      message: [concurrent, is in progress, already in progress, try again later]
+
   # These come under any status, a 403 or a 404 included.
   - name: cloudflare-internal-error
     deadline: 30s

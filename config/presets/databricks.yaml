@@ -109,6 +109,7 @@ rules:
       message:
         - aborted due to concurrent modification
         - a concurrent request*is already in progress
+        - another operation is in progress
         - deadlock found when trying to get lock
         - is currently being updated
         - served entities are currently being updated

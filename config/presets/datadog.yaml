@@ -35,7 +35,8 @@ rules:
     safe_to_resend: true
     response:
       status: [400, 409]
-      message: [concurrent modification, concurrent update, modified concurrently]
+      message: [concurrent, is in progress, already in progress, try again later]
+      not: {message: [maximum, version, internal]}
 
   # An organization's WAF rules are one document, and parallel changes collide.
   - name: datadog-waf-conflict

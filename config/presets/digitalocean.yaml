@@ -36,7 +36,11 @@ rules:
       message:
         - already has a pending event
         - processing previous actions
-        - another operation is in progress
+        - is in progress
+        - already in progress
+        - is still being
+        - is not ready
+        - try again later
 
   # What was just deleted takes a while to let go.
   - name: digitalocean-still-in-use

@@ -124,10 +124,12 @@ rules:
     response:
       status: [400, 409]
       message:
-        - another operation is
+        - another operation
         - other operations
-        - operation in progress
-        - operation is in progress
+        - in progress
+        - currently locked
+        - concurrent operation
+        - concurrent request
         - is being created
         - is being updated
         - is being modified
@@ -144,6 +146,7 @@ rules:
         # The write may have run.
         - {code: [backendError, internalError, badGateway]}
         - {message: [internal error, timed out]}
+        - {message: [not in progress, no * in progress]}
 
   # In these APIs a 409 is a change that lost to another one and was rolled back.
   - name: gcp-lost-race
@@ -201,7 +204,11 @@ rules:
     request: {method: [POST, PUT, PATCH]}
     response:
       status: 400
-      message: Service account * does not exist
+      message:
+        - Service account * does not exist
+        - gserviceaccount.com*does not exist
+        - gserviceaccount.com*is invalid or non-existent
+        - Identity Pool does not exist
 
   # IAM answers 403 for an account that it has not heard of yet.
   - name: gcp-new-service-account

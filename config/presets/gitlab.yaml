@@ -49,7 +49,7 @@ rules:
     safe_to_resend: true
     response:
       status: 409
-      message: [resource lock, another update to this commit status is in progress]
+      message: [resource lock, obtain a lock, another * is in progress]
 
   # The same in the status line, which is where python-gitlab looks.
   - name: gitlab-locked-reason

@@ -34,6 +34,7 @@ rules:
       body:
         - '"(code|type)"\s*:\s*"(insufficient_quota|billing_\w+|credit_balance_exhausted|access_terminated|\w*(usage|spend)_limit_(exceeded|reached)|session_budget_exceeded)"'
         - '"message"\s*:\s*"(You exceeded your current quota|Rate limit reached [^"]* per (day|month)\b|Rate limit reached [^"]*Limit:? 0\b[^.])'
+        - '\b[RT]PD\b' # a limit by the day, from a service that copies the API
 
   # One request larger than the whole allowance has the same code as a rate limit.
   - name: openai-request-too-large

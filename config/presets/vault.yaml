@@ -108,7 +108,7 @@ rules:
     response:
       status: 500
       json:
-        '$.errors[*]': '(?s)(.*[:*] )?(internal error|context (deadline exceeded|canceled)|connection refused|i/o timeout|leadership lost[\w ]*|node is not the leader)\s*'
+        '$.errors[*]': '(?s)(.*[:*] )?(internal error|context (deadline exceeded|canceled)|connection refused|i/o timeout|Unexpected response code: 5\d\d.*|No cluster leader|leadership lost[\w ]*|node is not the leader)\s*'
 
 routes:
   - name: vault-health-check
