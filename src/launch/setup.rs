@@ -112,6 +112,9 @@ impl Setup {
         if let Some(authorities) = &self.authorities {
             authorities.export(self.jvm.as_ref(), &proxy, &mut environment)?;
             run_ca = &authorities.main().pem;
+            if let Some(scoped) = authorities.scoped(&self.default_roots) {
+                _ = server.scoped_authorities.set(scoped);
+            }
         }
         let named = |name: &str| listeners.iter().rfind(|own| *own.upstream.name == *name);
         for service in &self.unproxied {

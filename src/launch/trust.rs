@@ -19,9 +19,10 @@ use super::jvm::Jvm;
 use super::proxy::ProxySettings;
 use super::tools::{self, Delivery, TOOLS};
 use crate::config::Config;
+use crate::server::ScopedAuthority;
 use crate::store::Authority;
 use crate::sys::temp::Readers;
-use crate::upstream::roots;
+use crate::upstream::roots::{self, Roots};
 
 pub type Certificate = CertificateDer<'static>;
 
@@ -205,6 +206,20 @@ impl RunAuthorities {
     /// The CA that every tool trusts.
     pub fn main(&self) -> &Arc<Authority> {
         &self.groups[0].1
+    }
+
+    /// Each CA, with the roots that all of its tools trust. `None` if there is only one.
+    pub fn scoped(&self, defaults: &[Certificate]) -> Option<Vec<ScopedAuthority>> {
+        let scope = |(tools, authority): &(ToolSet, Arc<Authority>)| {
+            let is_theirs = |root: &Root| root.trusted_by & tools == *tools;
+            let mut defaults = defaults.iter().map(|der| self.users.roots.get(&**der));
+            ScopedAuthority {
+                authority: authority.clone(),
+                roots: Roots::new(self.users.select(is_theirs)),
+                has_default_roots: defaults.all(|root| root.is_some_and(is_theirs)),
+            }
+        };
+        (self.groups.len() > 1).then(|| self.groups.iter().map(scope).collect())
     }
 
     /// Writes the bundles, and points each tool at its own.

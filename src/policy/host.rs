@@ -62,6 +62,18 @@ pub fn is_loopback(host: &str) -> bool {
             .is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
+/// Whether it is link-local or a cloud's metadata service. Tools probe those with short timeouts, to learn where
+/// they are running.
+pub fn is_instance_local(host: &str) -> bool {
+    let host = normalize(host);
+    let is_link_local = match host.parse::<IpAddr>().map(|ip| ip.to_canonical()) {
+        Ok(IpAddr::V4(address)) => address.is_link_local(),
+        Ok(IpAddr::V6(address)) => address.is_unicast_link_local(),
+        Err(_) => false,
+    };
+    is_link_local || host == "metadata" || METADATA.contains(&host.as_str())
+}
+
 fn labels_match(pattern: &[&str], labels: &[&str]) -> bool {
     // `reached[n]`: the pattern so far can match exactly the first n labels.
     let mut reached = vec![false; labels.len() + 1];
@@ -129,5 +141,19 @@ impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.host)?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+#[test]
+fn link_local_addresses_and_metadata_names_are_local_to_the_instance() {
+    for (host, expected) in [
+        ("169.254.7.7", true),
+        ("[::ffff:169.254.7.7]", true),
+        ("[FE80::1]", true),
+        ("Metadata.Google.Internal.", true),
+        ("169.255.0.1", false),
+        ("metadata.example.com", false),
+    ] {
+        assert_eq!(is_instance_local(host), expected, "{host}");
     }
 }

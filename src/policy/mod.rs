@@ -10,6 +10,7 @@ pub mod gate;
 pub mod grpc;
 pub mod host;
 pub mod judge;
+pub mod known_host;
 pub mod matcher;
 pub mod pattern;
 pub mod phrase;

@@ -6,8 +6,10 @@
 mod answer;
 mod give_up;
 pub mod headers;
+mod known_hosts;
 mod layers;
 mod problem;
+mod reach;
 mod request;
 mod rewrite;
 mod service;
@@ -19,7 +21,9 @@ mod upstream;
 mod wait;
 mod write_queues;
 
+pub use self::known_hosts::SharedHost;
 pub use self::problem::{Problem, reply};
+pub use self::reach::Reaching;
 pub use self::request::Arrival;
 pub use self::shared::Shared;
 pub use self::stack::handle;

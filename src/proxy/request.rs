@@ -65,6 +65,7 @@ pub struct Attempt {
 }
 
 /// An attempt that has been given its endpoint.
+#[derive(Clone)]
 pub struct Dispatch {
     pub request: Arc<Request>,
     pub earlier: u32,

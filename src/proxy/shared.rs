@@ -6,9 +6,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::body::Quota;
-use crate::config::Config;
+use crate::config::{Config, Purpose};
 use crate::store::Store;
-use crate::telemetry::{History, Metrics, RequestLog, Subscriber, Totals};
+use crate::telemetry::{Event, History, Metrics, RequestLog, Subscriber, Totals};
 
 pub struct Shared {
     pub quota: Arc<Quota>,
@@ -29,15 +29,27 @@ impl Shared {
         let quota = Quota::new(config.limits);
         let history = Arc::new(History::default());
         let totals = Arc::new(Totals::default());
+        let mut subscribers: Vec<Arc<dyn Subscriber>> = vec![history.clone(), Arc::new(RequestLog)];
+        // It takes a lock for every request, and only `run` and `start` read it.
+        if config.purpose == Purpose::Private {
+            subscribers.push(totals.clone());
+        }
         Ok(Arc::new(Self {
             store: Store::new(&config.data_dir, Some(quota.clone())),
             quota,
             metrics: Metrics::new()?,
-            subscribers: vec![history.clone(), totals.clone(), Arc::new(RequestLog)],
+            subscribers,
             history,
             totals,
             deliveries: TaskTracker::new(),
             expired: CancellationToken::new(),
         }))
+    }
+
+    /// For an event that belongs to no upstream.
+    pub fn publish(&self, event: Event<'_>) {
+        for subscriber in &self.subscribers {
+            subscriber.on(event);
+        }
     }
 }

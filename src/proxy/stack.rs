@@ -7,7 +7,7 @@ use tower::ServiceBuilder;
 
 use super::layers::{
     attempt, buffer, confirm, detach, gate, inspect, observe, order, overtaken, respond, resume,
-    retry, save, send,
+    retry, save, send, unproven,
 };
 use super::request::{Arrival, Call};
 use super::service::ProxyService;
@@ -39,6 +39,7 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(retry::layer)
         // From here on, once for each attempt.
         .layer_fn(gate::layer)
+        .layer_fn(unproven::layer)
         .layer_fn(overtaken::layer)
         .layer_fn(attempt::layer)
         .layer_fn(inspect::layer)

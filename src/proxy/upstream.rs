@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::known_hosts::{KnownHosts, SharedHost};
 use super::problem::Problem;
 use super::shared::Shared;
 use super::write_queues::WriteQueues;
@@ -16,6 +17,7 @@ pub struct Upstream {
     events: Events,
     queues: Arc<WriteQueues>,
     gates: Gates,
+    known_hosts: Arc<KnownHosts>,
 }
 
 #[derive(Clone)]
@@ -30,6 +32,8 @@ pub struct Target {
     pub gate: Arc<Gate>,
     /// The intercepted host, for a request that came through the forward proxy.
     pub host: Option<BaseUrl>,
+    /// Present if only `'*'` intercepts that host.
+    pub known: Option<SharedHost>,
     pub shared: Arc<Shared>,
     pub(super) events: Events,
     pub(super) queues: Arc<WriteQueues>,
@@ -61,6 +65,7 @@ impl Upstream {
         let queues = previous
             .map(|previous| previous.queues.clone())
             .unwrap_or_default();
+        let known_hosts = previous.map(|previous| previous.known_hosts.clone());
         Arc::new(Self {
             config,
             metrics,
@@ -68,6 +73,7 @@ impl Upstream {
             events,
             queues,
             gates,
+            known_hosts: known_hosts.unwrap_or_default(),
         })
     }
 
@@ -88,6 +94,7 @@ impl Upstream {
             config,
             gate,
             host: host.cloned(),
+            known: host.and_then(|host| self.known_hosts.get(host, &self.config)),
             shared: self.shared.clone(),
             events: self.events.clone(),
             queues: self.queues.clone(),

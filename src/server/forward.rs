@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::uri::Scheme;
 use http::{Method, StatusCode};
 
-use super::inbound::{self, Client, Handler, Protocol, Reply, Replying};
-use super::reverse::refuse_connect;
+use super::catch_all;
+use super::inbound::{Client, Handler, Reply, Replying};
+use super::intercepted::{self, established, not_intercepted};
 use super::state::State;
-use super::tls;
 use crate::body::{Payload, Quota, Upload};
 use crate::config::{BaseUrl, Timeouts, Transport};
-use crate::message::{RequestHead, ResponseHead};
-use crate::proxy::{Problem, Upstream, headers};
+use crate::message::RequestHead;
+use crate::policy::known_host::Unread;
+use crate::proxy::{Problem, headers};
+use crate::telemetry::Event;
 use crate::upstream::{self, Endpoint, Failure, HttpVersion, Response, SendOptions, Upgraded};
 
 const TIMEOUTS: Timeouts = Timeouts {
@@ -24,12 +25,6 @@ const TIMEOUTS: Timeouts = Timeouts {
 };
 
 pub struct ForwardProxy(pub Arc<State>);
-
-/// The inside of a CONNECT to an intercepted host.
-struct Intercepted {
-    state: Arc<State>,
-    url: BaseUrl,
-}
 
 impl Handler for ForwardProxy {
     fn handle(&self, head: RequestHead, body: Payload, client: &Client) -> Replying {
@@ -57,21 +52,20 @@ impl ForwardProxy {
             ));
         }
         let is_connect = head.method == Method::CONNECT;
-        if let Some(upstream) = intercepting(state, &url) {
-            if is_connect {
+        if let Some(upstream) = state.intercepting(&url) {
+            if is_connect && upstream.config.names_host(&url.host(), url.port()) {
                 return Ok(Reply::at_once(intercept(state.clone(), url)));
+            }
+            let target = upstream.target(Some(&url))?;
+            if is_connect && let Some(known) = target.known.clone() {
+                return Ok(catch_all::connect(state.clone(), target, known, head));
             }
             if let Some(credentials) = credentials
                 && !head.fields.contains("authorization")
             {
                 head.fields.append("authorization", credentials);
             }
-            return Ok(Reply::from_proxy(
-                upstream.target(Some(&url))?,
-                head,
-                body,
-                client,
-            ));
+            return Ok(Reply::from_proxy(target, head, body, client));
         }
 
         // Otherwise anyone who can reach the port could reach anything that this machine can.
@@ -81,7 +75,10 @@ impl ForwardProxy {
         {
             return Err(not_intercepted());
         }
-        *state.last_tunnelled.lock() = Some(url.host());
+        state.shared.publish(Event::Tunnelled {
+            host: &url,
+            why: Unread::NotIntercepted,
+        });
         let passing = if is_connect {
             open_tunnel(url).boxed()
         } else {
@@ -97,20 +94,6 @@ impl ForwardProxy {
         Ok(passing
             .map(move |result| result.unwrap_or_else(bad_gateway).into())
             .boxed())
-    }
-}
-
-impl Handler for Intercepted {
-    fn handle(&self, head: RequestHead, body: Payload, client: &Client) -> Replying {
-        if head.method == Method::CONNECT {
-            return refuse_connect();
-        }
-        // Asked for each request, since a reload may have changed who intercepts what.
-        let upstream = intercepting(&self.state, &self.url).ok_or_else(not_intercepted);
-        match upstream.and_then(|upstream| upstream.target(Some(&self.url))) {
-            Ok(target) => Reply::from_proxy(target, head, body, client),
-            Err(problem) => Reply::at_once(problem),
-        }
     }
 }
 
@@ -131,55 +114,17 @@ fn requested_origin(head: &RequestHead) -> Result<BaseUrl, Problem> {
     }
 }
 
-/// The first upstream whose `intercept` list has this host.
-fn intercepting(state: &State, url: &BaseUrl) -> Option<Arc<Upstream>> {
-    let host = url.host();
-    let upstreams = state.upstreams.load();
-    let mut upstreams = upstreams.iter().map(|bound| &bound.upstream);
-    upstreams
-        .find(|upstream| {
-            upstream
-                .config
-                .intercept
-                .iter()
-                .any(|pattern| pattern.matches(&host, url.port()))
-        })
-        .cloned()
-}
-
-fn not_intercepted() -> Problem {
-    let message = "this host is in no `intercept` list, and other hosts are passed through only by a listener on loopback";
-    Problem::new(StatusCode::FORBIDDEN, "http_request_denied", message)
-}
-
-fn established() -> Box<Response> {
-    Response::new(ResponseHead::new(StatusCode::OK), Payload::default())
-}
-
-/// Accepts a CONNECT whose inside abide will read.
+/// Accepts a CONNECT to a host that `intercept` names.
 fn intercept(state: Arc<State>, url: BaseUrl) -> Reply {
-    let takeover = move |client| read_inside(state, url, client).map(drop).boxed();
+    let takeover = move |client| {
+        intercepted::read_named(state, url, client)
+            .map(drop)
+            .boxed()
+    };
     Reply {
         response: established(),
         takeover: Some(Box::new(takeover)),
     }
-}
-
-/// Some clients use CONNECT for plain HTTP too, so the first bytes decide the scheme.
-async fn read_inside(state: Arc<State>, mut url: BaseUrl, mut client: Client) -> Option<()> {
-    let mut protocol = inbound::sniff(&client).await?;
-    if protocol == Protocol::Tls {
-        let config = tls::for_host(state.authority().ok()?, url.host()).ok()?;
-        Box::pin(inbound::accept_tls(&mut client, config))
-            .await
-            .ok()?;
-        protocol = inbound::sniff(&client).await?;
-    } else {
-        url.scheme = Scheme::HTTP;
-    }
-    let handler: Arc<dyn Handler> = Arc::new(Intercepted { state, url });
-    inbound::speak(&client, protocol, &handler).await;
-    Some(())
 }
 
 async fn open_tunnel(url: BaseUrl) -> Result<Box<Response>, Failure> {

@@ -67,7 +67,7 @@ impl Server {
             shared: Shared::new(&config)?,
             admin: admin.as_ref().map(|bound| bound.address),
             forward_proxy: forward.as_ref().map(|bound| bound.address),
-            last_tunnelled: Mutex::default(),
+            scoped_authorities: Default::default(),
             admin_token: Mutex::default(),
             upstreams: ArcSwap::default(),
             authority: Mutex::new(authority),

@@ -4,10 +4,13 @@
 //! that however busy they are, abide can still say how it is.
 
 mod admin;
+mod authorities;
+mod catch_all;
 mod error;
 mod forward;
 mod inbound;
 mod install;
+mod intercepted;
 mod life_cycle;
 mod listener;
 mod reload;
@@ -17,6 +20,7 @@ mod status;
 mod tls;
 mod workers;
 
+pub use self::authorities::ScopedAuthority;
 pub use self::error::StartError;
 pub use self::life_cycle::Server;
 pub use self::reload::Watcher;

@@ -2,16 +2,19 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tracing::info;
 
+use super::authorities::ScopedAuthority;
 use super::error::StartError;
 use super::reverse::ReverseProxy;
 use crate::body::blocking;
+use crate::config::BaseUrl;
+use crate::policy::host;
 use crate::proxy::{Shared, Upstream};
 use crate::store::Authority;
 
@@ -19,8 +22,8 @@ pub struct State {
     pub shared: Arc<Shared>,
     pub admin: Option<SocketAddr>,
     pub forward_proxy: Option<SocketAddr>,
-    /// The latest host that the forward proxy passed through without intercepting it.
-    pub last_tunnelled: Mutex<Option<String>>,
+    /// Set once, before any client comes, where the tools of a run trust different roots.
+    pub scoped_authorities: OnceLock<Vec<ScopedAuthority>>,
     /// A reload cannot close the admin listener, so one that drops it leaves it its last token.
     pub(super) admin_token: Mutex<Option<String>>,
     pub(super) upstreams: ArcSwap<Vec<BoundUpstream>>,
@@ -50,6 +53,18 @@ impl BoundUpstream {
 impl State {
     pub fn upstreams(&self) -> Arc<Vec<BoundUpstream>> {
         self.upstreams.load_full()
+    }
+
+    /// The first upstream whose `intercept` list names this host, or else the first that has `'*'`.
+    pub(super) fn intercepting(&self, url: &BaseUrl) -> Option<Arc<Upstream>> {
+        let name = url.host();
+        let bound = self.upstreams.load();
+        let upstreams = || bound.iter().map(|bound| &bound.upstream);
+        if let Some(named) = upstreams().find(|own| own.config.names_host(&name, url.port())) {
+            return Some(named.clone());
+        }
+        let any = upstreams().find(|own| own.config.intercepts_all());
+        any.filter(|_| !host::is_instance_local(&name)).cloned()
     }
 
     /// The CA that was given at the start, or else the one in `data_dir`, which is made when first needed.

@@ -11,6 +11,9 @@ use super::error::StartError;
 use crate::config::{CRYPTO, Identity};
 use crate::store::{Authority, LOOPBACK_NAMES};
 
+/// The best first.
+pub const ALPN: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
+
 pub fn with_identity(identity: &Identity) -> Result<Arc<ServerConfig>, StartError> {
     config(Arc::new(SingleCertAndKey::from(identity.0.clone())))
 }
@@ -46,7 +49,7 @@ fn config(resolver: Arc<dyn ResolvesServerCert>) -> Result<Arc<ServerConfig>, St
         .map_err(|error| StartError::Tls(error.to_string()))?
         .with_no_client_auth()
         .with_cert_resolver(resolver);
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+    config.alpn_protocols = ALPN.map(<[u8]>::to_vec).into();
     Ok(Arc::new(config))
 }
 

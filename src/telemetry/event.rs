@@ -12,6 +12,7 @@ use crate::body::{BodyError, Payload};
 use crate::config::BaseUrl;
 use crate::message::{RequestHead, ResponseHead};
 use crate::policy::gate::Change;
+use crate::policy::known_host::Unread;
 use crate::policy::reason::Reason;
 
 #[derive(Clone, Copy)]
@@ -25,6 +26,16 @@ pub enum Event<'a> {
     Probed {
         endpoint: &'a str,
         passed: bool,
+    },
+    /// The forward proxy passes a connection unread.
+    Tunnelled {
+        host: &'a BaseUrl,
+        why: Unread,
+    },
+    /// A client of a host that `intercept` names has refused abide's certificate, or has left on seeing it.
+    Refused {
+        host: &'a BaseUrl,
+        is_certain: bool,
     },
 }
 

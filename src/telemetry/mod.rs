@@ -19,5 +19,5 @@ pub use self::metrics::Metrics;
 pub use self::request_log::RequestLog;
 pub use self::tally::Tally;
 pub use self::text::{human, printable, shortened};
-pub use self::totals::Totals;
+pub use self::totals::{Destination, HostTotals, Totals};
 pub use self::upstream_metrics::UpstreamMetrics;

@@ -9,6 +9,7 @@ use super::log;
 use super::text::{human, shortened};
 use crate::config::LogRequests;
 use crate::policy::gate::Change;
+use crate::policy::known_host::Unread;
 use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
 
@@ -45,7 +46,11 @@ impl Subscriber for RequestLog {
                 wanted => log_request(request, event, wanted),
             },
             Event::GateChanged { upstream, change } => log_change(upstream, change),
-            Event::Probed { .. } => {}
+            Event::Tunnelled { host, why } if why != Unread::NotIntercepted => {
+                let host = host.authority.as_str();
+                info!(target: log::REQUEST, host, reason = %why, "tunnelled");
+            }
+            _ => {}
         }
     }
 }

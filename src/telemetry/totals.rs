@@ -1,33 +1,70 @@
-//! The subscriber that sums up the whole life of the process, for the summary of `abide run`.
+//! The subscriber that sums up the whole life of the process, host by host, for the report of `abide run`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
-use super::event::{Event, Outcome, RequestEvent, Subscriber};
+use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber};
+use crate::config::BaseUrl;
+use crate::policy::known_host::Unread;
 use crate::policy::reason::Reason;
 
 const MAX_UNDELIVERED: usize = 1_000;
+const MAX_HOSTS: usize = 1_000;
+const OTHER_HOSTS: &str = "other hosts";
 
 #[derive(Default)]
 pub struct Totals(Mutex<Sums>);
 
 #[derive(Debug, Clone, Default)]
 pub struct Sums {
-    pub recovered: u64,
-    pub failed: u64,
-    pub cancelled: u64,
-    pub resumed: u64,
-    pub broken: u64,
-    pub waited: Duration,
-    pub retries: BTreeMap<Arc<str>, u64>,
-    pub give_ups: BTreeMap<&'static str, u64>,
-    /// Why the latest request was given up, if abide had to say so itself.
-    pub last_cause: Option<String>,
+    pub destinations: BTreeMap<Destination, HostTotals>,
     /// The ids of the saved writes that this process could not deliver.
     pub undelivered: Vec<String>,
+    /// The time in which at least one request was waiting, up to the end of the last such stretch.
+    waited: Duration,
+    /// How many are waiting, and since when any has been.
+    waiting: Option<(u64, Instant)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Destination {
+    /// Reached through the forward proxy.
+    Host(String),
+    /// The name of an upstream that has a listener.
+    Upstream(Arc<str>),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct HostTotals {
+    pub requests: u64,
+    pub recovered: u64,
+    pub gave_up: u64,
+    /// Requests that were held or retried, and then got an error that no rule retries.
+    pub failed: u64,
+    /// Requests that were held or retried, and whose client left.
+    pub abandoned: u64,
+    /// Breaks in a download that the client did not see.
+    pub resumed: u64,
+    /// Responses that the client saw break off.
+    pub broken: u64,
+    /// By rule.
+    pub retries: BTreeMap<String, u64>,
+    /// By reason.
+    pub give_ups: BTreeMap<String, u64>,
+    /// Why the latest request was given up, if abide had to say so itself.
+    pub last_failure: Option<String>,
+    /// Whether any connection to it passed unread.
+    pub tunnelled: bool,
+    /// Why abide could not read a host that it was meant to.
+    pub unread_because: Option<String>,
+    /// Whether `unread_because` is only a suspicion, which any request clears.
+    #[serde(skip)]
+    is_suspicion: bool,
 }
 
 impl Totals {
@@ -38,39 +75,124 @@ impl Totals {
 
 impl Subscriber for Totals {
     fn on(&self, event: Event<'_>) {
-        let Event::Request(request, event) = event else {
-            return;
-        };
-        if request.counts.id.is_none() {
-            return;
-        }
-        let mut sums = self.0.lock();
-        match *event {
-            RequestEvent::Retrying { rule, .. } => {
-                *sums.retries.entry(rule.clone()).or_default() += 1
-            }
-            RequestEvent::Resumed { .. } => sums.resumed += 1,
-            RequestEvent::BrokeOff(_) => sums.broken += 1,
-            RequestEvent::LeftUndelivered { id } if sums.undelivered.len() < MAX_UNDELIVERED => {
-                sums.undelivered.push(id.to_owned());
-            }
-            RequestEvent::Finished(ending) => {
-                sums.waited += request.counts.waited;
-                if let Some(cause) = ending.cause {
-                    sums.last_cause = Some(cause.to_owned());
+        match event {
+            Event::Request(request, event) => self.0.lock().add(request, event),
+            Event::Tunnelled { host, why } => {
+                let mut sums = self.0.lock();
+                let totals = sums.of_host(host);
+                totals.tunnelled = true;
+                if why != Unread::NotIntercepted {
+                    totals.unread_because = Some(why.to_string());
                 }
-                match ending.outcome {
-                    Outcome::Direct => {}
-                    Outcome::Recovered => sums.recovered += 1,
-                    Outcome::Failed => sums.failed += 1,
-                    Outcome::Cancelled => sums.cancelled += 1,
-                    Outcome::GaveUp => {
-                        let reason = ending.gave_up.map_or("error", Reason::as_str);
-                        *sums.give_ups.entry(reason).or_default() += 1;
-                    }
+            }
+            Event::Refused { host, is_certain } => {
+                let mut sums = self.0.lock();
+                let totals = sums.of_host(host);
+                if is_certain || (totals.requests == 0 && totals.unread_because.is_none()) {
+                    totals.unread_because = Some(Unread::Refused.to_string());
+                    totals.is_suspicion = !is_certain;
                 }
             }
             _ => {}
         }
+    }
+}
+
+impl Sums {
+    /// The time in which at least one request was waiting.
+    pub fn waited(&self) -> Duration {
+        let current = self.waiting.map(|(_, since)| since.elapsed());
+        self.waited + current.unwrap_or_default()
+    }
+
+    fn of_host(&mut self, url: &BaseUrl) -> &mut HostTotals {
+        let mut key = Destination::Host(url.host());
+        if self.destinations.len() >= MAX_HOSTS && !self.destinations.contains_key(&key) {
+            key = Destination::Host(OTHER_HOSTS.into());
+        }
+        self.destinations.entry(key).or_default()
+    }
+
+    fn of_request(&mut self, request: &RequestInfo<'_>) -> &mut HostTotals {
+        match request.host {
+            Some(url) => self.of_host(url),
+            None => {
+                let key = Destination::Upstream(request.upstream.clone());
+                self.destinations.entry(key).or_default()
+            }
+        }
+    }
+
+    fn add(&mut self, request: &RequestInfo<'_>, event: &RequestEvent<'_>) {
+        match *event {
+            RequestEvent::WaitBegan(_) => self.waiting.get_or_insert((0, Instant::now())).0 += 1,
+            RequestEvent::WaitEnded => match &mut self.waiting {
+                Some((count @ 2.., _)) => *count -= 1,
+                _ => {
+                    self.waited = self.waited();
+                    self.waiting = None;
+                }
+            },
+            RequestEvent::Retrying { rule, .. } => {
+                let retries = &mut self.of_request(request).retries;
+                *retries.entry(rule.to_string()).or_default() += 1;
+            }
+            RequestEvent::Resumed { .. } => self.of_request(request).resumed += 1,
+            RequestEvent::BrokeOff(_) => self.of_request(request).broken += 1,
+            RequestEvent::LeftUndelivered { id } if self.undelivered.len() < MAX_UNDELIVERED => {
+                self.undelivered.push(id.to_owned());
+            }
+            RequestEvent::Finished(ending) => self.of_request(request).finish(request, ending),
+            _ => {}
+        }
+    }
+}
+
+impl HostTotals {
+    fn finish(&mut self, request: &RequestInfo<'_>, ending: Ending<'_>) {
+        self.requests += 1;
+        if std::mem::take(&mut self.is_suspicion) {
+            self.unread_because = None;
+        }
+        if let Some(cause) = ending.cause {
+            self.last_failure = Some(cause.to_owned());
+        }
+        match ending.outcome {
+            Outcome::Direct => {}
+            Outcome::Recovered => self.recovered += 1,
+            Outcome::Failed => self.failed += 1,
+            // Tools cancel healthy requests all the time, such as a watch that has seen enough.
+            Outcome::Cancelled => self.abandoned += u64::from(request.counts.interventions > 0),
+            Outcome::GaveUp => {
+                self.gave_up += 1;
+                let reason = ending.gave_up.map_or("error", Reason::as_str);
+                *self.give_ups.entry(reason.to_owned()).or_default() += 1;
+            }
+        }
+    }
+
+    pub fn had_trouble(&self) -> bool {
+        let requests = self.recovered + self.gave_up + self.failed + self.abandoned;
+        requests + self.resumed + self.broken > 0 || !self.retries.is_empty()
+    }
+
+    /// Adds those of another upstream on the same host.
+    pub fn merge(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.recovered += other.recovered;
+        self.gave_up += other.gave_up;
+        self.failed += other.failed;
+        self.abandoned += other.abandoned;
+        self.resumed += other.resumed;
+        self.broken += other.broken;
+        for (rule, count) in other.retries {
+            *self.retries.entry(rule).or_default() += count;
+        }
+        for (reason, count) in other.give_ups {
+            *self.give_ups.entry(reason).or_default() += count;
+        }
+        self.last_failure = other.last_failure.or(self.last_failure.take());
+        self.tunnelled |= other.tunnelled;
+        self.unread_because = other.unread_because.or(self.unread_because.take());
     }
 }

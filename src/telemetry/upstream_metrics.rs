@@ -63,10 +63,6 @@ impl UpstreamMetrics {
     }
 
     /// How many requests have ended.
-    pub fn total_requests(&self) -> u64 {
-        self.requests.iter().map(IntCounter::get).sum()
-    }
-
     /// How many requests are waiting now.
     pub fn waiting(&self) -> i64 {
         self.waiting.get()
@@ -110,7 +106,7 @@ impl Subscriber for UpstreamMetrics {
                 _ => {}
             },
             Event::Probed { endpoint, passed } => self.count_probe(endpoint, passed),
-            Event::GateChanged { .. } => {}
+            _ => {}
         }
     }
 }

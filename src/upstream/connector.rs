@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 
 use super::dial::{self, Dialed};
 use super::failure::{Failure, FailureKind};
-use super::{tls, tls_failure};
+use super::tls::{self, OnlyRoots};
+use super::tls_failure;
 use crate::body::blocking;
 use crate::config::{BaseUrl, Tls};
 use crate::net::Connection;
@@ -26,6 +28,8 @@ pub enum HttpVersion {
 pub struct Connector {
     pub url: BaseUrl,
     pub tls: Tls,
+    /// Once set, these take the place of the roots that `tls` gives.
+    pub only_roots: OnlyRoots,
     tls_config: OnceCell<Result<ClientConfig, rustls::Error>>,
 }
 
@@ -34,6 +38,7 @@ impl Connector {
         Self {
             url,
             tls,
+            only_roots: Arc::default(),
             tls_config: OnceCell::new(),
         }
     }
@@ -51,10 +56,7 @@ impl Connector {
                 must_be_http2,
             ));
         }
-        let name = match &self.tls.server_name {
-            Some(name) => name.clone(),
-            None => dial::server_name(&self.url)?,
-        };
+        let name = self.server_name()?;
         let config = self.tls_config(version).await?;
         let mut dialed = dial::open(&self.url, true, limit).await?;
         let handshake = TlsConnector::from(config).connect(name, dialed.connection);
@@ -66,10 +68,18 @@ impl Connector {
         Ok((dialed, is_http2))
     }
 
-    async fn tls_config(&self, version: HttpVersion) -> Result<Arc<ClientConfig>, Failure> {
+    pub fn server_name(&self) -> Result<ServerName<'static>, Failure> {
+        match &self.tls.server_name {
+            Some(name) => Ok(name.clone()),
+            None => dial::server_name(&self.url),
+        }
+    }
+
+    pub async fn tls_config(&self, version: HttpVersion) -> Result<Arc<ClientConfig>, Failure> {
         let build = || {
             let settings = self.tls.clone();
-            blocking::SPOOL.run(move || tls::client_config(&settings))
+            let only_roots = self.only_roots.clone();
+            blocking::SPOOL.run(move || tls::client_config(&settings, only_roots))
         };
         let config = self.tls_config.get_or_init(build).await.clone();
         let mut config =

@@ -159,7 +159,7 @@ pub(super) fn server_name(url: &BaseUrl) -> Result<ServerName<'static>, Failure>
 /// TLS to a proxy, which is verified against the system's roots.
 async fn secure(connection: Connection, proxy: &BaseUrl) -> Result<Connection, Failure> {
     let config = blocking::SPOOL
-        .run(|| tls::client_config(&Tls::default()))
+        .run(|| tls::client_config(&Tls::default(), Arc::default()))
         .await;
     let config = config.map_err(|error| Failure::new(FailureKind::Setup, error.to_string()))?;
     let handshake = TlsConnector::from(Arc::new(config)).connect(server_name(proxy)?, connection);

@@ -23,7 +23,7 @@ const LATE_ALERT: Duration = Duration::from_millis(500);
 pub struct Endpoint {
     pub url: BaseUrl,
     pub transport: Arc<Transport>,
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
     /// The server offers HTTP/2, but has refused a request for using it.
     http1_only: AtomicBool,
 }

@@ -76,7 +76,7 @@ impl IdleConnections {
         None
     }
 
-    fn put(&self, mut connection: Box<Http1>) {
+    pub fn put(&self, mut connection: Box<Http1>) {
         connection.idle_since = Instant::now();
         let mut idle = self.0.lock();
         if idle.len() < MAX_IDLE {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connector::{Connector, HttpVersion};
-use super::dial;
+use super::dial::{self, Dialed};
 use super::failure::Failure;
 use super::http1::{Http1, IDLE_LIFE, IdleConnections};
 use super::http2::{Http2, Stream, WIDE_WINDOW, Window};
@@ -129,6 +129,23 @@ impl Pool {
         if !is_http2 {
             return Ok(Channel::Http1(Http1::new(link)));
         }
+        self.open_http2(link, quota).await
+    }
+
+    /// Takes in a connection that nothing has been sent on.
+    pub async fn adopt(&self, link: Dialed, is_http2: bool, quota: &Arc<Quota>) {
+        if is_http2 {
+            _ = self.open_http2(link, Some(quota)).await;
+        } else {
+            self.local().http1.put(Http1::new(link));
+        }
+    }
+
+    async fn open_http2(
+        &self,
+        link: Dialed,
+        quota: Option<&Arc<Quota>>,
+    ) -> Result<Channel, Failure> {
         let claim = quota.and_then(claim_window);
         let window = if claim.is_some() {
             Window::Wide

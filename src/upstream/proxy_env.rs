@@ -52,6 +52,12 @@ pub(super) fn proxy_for(url: &BaseUrl) -> Result<Option<&'static Proxy>, Failure
     Ok(ENVIRONMENT.proxy_for(url)?.filter(|proxy| !is_own(proxy)))
 }
 
+/// Whether requests for `url` are handed to a proxy as they are, so that a response may be that proxy's own.
+pub fn is_forwarded(url: &BaseUrl) -> bool {
+    let proxy = proxy_for(url).ok().flatten();
+    !url.is_tls() && proxy.is_some_and(|proxy| matches!(proxy.kind, ProxyKind::Http))
+}
+
 impl Environment {
     fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
         let either_case = |name: &str| {

@@ -2,8 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, Error, RootCertStore};
+
+use crate::config::CRYPTO;
 
 static SYSTEM: OnceLock<Arc<Roots>> = OnceLock::new();
 
@@ -21,11 +25,11 @@ pub fn replace_system(certificates: Vec<CertificateDer<'static>>) {
 #[derive(Debug)]
 pub struct Roots {
     certificates: Vec<CertificateDer<'static>>,
-    pub(super) store: RootCertStore,
+    store: RootCertStore,
 }
 
 impl Roots {
-    pub(super) fn new(certificates: Vec<CertificateDer<'static>>) -> Arc<Self> {
+    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Arc<Self> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(certificates.iter().cloned());
         Arc::new(Self {
@@ -34,7 +38,36 @@ impl Roots {
         })
     }
 
-    pub fn certificates(&self) -> &[CertificateDer<'static>] {
-        &self.certificates
+    /// rustls' own check of a chain, plus what curl and Go accept: a certificate that is itself a trusted root.
+    pub fn verify(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        let algorithms = CRYPTO.signature_verification_algorithms.all;
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.store,
+            intermediates,
+            now,
+            algorithms,
+        ) {
+            Err(Error::InvalidCertificate(problem))
+                if is_ca_as_leaf(&problem) && self.certificates.contains(leaf) =>
+            {
+                Ok(())
+            }
+            result => result,
+        }
     }
+}
+
+/// What `openssl req -x509` makes. It is reported only after the dates were found good.
+pub(super) fn is_ca_as_leaf(problem: &CertificateError) -> bool {
+    let CertificateError::Other(other) = problem else {
+        return false;
+    };
+    other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
 }

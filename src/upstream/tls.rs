@@ -1,20 +1,23 @@
 //! The TLS client: whom it trusts, and what it presents.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::verify_server_name;
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
 use super::roots::{self, Roots};
 use crate::config::{CRYPTO, Tls};
 
+/// Roots that can be chosen once, after a configuration is made.
+pub type OnlyRoots = Arc<OnceLock<Arc<Roots>>>;
+
 /// It may read the system's roots, and so blocks.
-pub fn client_config(tls: &Tls) -> Result<ClientConfig, Error> {
+pub fn client_config(tls: &Tls, only_roots: OnlyRoots) -> Result<ClientConfig, Error> {
     let roots = match (tls.insecure, tls.ca.is_empty()) {
         (true, _) => None,
         (false, true) => Some(roots::system()),
@@ -24,7 +27,11 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig, Error> {
     let builder = ClientConfig::builder_with_provider(CRYPTO.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { roots, algorithms }));
+        .with_custom_certificate_verifier(Arc::new(Verifier {
+            roots,
+            only_roots,
+            algorithms,
+        }));
     Ok(match &tls.identity {
         Some(identity) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.0.clone())))
@@ -33,21 +40,13 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig, Error> {
     })
 }
 
-/// rustls' own checks, plus what curl and Go accept: a server whose certificate is itself a trusted root.
 #[derive(Debug)]
 struct Verifier {
     /// `None` trusts anyone. A signature then proves nothing, and is not checked: reading the key for
     /// it would refuse an X.509 v1 certificate.
     roots: Option<Arc<Roots>>,
+    only_roots: OnlyRoots,
     algorithms: WebPkiSupportedAlgorithms,
-}
-
-/// What `openssl req -x509` makes. It is reported only after the dates were found good.
-pub fn is_ca_as_leaf(problem: &CertificateError) -> bool {
-    let CertificateError::Other(other) = problem else {
-        return false;
-    };
-    other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
 }
 
 impl ServerCertVerifier for Verifier {
@@ -60,19 +59,9 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
-            let parsed = ParsedCertificate::try_from(leaf)?;
-            match verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &roots.store,
-                intermediates,
-                now,
-                self.algorithms.all,
-            ) {
-                Err(Error::InvalidCertificate(problem))
-                    if is_ca_as_leaf(&problem) && roots.certificates().contains(leaf) => {}
-                result => result?,
-            }
-            verify_server_name(&parsed, name)?;
+            let roots = self.only_roots.get().unwrap_or(roots);
+            roots.verify(leaf, intermediates, now)?;
+            verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -5,7 +5,7 @@ use std::io;
 use rustls::{AlertDescription, CertificateError, Error};
 
 use super::failure::{Failure, FailureKind, find_cause};
-use super::tls::is_ca_as_leaf;
+use super::roots::is_ca_as_leaf;
 use crate::net::Connection;
 
 /// For an error from the handshake.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::cli::output;
 use crate::server::Server;
-use crate::telemetry::history::StepKind;
+use crate::telemetry::history::{Entry, StepKind};
 use crate::telemetry::{human, printable};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -39,36 +39,39 @@ impl Commentary {
     fn remark(&mut self, server: &Server) -> Option<String> {
         let (waiting, total) = server.shared.history.unfinished();
         self.said.retain(|_, at| at.elapsed() < REPEAT);
-        waiting
-            .iter()
-            .filter(|entry| entry.started.elapsed() >= NOTICEABLE)
-            .find_map(|entry| {
-                let step = entry
-                    .steps
-                    .iter()
-                    .rfind(|step| step.kind != StepKind::Attempt)?;
-                let cause = match step.kind {
-                    StepKind::Backoff => format!("is being retried ({})", step.note),
-                    StepKind::Held => format!("is waiting for {}: {}", entry.upstream, step.note),
-                    _ => {
-                        format!("is waiting for {}", step.note)
-                    }
-                };
-                let others = if total > 1 {
-                    format!(", with {} more", total - 1)
-                } else {
-                    String::new()
-                };
-                let line = format!(
-                    "{} {} {cause}; {} so far{others}",
-                    entry.method,
-                    entry.path,
-                    human(entry.started.elapsed())
-                );
-                (!self.said.contains_key(&cause)).then(|| {
-                    self.said.insert(cause, Instant::now());
-                    line
-                })
-            })
+        let is_noticeable = |entry: &&Entry| entry.started.elapsed() >= NOTICEABLE;
+        for entry in waiting.iter().filter(is_noticeable) {
+            let Some(cause) = cause(entry).filter(|cause| !self.said.contains_key(cause)) else {
+                continue;
+            };
+            let request = match &*entry.method {
+                "CONNECT" => "a connection".to_owned(),
+                method => format!("{method} {}", entry.path),
+            };
+            let so_far = human(entry.started.elapsed());
+            let mut line = format!("{request} {cause}; {so_far} so far");
+            if total > 1 {
+                line += &format!(", with {} more", total - 1);
+            }
+            self.said.insert(cause, Instant::now());
+            return Some(line);
+        }
+        None
     }
+}
+
+/// What a request last waited for.
+fn cause(entry: &Entry) -> Option<String> {
+    let mut steps = entry.steps.iter();
+    let step = steps.rfind(|step| step.kind != StepKind::Attempt)?;
+    let note = &step.note;
+    Some(match (step.kind, &entry.host) {
+        (StepKind::Backoff, Some(host)) => format!("is being retried at {host} ({note})"),
+        (StepKind::Backoff, None) => format!("is being retried ({note})"),
+        (StepKind::Held, host) => {
+            let name = host.as_ref().unwrap_or(&entry.upstream);
+            format!("is waiting for {name}: {note}")
+        }
+        _ => format!("is waiting for {note}"),
+    })
 }

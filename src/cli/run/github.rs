@@ -70,16 +70,19 @@ fn markdown(report: &Report, title: &str) -> String {
     lines.join("\n") + "\n"
 }
 
-fn row(host: &HostReport) -> String {
+fn row(report: &HostReport) -> String {
+    let host = &report.totals;
     let notes = [
         summary::retries(host),
+        summary::resumed(host),
         summary::give_ups(host),
+        summary::broken(host),
         summary::unread(host),
     ];
     let notes: Vec<String> = notes.into_iter().flatten().collect();
     format!(
         "| {} | {} | {} | {} | {} |",
-        escape(&host.host),
+        escape(&report.host),
         host.requests,
         host.recovered,
         host.gave_up,

@@ -8,6 +8,7 @@ use std::path::{self, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::server::Server;
+use crate::telemetry::{Destination, HostTotals};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
@@ -23,28 +24,12 @@ pub struct Report {
     pub undelivered: Vec<Undelivered>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct HostReport {
     /// Without a scheme or a port.
     pub host: String,
-    pub requests: u64,
-    pub recovered: u64,
-    pub gave_up: u64,
-    pub abandoned: u64,
-    /// Breaks in a download that were mended.
-    pub resumed: u64,
-    /// Responses that were cut short.
-    pub broken: u64,
-    /// By rule.
-    pub retries: BTreeMap<String, u64>,
-    /// By reason.
-    pub give_ups: BTreeMap<String, u64>,
-    /// Why the latest request was given up, if abide had to say so itself.
-    pub last_failure: Option<String>,
-    /// Whether any connection to it passed unread.
-    pub tunnelled: bool,
-    /// Why abide could not read a host that it was meant to.
-    pub unread_because: Option<String>,
+    #[serde(flatten)]
+    pub totals: HostTotals,
 }
 
 /// A saved write that is left on disk.
@@ -57,48 +42,23 @@ pub struct Undelivered {
 
 impl Report {
     pub fn of(server: &Server) -> Self {
-        let sites = server.upstreams();
-        let totals = server.shared.totals.sums();
-        let services = sites.iter().map(|site| &site.upstream);
-        let busiest = services.max_by_key(|service| service.metrics.total_requests());
-        let config = busiest.map(|service| &service.config);
-        let url = config.and_then(|config| config.urls.first());
-        let mut host = HostReport {
-            host: url.map_or("the intercepted hosts".into(), |url| url.host()),
-            recovered: totals.recovered,
-            gave_up: totals.give_ups.values().sum(),
-            abandoned: totals.cancelled,
-            resumed: totals.resumed,
-            broken: totals.broken,
-            last_failure: totals.last_cause,
-            ..HostReport::default()
-        };
-        for site in sites.iter() {
-            host.requests += site.upstream.metrics.total_requests();
-        }
-        for (rule, count) in totals.retries {
-            host.retries.insert(rule.to_string(), count);
-        }
-        for (reason, count) in totals.give_ups {
-            host.give_ups.insert(reason.to_owned(), count);
-        }
-        let tunnelled = server.last_tunnelled.lock().clone().map(|host| HostReport {
-            host,
-            tunnelled: true,
-            ..HostReport::default()
-        });
+        let sums = server.shared.totals.sums();
         let mut report = Self {
-            requests: host.requests,
-            recovered: host.recovered,
-            gave_up: host.gave_up,
-            abandoned: host.abandoned,
-            waited_ms: totals.waited.as_millis() as u64,
+            waited_ms: sums.waited().as_millis() as u64,
             ..Self::default()
         };
-        report
-            .hosts
-            .extend(Some(host).filter(|own| own.requests > 0));
-        report.hosts.extend(tunnelled);
+        let mut hosts: BTreeMap<String, HostTotals> = BTreeMap::new();
+        for (destination, totals) in sums.destinations {
+            report.requests += totals.requests;
+            report.recovered += totals.recovered;
+            report.gave_up += totals.gave_up;
+            report.abandoned += totals.abandoned;
+            let host = host_of(destination, server);
+            hosts.entry(host).or_default().merge(totals);
+        }
+        for (host, totals) in hosts {
+            report.hosts.push(HostReport { host, totals });
+        }
         report
     }
 
@@ -108,16 +68,20 @@ impl Report {
 
     pub fn eventful_hosts(&self) -> impl Iterator<Item = &HostReport> {
         let hosts = self.hosts.iter();
-        hosts.filter(|host| host.had_trouble() || host.unread_because.is_some())
+        hosts.filter(|host| host.totals.had_trouble() || host.totals.unread_because.is_some())
     }
 }
 
-impl HostReport {
-    pub fn had_trouble(&self) -> bool {
-        self.resumed + self.broken > 0
-            || self.recovered + self.gave_up + self.abandoned > 0
-            || !self.retries.is_empty()
-    }
+/// An upstream with several endpoints goes by its first.
+fn host_of(destination: Destination, server: &Server) -> String {
+    let name = match destination {
+        Destination::Host(host) => return host,
+        Destination::Upstream(name) => name,
+    };
+    let upstreams = server.upstreams();
+    let bound = upstreams.iter().find(|bound| bound.name() == &*name);
+    let url = bound.and_then(|bound| bound.upstream.config.urls.first());
+    url.map_or(name.to_string(), |url| url.host())
 }
 
 /// Where `--report` goes.

@@ -17,13 +17,12 @@ use crate::config::claims::Address;
 use crate::config::{Config, Identity, Purpose};
 use crate::launch::control::{Caller, ControlListener, Request};
 use crate::launch::{Environment, Setup, child};
-use crate::policy::host::HostPattern;
 use crate::server::{Server, Watcher};
 use crate::sys::descriptors;
 use crate::sys::signals::{Signal, Signals};
 use crate::telemetry::log;
 
-/// What the command sent just before it ended may still be on its way in.
+/// A write that the command sent just before it ended may still be on its way in.
 const LAST_BYTES: Duration = Duration::from_millis(20);
 /// A connection that outlives the command belongs to something that it left running.
 const STRAGGLERS: Duration = Duration::from_secs(1);
@@ -194,11 +193,10 @@ impl Session {
 
     /// Whether every host is intercepted, so that a command without requests is no surprise.
     pub fn intercepts_all(&self) -> bool {
-        let sites = self.server.upstreams();
-        let mut patterns = sites
+        let upstreams = self.server.upstreams();
+        upstreams
             .iter()
-            .flat_map(|site| &site.upstream.config.intercept);
-        patterns.any(HostPattern::is_catch_all)
+            .any(|bound| bound.upstream.config.intercepts_all())
     }
 
     /// Stops the proxy. Returns what it did, and whether that could be written to `--report`.
@@ -216,7 +214,13 @@ impl Session {
 
     /// Saved writes get their whole deadlines, unless a signal comes.
     async fn drain(&mut self) {
-        sleep(LAST_BYTES).await;
+        let upstreams = self.server.upstreams();
+        let mut routes = upstreams
+            .iter()
+            .flat_map(|bound| &bound.upstream.config.routes);
+        if routes.any(|route| route.written.outlive_client == Some(true)) {
+            sleep(LAST_BYTES).await;
+        }
         _ = timeout(STRAGGLERS, self.server.drain()).await;
         if let unfinished @ 1.. = self.server.shared.deliveries.len() {
             self.signals.discard_pending().await;

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::report::{HostReport, Report};
 use crate::cli::output::count;
-use crate::telemetry::human;
+use crate::telemetry::{HostTotals, human};
 
 /// Of each kind. `--report` has them all.
 const MAX_HOSTS: usize = 20;
 
 /// None at all if nothing happened. Failures are told only if the command failed too: otherwise it coped.
 pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
-    let troubled = || report.hosts.iter().filter(|host| host.had_trouble());
+    let troubled = || report.hosts.iter().filter(|host| host.totals.had_trouble());
     let mut lines = Vec::new();
     match troubled().collect::<Vec<_>>()[..] {
         [] => {}
@@ -25,11 +25,11 @@ pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
     let named = |host: &HostReport, text: String| format!("{}: {text}", host.host);
     let hosts = report.hosts.iter();
     lines.extend(bounded(
-        hosts.filter_map(|host| Some(named(host, unread(host)?))),
+        hosts.filter_map(|host| Some(named(host, unread(&host.totals)?))),
     ));
     if command_failed {
         lines.extend(bounded(troubled().filter_map(|host| {
-            let cause = host.last_failure.as_ref()?;
+            let cause = host.totals.last_failure.as_ref()?;
             Some(named(host, format!("last failure: {cause}")))
         })));
     }
@@ -66,18 +66,20 @@ pub fn totals(report: &Report) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join("; "))
 }
 
-fn host_line(host: &HostReport, waited: Option<String>) -> String {
+fn host_line(report: &HostReport, waited: Option<String>) -> String {
+    let host = &report.totals;
     let parts = [
         recovered(host.recovered, host.requests),
         retries(host),
-        (host.resumed > 0).then(|| format!("resumed {}", count(host.resumed, "broken download"))),
-        (host.broken > 0).then(|| format!("{} broke off", count(host.broken, "response"))),
+        resumed(host),
         waited,
         give_ups(host),
+        broken(host),
+        (host.failed > 0).then(|| format!("{} then got an error that is not retried", host.failed)),
         (host.abandoned > 0).then(|| format!("{} abandoned by the client", host.abandoned)),
     ];
     let parts: Vec<String> = parts.into_iter().flatten().collect();
-    format!("{}: {}", host.host, parts.join("; "))
+    format!("{}: {}", report.host, parts.join("; "))
 }
 
 fn recovered(recovered: u64, requests: u64) -> Option<String> {
@@ -89,15 +91,23 @@ fn waited(report: &Report) -> Option<String> {
     (!time.is_zero()).then(|| format!("waited {}", human(time)))
 }
 
-pub fn retries(host: &HostReport) -> Option<String> {
+pub fn retries(host: &HostTotals) -> Option<String> {
     (!host.retries.is_empty()).then(|| format!("retried {}", counts(&host.retries)))
 }
 
-pub fn give_ups(host: &HostReport) -> Option<String> {
+pub fn resumed(host: &HostTotals) -> Option<String> {
+    (host.resumed > 0).then(|| format!("resumed {}", count(host.resumed, "broken download")))
+}
+
+pub fn broken(host: &HostTotals) -> Option<String> {
+    (host.broken > 0).then(|| format!("{} broke off", count(host.broken, "response")))
+}
+
+pub fn give_ups(host: &HostTotals) -> Option<String> {
     (host.gave_up > 0).then(|| format!("gave up on {} ({})", host.gave_up, counts(&host.give_ups)))
 }
 
-pub fn unread(host: &HostReport) -> Option<String> {
+pub fn unread(host: &HostTotals) -> Option<String> {
     let why = host.unread_because.as_ref()?;
     Some(if host.tunnelled {
         format!("tunnelled, without retries: {why}")

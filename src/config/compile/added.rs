@@ -1,6 +1,7 @@
 //! The upstreams that `run` and `start` add to those that the user wrote.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::auto::is_auto;
 use super::upstream::{Transport, Upstream};
@@ -12,17 +13,14 @@ use crate::config::load::diagnostic::Fault;
 use crate::config::load::node::Origin;
 use crate::config::url::BaseUrl;
 
+const DOWNLOAD_IDLE: Duration = Duration::from_secs(30);
+
 type Declared = Vec<(Text, file::Upstream)>;
 
 /// Gives each `--env` variable to an upstream, and appends the upstreams that are still missing.
 pub fn extend(declared: &mut Declared, added: &Added) -> Result<(), Fault> {
-    let catch_all = declared
-        .iter()
-        .map(|(_, upstream)| upstream)
-        .find(|upstream| {
-            let mut patterns = upstream.intercept.iter();
-            patterns.any(|pattern| pattern.trim() == "*")
-        });
+    let mut upstreams = declared.iter().map(|(_, upstream)| upstream);
+    let catch_all = upstreams.find(|upstream| upstream.intercepts_all());
     let claiming = catch_all.map_or(Vec::new(), |upstream| upstream.presets.clone());
     let template = match (catch_all, &declared[..]) {
         (Some(upstream), _) | (None, [(_, upstream)]) => policy_of(upstream),
@@ -57,6 +55,17 @@ pub fn extend(declared: &mut Declared, added: &Added) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+/// Under a bare run nobody sets `timeouts.idle`. Silence then counts as a break only where the break can be mended.
+pub fn limit_silent_downloads(declared: &mut Declared) {
+    if declared.iter().any(|(_, own)| own.intercepts_all()) {
+        for (_, upstream) in declared {
+            if upstream.timeouts.idle.is_none() {
+                upstream.download_idle = Some(DOWNLOAD_IDLE);
+            }
+        }
+    }
 }
 
 /// Gives an added upstream its certificates, which are in memory and so cannot be written as keys.

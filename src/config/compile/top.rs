@@ -19,6 +19,7 @@ use crate::config::load::node::Origin;
 
 #[derive(Debug)]
 pub struct Config {
+    pub purpose: Purpose,
     pub upstreams: Vec<Arc<Upstream>>,
     pub admin: Option<Admin>,
     pub forward_proxy: Option<Listen>,
@@ -46,6 +47,9 @@ impl Config {
             Some(declared) => declared.value.0,
         };
         added::extend(&mut declared, added)?;
+        if purpose == Purpose::Private {
+            added::limit_silent_downloads(&mut declared);
+        }
 
         let mut listeners = Listeners::new(purpose);
         let admin = listeners.admin(file.admin)?;
@@ -83,6 +87,7 @@ impl Config {
         }
 
         Ok(Self {
+            purpose,
             upstreams,
             admin,
             forward_proxy,

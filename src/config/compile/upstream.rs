@@ -52,12 +52,13 @@ pub struct Upstream {
     /// Those of `rules` that can match a status below 400, so that a healthy response skips the rest.
     pub success_rules: Vec<Rule>,
     pub resume: bool,
+    /// The silence that counts as a break in a download that can be resumed.
+    pub download_idle: Option<Duration>,
     /// Present with `intercept` and presets, since not every host gets the same ones.
     pub per_host: Option<Arc<dyn PerHost>>,
 }
 
 /// What an intercepting upstream's presets say of one host.
-#[allow(dead_code)]
 pub trait PerHost: fmt::Debug + Send + Sync {
     /// Whether any of them claims it.
     fn is_claimed(&self, host: &BaseUrl) -> bool;
@@ -111,7 +112,7 @@ impl Upstream {
             transport: Arc::new(Transport::compile(written, inputs)?),
             rewrite_urls: rewrite_urls(written.rewrite_urls.as_deref(), presets.rewrite_urls)?,
             deadline,
-            timeouts: Timeouts::DEFAULT.overridden_by(&written.timeouts),
+            timeouts: default_timeouts(written).overridden_by(&written.timeouts),
             max_concurrent: written
                 .max_concurrent
                 .map_or(usize::MAX, OrNone::count_or_max),
@@ -121,10 +122,21 @@ impl Upstream {
             inspect: Inspect::compile(&retry.inspect),
             success_rules: success_rules(&rules),
             resume: written.resume.unwrap_or(true),
+            download_idle: written.download_idle,
             rules,
             routes,
             per_host: None,
         })
+    }
+
+    /// Whether `intercept` has this host, other than by `'*'`.
+    pub fn names_host(&self, host: &str, port: u16) -> bool {
+        let mut patterns = self.intercept.iter();
+        patterns.any(|pattern| !pattern.is_catch_all() && pattern.matches(host, port))
+    }
+
+    pub fn intercepts_all(&self) -> bool {
+        self.intercept.iter().any(HostPattern::is_catch_all)
     }
 
     /// Whether a client that reaches the listener acts with credentials that are not its own.
@@ -137,6 +149,15 @@ impl Upstream {
                 .any(|name| is_credential(name.as_str()))
             || self.urls.iter().any(|url| url.basic_auth.is_some())
     }
+}
+
+/// Under `'*'` a host that is only slow to connect to, as behind a resolver that times out, must still work.
+fn default_timeouts(written: &file::Upstream) -> Timeouts {
+    let mut timeouts = Timeouts::DEFAULT;
+    if written.intercepts_all() {
+        timeouts.connect = Duration::from_secs(30);
+    }
+    timeouts
 }
 
 /// Lets `host` matchers go by the upstream's own URLs.

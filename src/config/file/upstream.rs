@@ -29,6 +29,9 @@ sections! {
         pub rewrite_urls: Option<Vec<Text>>,
         /// Go on with a download that breaks off. Default: true.
         pub resume: Option<bool>,
+        /// The silence that counts as a break in a download that can be resumed. Only `run` sets it.
+        #[serde(skip)]
+        pub download_idle: Option<std::time::Duration>,
         /// Built-in rule sets (see `abide presets`), or files: a name with a slash, or ending in `.yaml`.
         pub presets: Vec<Text>,
         /// No attempt starts later than this after the end of the upload. Default: the preset's, or 25s.
@@ -144,5 +147,11 @@ words! {
         Full,
         /// Exactly the wait.
         None,
+    }
+}
+
+impl Upstream {
+    pub fn intercepts_all(&self) -> bool {
+        self.intercept.iter().any(|pattern| pattern.trim() == "*")
     }
 }

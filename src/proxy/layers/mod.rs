@@ -20,3 +20,4 @@ pub mod save;
 pub mod send;
 #[cfg(test)]
 mod tests;
+pub mod unproven;

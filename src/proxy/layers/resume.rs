@@ -63,7 +63,8 @@ fn make_resumable(
         && !response.head.fields.is_event_stream()
         && let Some(representation) = Representation::of(&response.head)
     {
-        let body = std::mem::take(&mut response.body);
+        let mut body = std::mem::take(&mut response.body);
+        limit_silence(&mut body, &request);
         let download = Download {
             inner,
             request,
@@ -74,6 +75,18 @@ fn make_resumable(
             last_break: None,
         };
         response.body = Payload::live(Resumable::Passing(Box::new(download)));
+    }
+}
+
+/// `timeouts.idle` applies to every body already. This is the limit for downloads alone.
+fn limit_silence(body: &mut Payload, request: &Request) {
+    let config = request.call.config();
+    if let Some(limit) = config.download_idle
+        && config
+            .route_key(&request.plan, |route| route.timeouts.idle)
+            .is_none()
+    {
+        body.limit_silence(limit);
     }
 }
 
@@ -244,6 +257,7 @@ impl<S: ProxyService<Arc<Request>>> Download<S> {
             .await
             .map_err(|problem| Setback::GaveUp(problem.message))?;
         let mut response = answer.response;
+        limit_silence(&mut response.body, &self.request);
         // What a response tells of the length is believed only once its bytes have passed the check.
         let mut representation = self.representation.clone();
         let repeated = representation.continue_with(&response.head, self.sent)?;

@@ -1,5 +1,6 @@
 //! `abide run`. The command is a shell script; where it would make requests, the test makes them in its place.
 
+mod any_host;
 mod background;
 mod kubeconfig;
 mod signals;

@@ -1,0 +1,161 @@
+//! The inside of a CONNECT that abide reads.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::Scheme;
+use http::{Method, StatusCode};
+use rustls::AlertDescription;
+use tokio::time::Instant;
+
+use super::inbound::{self, Client, Handler, Protocol, Reply, Replying};
+use super::reverse::refuse_connect;
+use super::state::State;
+use super::tls;
+use crate::body::Payload;
+use crate::config::BaseUrl;
+use crate::message::{RequestHead, ResponseHead};
+use crate::proxy::{Problem, Target};
+use crate::store::Authority;
+use crate::telemetry::Event;
+use crate::upstream::roots::Roots;
+use crate::upstream::{Link, Response};
+
+/// A client that checks the certificate after the handshake leaves within this time.
+const CHECKS_WITHIN: Duration = Duration::from_secs(2);
+
+pub struct Intercepted {
+    state: Arc<State>,
+    url: BaseUrl,
+    /// The roots that the client's certificate stands for, if only some may verify the host.
+    roots: Option<Arc<Roots>>,
+}
+
+/// Whether a client that sent no request has refused abide's certificate.
+#[derive(PartialEq, Eq)]
+pub enum Objection {
+    None,
+    Possible,
+    Certain,
+}
+
+impl Intercepted {
+    pub fn new(state: Arc<State>, url: BaseUrl, roots: Option<Arc<Roots>>) -> Self {
+        Self { state, url, roots }
+    }
+
+    /// Gives the first request a connection that has been made already.
+    pub async fn adopt(&self, link: Link) {
+        if let Ok(target) = self.target() {
+            let endpoint = target.gate.bypass(None).endpoint().clone();
+            endpoint.adopt(link, &self.state.shared.quota).await;
+        }
+    }
+
+    /// Runs until the connection has ended. `None` if the client never spoke.
+    pub async fn serve(self, client: &Client) -> Option<()> {
+        let protocol = inbound::sniff(client).await?;
+        let handler: Arc<dyn Handler> = Arc::new(self);
+        inbound::speak(client, protocol, &handler).await;
+        Some(())
+    }
+
+    /// Asked for each request, since a reload may have changed who intercepts what.
+    fn target(&self) -> Result<Arc<Target>, Problem> {
+        let upstream = self.state.intercepting(&self.url);
+        let target = upstream
+            .ok_or_else(not_intercepted)?
+            .target(Some(&self.url))?;
+        if let Some(roots) = &self.roots
+            && !target.gate.bypass(None).endpoint().restrict_roots(roots)
+        {
+            let message = "the host's certificate now has another CA; connect again";
+            let status = StatusCode::BAD_GATEWAY;
+            return Err(Problem::new(status, "tls_certificate_error", message));
+        }
+        Ok(target)
+    }
+}
+
+impl Handler for Intercepted {
+    fn handle(&self, head: RequestHead, body: Payload, client: &Client) -> Replying {
+        if head.method == Method::CONNECT {
+            return refuse_connect();
+        }
+        let target = match self.target() {
+            Ok(target) => target,
+            Err(problem) => return Reply::at_once(problem),
+        };
+        if let Some(known) = &target.known {
+            known.lock().note_request();
+        }
+        Reply::from_proxy(target, head, body, client)
+    }
+}
+
+impl Objection {
+    /// For a client that closes its connection unused, after a handshake that ended at `accepted`.
+    pub fn on_leaving(accepted: Instant) -> Self {
+        if accepted.elapsed() < CHECKS_WITHIN {
+            Self::Possible
+        } else {
+            Self::None
+        }
+    }
+}
+
+/// For a host that an `intercept` list names. Some clients use CONNECT for plain HTTP too, so the first bytes
+/// decide the scheme.
+pub async fn read_named(state: Arc<State>, mut url: BaseUrl, mut client: Client) -> Option<()> {
+    if inbound::sniff(&client).await? != Protocol::Tls {
+        url.scheme = Scheme::HTTP;
+        return Intercepted::new(state, url, None).serve(&client).await;
+    }
+    let objection = match accept(&mut client, state.authority().ok()?, &url).await {
+        Err(objection) => objection,
+        Ok(()) => {
+            let accepted = Instant::now();
+            if inbound::sniff(&client).await.is_some() {
+                return Intercepted::new(state, url, None).serve(&client).await;
+            }
+            Objection::on_leaving(accepted)
+        }
+    };
+    if objection != Objection::None {
+        let is_certain = objection == Objection::Certain;
+        let host = &url;
+        state.shared.publish(Event::Refused { host, is_certain });
+    }
+    None
+}
+
+/// Makes the handshake with the client, as the host.
+pub async fn accept(
+    client: &mut Client,
+    authority: Arc<Authority>,
+    url: &BaseUrl,
+) -> Result<(), Objection> {
+    use AlertDescription::{CloseNotify, UserCanceled};
+    let config = tls::for_host(authority, url.host()).map_err(|_| Objection::None)?;
+    let Err(error) = Box::pin(inbound::accept_tls(client, config)).await else {
+        return Ok(());
+    };
+    Err(
+        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::AlertReceived(CloseNotify | UserCanceled)) => Objection::Possible,
+            Some(_) => Objection::Certain,
+            None if error.kind() == ErrorKind::TimedOut => Objection::None,
+            None => Objection::Possible,
+        },
+    )
+}
+
+pub fn established() -> Box<Response> {
+    Response::new(ResponseHead::new(StatusCode::OK), Payload::default())
+}
+
+pub fn not_intercepted() -> Problem {
+    let message = "this host is in no `intercept` list, and other hosts are passed through only by a listener on loopback";
+    Problem::new(StatusCode::FORBIDDEN, "http_request_denied", message)
+}
