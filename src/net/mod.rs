@@ -2,11 +2,13 @@
 
 mod connection;
 mod hyper_reader;
+mod incoming;
 mod reader;
 mod socket;
 mod writer;
 
 pub use self::connection::{BodyState, Connection};
-pub use self::reader::{BodyReader, Decoder};
+pub use self::incoming::{HeadError, HeadReader, request_body, response_body, response_framing};
+pub use self::reader::{BodyReader, FramingError};
 pub use self::socket::Socket;
 pub use self::writer::{Encoding, WriteError, spare_room, write_message};

@@ -46,8 +46,12 @@ impl Decoder {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("its Content-Length or Transfer-Encoding is invalid")]
-pub struct FramingError;
+pub enum FramingError {
+    #[error("its Content-Length or Transfer-Encoding is invalid")]
+    Invalid,
+    #[error("its Transfer-Encoding is not `chunked`")]
+    UnknownCoding,
+}
 
 /// A body that is still arriving. Dropping it before its end leaves the connection unusable.
 pub struct BodyReader {
@@ -95,7 +99,7 @@ impl BodyReader {
                     Some(method) => Box::pin(HyperReader::response(connection, method)).await,
                     None => Box::pin(HyperReader::request(connection)).await,
                 };
-                State::Hyper(Box::new(reader.ok_or(FramingError)?))
+                State::Hyper(Box::new(reader.ok_or(FramingError::Invalid)?))
             }
         };
         if framing != Framing::Unusual {

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -19,10 +19,9 @@ use super::tls_failure;
 use super::upload_task::{self, UploadTask};
 use crate::body::{BodyError, Payload, Upload};
 use crate::config::{BaseUrl, Timeouts};
-use crate::http1::framing::{self, Framing};
-use crate::http1::{encode, parse};
+use crate::http1::{encode, framing};
 use crate::message::{Fields, RequestHead, ResponseHead};
-use crate::net::{self, BodyReader, Decoder, Encoding};
+use crate::net::{self, BodyReader, Encoding, HeadError, HeadReader};
 use crate::sys;
 
 const MAX_IDLE: usize = 512;
@@ -129,10 +128,17 @@ impl Http1 {
             .as_mut()
             .reset(Instant::now() + timeouts.response);
         let mut task = UploadTask::start(self.write_request(*head, url, upload)).await;
-        let mut parsed_up_to = 0;
+        let mut reader = HeadReader::default();
         let response = poll_fn(|cx| {
-            if let Poll::Ready(response) = self.poll_head(cx, &mut parsed_up_to) {
-                return Poll::Ready(response);
+            match reader.poll_response(&self.link.connection, cx) {
+                Poll::Ready(Ok((head, length))) => {
+                    return Poll::Ready(Ok((Response::new(head, Payload::default()), length)));
+                }
+                Poll::Ready(Err(HeadError::Closed)) => return Poll::Ready(Err(Failure::closed())),
+                Poll::Ready(Err(HeadError::Malformed(why))) => {
+                    return Poll::Ready(Err(Failure::malformed(why)));
+                }
+                Poll::Pending => {}
             }
             task.poll_failure(cx, self.timer.as_mut(), upload, timeouts.response)
                 .map(Err)
@@ -161,7 +167,7 @@ impl Http1 {
             task,
             patience: upload_task::patience(response.head.status, timeouts),
         };
-        let framing = Decoder::chosen().apply(framing::of_response(&response.head, &method));
+        let framing = net::response_framing(&response.head, &method);
         if let Some(body) =
             BodyReader::whole(&lease.connection.link.connection, head_length, framing)
         {
@@ -169,7 +175,7 @@ impl Http1 {
             lease.give_back();
             return Ok(response);
         }
-        Box::pin(open_body(response, head_length, framing, method, lease)).await
+        Box::pin(open_body(response, head_length, method, lease)).await
     }
 
     /// Fits the head to HTTP/1 and to this connection. The future writes it, and the body after it.
@@ -191,35 +197,6 @@ impl Http1 {
         let out = encode::request(&head, &origin, net::spare_room(encoding));
         let connection = self.link.connection.clone();
         async move { net::write_message(&connection, out, &mut body, encoding, None).await }
-    }
-
-    /// Reads as far as the final head, which it leaves unread. Interim responses are dropped, since
-    /// several SDKs take a 102 for success.
-    fn poll_head(
-        &self,
-        cx: &mut Context<'_>,
-        parsed_up_to: &mut usize,
-    ) -> Poll<Result<(Box<Response>, usize), Failure>> {
-        let mut state = self.link.connection.lock();
-        loop {
-            if parse::is_worth_parsing(&state.unread, *parsed_up_to) {
-                match parse::response(&state.unread).map_err(Failure::malformed)? {
-                    Some((head, length)) if matches!(head.status.as_u16(), 100 | 102..200) => {
-                        state.unread.advance(length);
-                        *parsed_up_to = 0;
-                        continue;
-                    }
-                    Some((head, length)) => {
-                        return Poll::Ready(Ok((Response::new(head, Payload::default()), length)));
-                    }
-                    None => {}
-                }
-            }
-            *parsed_up_to = state.unread.len();
-            if !matches!(ready!(state.poll_fill(cx)), Ok(1..)) {
-                return Poll::Ready(Err(Failure::closed()));
-            }
-        }
     }
 }
 
@@ -266,30 +243,13 @@ fn idle_life(head: &ResponseHead) -> Duration {
 async fn open_body(
     mut response: Box<Response>,
     head_length: usize,
-    framing: Framing,
     method: Method,
     lease: Lease,
 ) -> Result<Box<Response>, Failure> {
-    let has_body = response.head.allows_body(&method);
-    let fields = &mut response.head.fields;
-    let is_known = |coding: &[u8]| {
-        coding.eq_ignore_ascii_case(b"chunked") || coding.eq_ignore_ascii_case(b"identity")
-    };
-    if has_body && !fields.get_all("transfer-encoding").all(is_known) {
-        return Err(Failure::malformed("its Transfer-Encoding is not `chunked`"));
-    }
     let connection = &lease.connection.link.connection;
-    let reader = BodyReader::open(connection, head_length, framing, Some(&method)).await;
-    let reader = reader.map_err(Failure::malformed)?;
-    // From here on, the only length in the head is the one that the body is read by.
-    match reader.remaining() {
-        _ if !has_body => {}
-        Some(length) if fields.content_length().is_none() => {
-            fields.set("content-length", length.to_string())
-        }
-        Some(_) => {}
-        None => fields.remove("content-length"),
-    }
+    let reader = net::response_body(connection, &mut response.head, head_length, &method)
+        .await
+        .map_err(Failure::malformed)?;
     if reader.is_end_stream() {
         lease.give_back();
     } else {

@@ -10,12 +10,12 @@ use std::pin::pin;
 use http::Version;
 
 use self::departure::unless_departed;
-use self::request::{Refusal, read_body, read_head};
+use self::request::{Refusal, read_head};
 use self::response::{Asked, Sent, respond};
 use super::client::Client;
 use super::handler::{Handler, Reply, Replying, Takeover};
 use super::vet::vet;
-use crate::net::BodyState;
+use crate::net::{self, BodyState};
 
 /// What follows a request.
 enum Next {
@@ -69,7 +69,7 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
 async fn begin(client: &Client, handler: &dyn Handler) -> Result<(Asked, Replying), Refusal> {
     let (mut head, head_length) = read_head(client).await?;
     let asked = Asked::by(&head);
-    let body = read_body(&client.connection, &mut head, head_length).await?;
+    let body = net::request_body(&client.connection, &mut head, head_length).await?;
     if head.version == Version::HTTP_11
         && body.is_live()
         && head.fields.lists("expect", "100-continue")
@@ -78,7 +78,7 @@ async fn begin(client: &Client, handler: &dyn Handler) -> Result<(Asked, Replyin
     }
     let replying = match vet(&mut head) {
         Some(response) => Reply::at_once(response),
-        None => handler.handle(*head, body, client),
+        None => handler.handle(head, body, client),
     };
     Ok((asked, replying))
 }

@@ -1,5 +1,7 @@
 //! The parsers that abide wrote itself, as fuzz targets. Each panics if its parser does, or breaks its word.
 
+mod http1;
+
 use std::io::{Seek, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -21,6 +23,7 @@ pub fn run(target: &str, input: &[u8]) {
         "explain" => explain(input),
         "learn" => learn(input),
         "saved" => saved(input),
+        "http1" => _ = http1::compare(input),
         _ => panic!("unknown target {target}"),
     }
 }
@@ -174,5 +177,5 @@ fn every_case_passes() {
             .map(|input| run(&target.file_name().to_string_lossy(), &input))
             .count()
     };
-    assert_eq!(cases.map(run_all).filter(|count| *count > 0).count(), 6);
+    assert_eq!(cases.map(run_all).filter(|count| *count > 0).count(), 7);
 }
