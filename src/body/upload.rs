@@ -181,6 +181,19 @@ impl Upload {
         self.replays.load(Relaxed)
     }
 
+    /// In place of a replay, for a body that is small and in memory.
+    pub fn replay_whole(&self) -> Option<&Bytes> {
+        static EMPTY: Bytes = Bytes::new();
+        let is_plain = self.last_moved.is_none() && self.trailers.is_none();
+        let bytes = self
+            .spool
+            .as_ref()
+            .map_or(Some(&EMPTY), |spool| spool.in_memory());
+        let bytes = bytes.filter(|_| is_plain)?;
+        self.replays.fetch_add(1, Relaxed);
+        Some(bytes)
+    }
+
     pub fn replay(&self) -> Replay {
         self.replays.fetch_add(1, Relaxed);
         Replay {

@@ -8,25 +8,17 @@ use crate::message::{Fields, RequestHead, ResponseHead};
 
 const LINE_END: &[u8] = b"\r\n";
 
-/// More than the fixed parts of any start line.
-const START_LINE: usize = 64;
-
-/// `origin` is empty, except for a proxy that takes absolute targets. The result has room for
-/// `spare` more bytes.
-pub fn request(head: &RequestHead, origin: &str, spare: usize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(START_LINE + origin.len() + head.size() + spare);
+/// `origin` is empty, except for a proxy that takes absolute targets.
+pub fn request(head: &RequestHead, origin: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(head.method.as_str().as_bytes());
     out.push(b' ');
     out.extend_from_slice(origin.as_bytes());
     out.extend_from_slice(head.target().as_bytes());
     out.extend_from_slice(b" HTTP/1.1\r\n");
-    fields(&head.fields, &mut out);
-    out
+    fields(&head.fields, out);
 }
 
-/// The result has room for `spare` more bytes.
-pub fn response(head: &ResponseHead, version: Version, spare: usize) -> Vec<u8> {
-    let mut out = Vec::with_capacity(START_LINE + head.fields.size() + spare);
+pub fn response(head: &ResponseHead, version: Version, out: &mut Vec<u8>) {
     out.extend_from_slice(match version {
         Version::HTTP_10 => b"HTTP/1.0 ",
         _ => b"HTTP/1.1 ",
@@ -35,8 +27,7 @@ pub fn response(head: &ResponseHead, version: Version, spare: usize) -> Vec<u8> 
     out.push(b' ');
     out.extend_from_slice(head.reason());
     out.extend_from_slice(LINE_END);
-    fields(&head.fields, &mut out);
-    out
+    fields(&head.fields, out);
 }
 
 fn fields(fields: &Fields, out: &mut Vec<u8>) {

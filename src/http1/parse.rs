@@ -43,7 +43,7 @@ pub fn request(bytes: &[u8]) -> Parsed<RequestHead> {
         method: method.map_err(|_| httparse::Error::Token)?,
         uri: Uri::try_from(parsed.path.unwrap_or_default()).map_err(|_| ParseError::Target)?,
         version: version(parsed.version),
-        fields: fields(parsed.headers, length),
+        fields: fields(parsed.headers, &bytes[..length]),
     };
     Ok(Some((head, length)))
 }
@@ -70,7 +70,7 @@ pub fn response(bytes: &[u8]) -> Parsed<ResponseHead> {
         fields: if has_folds(&bytes[..length]) {
             unfolded_fields(parsed.headers, length)
         } else {
-            fields(parsed.headers, length)
+            fields(parsed.headers, &bytes[..length])
         },
     };
     Ok(Some((head, length)))
@@ -92,12 +92,17 @@ fn version(minor: Option<u8>) -> Version {
     }
 }
 
-fn fields(headers: &[Header<'_>], head_length: usize) -> Fields {
-    let mut fields = Fields::with_capacity(headers.len(), head_length);
-    for header in headers {
-        fields.push(header.name.as_bytes(), header.value);
-    }
-    fields
+#[inline]
+fn fields<'b>(headers: &[Header<'b>], head: &'b [u8]) -> Fields {
+    let start = headers.first().map_or(head.len(), |first| {
+        first.name.as_ptr().addr() - head.as_ptr().addr()
+    });
+    Fields::from_block(
+        &head[start..],
+        headers
+            .iter()
+            .map(|header| (header.name.as_bytes(), header.value)),
+    )
 }
 
 /// Whether any line continues the one before it.

@@ -41,10 +41,24 @@ impl Line {
         &bytes[self.name_end as usize + SEPARATOR.len()..self.end as usize - LINE_END.len()]
     }
 
+    #[inline]
     fn is_named(self, name: &str, bytes: &[u8]) -> bool {
         (self.name_end - self.start) as usize == name.len()
-            && self.name(bytes).eq_ignore_ascii_case(name.as_bytes())
+            && same_name(self.name(bytes), name.as_bytes())
     }
+}
+
+/// Compares two names of the same length. Most are spelled `Like-This` or `like-this`, so the
+/// comparison has to fold case, and it does so for eight bytes at a time.
+#[inline]
+fn same_name(one: &[u8], other: &[u8]) -> bool {
+    // Of the bytes that a name may hold, this bit also turns `^` into `~`. No header that matters has either.
+    let fold = |word: &[u8; 8]| u64::from_ne_bytes(*word) | 0x2020_2020_2020_2020;
+    let (Some(last), Some(other_last)) = (one.last_chunk(), other.last_chunk()) else {
+        return one.eq_ignore_ascii_case(other);
+    };
+    let mut words = one.as_chunks().0.iter().zip(other.as_chunks().0);
+    fold(last) == fold(other_last) && words.all(|(word, other_word)| fold(word) == fold(other_word))
 }
 
 fn length_bit(name: &[u8]) -> u64 {
@@ -58,6 +72,36 @@ impl Fields {
             lines: Vec::with_capacity(lines + SPARE_LINES),
             name_lengths: 0,
         }
+    }
+
+    /// The fields that a parser has found in `block`, given as slices of it. The block is copied once, and
+    /// only a line that is not plainly `Name: value\r\n` is written anew.
+    #[inline]
+    pub fn from_block<'b>(
+        block: &'b [u8],
+        parsed: impl ExactSizeIterator<Item = (&'b [u8], &'b [u8])>,
+    ) -> Self {
+        let mut fields = Self::with_capacity(parsed.len(), block.len());
+        fields.bytes.extend_from_slice(block);
+        let offset = |part: &[u8]| part.as_ptr().addr().wrapping_sub(block.as_ptr().addr());
+        for (name, value) in parsed {
+            let name_end = offset(name) + name.len();
+            let value_end = name_end + SEPARATOR.len() + value.len();
+            let is_plain = offset(value) == name_end + SEPARATOR.len()
+                && block[name_end..].starts_with(SEPARATOR)
+                && block[value_end..].starts_with(LINE_END);
+            if is_plain {
+                fields.lines.push(Line {
+                    start: offset(name) as u32,
+                    name_end: name_end as u32,
+                    end: (value_end + LINE_END.len()) as u32,
+                });
+                fields.name_lengths |= length_bit(name);
+            } else {
+                fields.push(name, value);
+            }
+        }
+        fields
     }
 
     /// A copy with room for a few more fields.
@@ -159,9 +203,8 @@ impl Fields {
             return self.append(name, value);
         };
         self.replace_value(first, value.as_ref());
-        let kept = self.lines[first].start;
-        self.lines
-            .retain(|line| line.start == kept || !line.is_named(name, &self.bytes));
+        let is_named = |line: &mut Line| line.is_named(name, &self.bytes);
+        self.lines.extract_if(first + 1.., is_named).for_each(drop);
     }
 
     /// Replaces each value for which `edit` gives a new one.
@@ -201,7 +244,7 @@ impl Fields {
 
     #[inline]
     pub fn remove(&mut self, name: &str) {
-        if !self.candidates(name).is_empty() {
+        if self.contains(name) {
             self.lines.retain(|line| !line.is_named(name, &self.bytes));
         }
     }
@@ -213,8 +256,10 @@ impl Fields {
 
     /// Writes the lines as HTTP/1 has them.
     pub fn write_to(&self, out: &mut Vec<u8>) {
-        for line in &self.lines {
-            out.extend_from_slice(&self.bytes[line.start as usize..line.end as usize]);
+        for run in self.lines.chunk_by(|line, next| line.end == next.start) {
+            out.extend_from_slice(
+                &self.bytes[run[0].start as usize..run[run.len() - 1].end as usize],
+            );
         }
     }
 

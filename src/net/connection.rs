@@ -102,6 +102,16 @@ impl State {
         })
     }
 
+    /// Whether it is certain, without a read, that nothing has arrived since a read last found nothing.
+    /// Whoever was waiting for bytes then still is.
+    #[inline]
+    pub fn is_known_silent(&self) -> bool {
+        match &self.stream {
+            Either::Left(socket) => !socket.is_readable(),
+            Either::Right(_) => false,
+        }
+    }
+
     /// Up to `most` bytes. None at all is the end of the stream.
     pub fn poll_take(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<Bytes>> {
         if self.unread.is_empty() && most >= READ_BUFFER_SIZE {

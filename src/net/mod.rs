@@ -11,4 +11,4 @@ pub use self::connection::{BodyState, Connection};
 pub use self::incoming::{HeadError, HeadReader, request_body, response_body, response_framing};
 pub use self::reader::{BodyReader, FramingError};
 pub use self::socket::Socket;
-pub use self::writer::{Encoding, WriteError, spare_room, write_message};
+pub use self::writer::{Encoding, WriteError, write_at_once, write_message};

@@ -29,6 +29,12 @@ impl Socket {
         }))
     }
 
+    /// Whether the runtime has heard of bytes or a close that have not been read.
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        self.stream().try_io(Interest::READABLE, || Ok(())).is_ok()
+    }
+
     pub fn stream(&self) -> &TcpStream {
         &self.0.stream
     }

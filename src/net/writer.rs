@@ -1,9 +1,10 @@
 //! Writes an HTTP/1 message to a connection.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,6 +20,10 @@ use crate::message::Fields;
 /// Data is copied in behind what is waiting to be written, up to this much. Copying more would cost
 /// more than it saves.
 const MAX_GATHERED: usize = 4 << 10;
+
+thread_local! {
+    static WRITE_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 /// How the head says that its body is framed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,11 +47,45 @@ impl From<io::Error> for WriteError {
     }
 }
 
-/// How much room to leave behind an encoded head, for a body that will be copied there.
-pub fn spare_room(encoding: Encoding) -> usize {
-    match encoding {
-        Encoding::Length(length) if length <= MAX_GATHERED as u64 => length as usize,
-        _ => 0,
+/// What a peer has not yet taken of a message.
+pub struct Unwritten {
+    head: Vec<u8>,
+    body: Bytes,
+}
+
+/// Writes a message that is all at hand, without waiting. Nearly always the socket has room for it.
+#[inline]
+pub fn write_at_once(
+    connection: &Connection,
+    encode_head: impl FnOnce(&mut Vec<u8>),
+    body: &Bytes,
+) -> Result<Option<Unwritten>, WriteError> {
+    WRITE_BUFFER.with_borrow_mut(|out| {
+        out.clear();
+        encode_head(out);
+        let mut rest = &body[..];
+        if rest.len() <= MAX_GATHERED {
+            out.extend_from_slice(std::mem::take(&mut rest));
+        }
+        let mut parts = [&out[..], rest];
+        let sent = connection
+            .lock()
+            .poll_send(&mut Context::from_waker(Waker::noop()), &mut parts)?;
+        Ok(sent.is_pending().then(|| Unwritten {
+            head: parts[0].to_vec(),
+            body: body.slice_ref(parts[1]),
+        }))
+    })
+}
+
+impl Unwritten {
+    /// The peer may take `patience` to accept it.
+    pub async fn finish(
+        mut self,
+        connection: Connection,
+        patience: Option<Duration>,
+    ) -> Result<(), WriteError> {
+        Ok(flush(&connection, &mut self.head, &self.body, patience).await?)
     }
 }
 

@@ -61,9 +61,9 @@ fn remove_hop_by_hop(fields: &mut Fields, keeps_upgrade: bool) {
                 .any(|listed| listed.eq_ignore_ascii_case(name))
         });
     }
-    for name in ["keep-alive", "proxy-connection", "te"] {
-        fields.remove(name);
-    }
+    fields.remove("keep-alive");
+    fields.remove("proxy-connection");
+    fields.remove("te");
     if keeps_upgrade && fields.contains("upgrade") {
         fields.set("connection", "Upgrade");
     } else {

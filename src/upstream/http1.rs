@@ -43,7 +43,8 @@ pub struct Http1 {
     /// For the response timeout. It stays with the connection, since moving a timer costs less than
     /// setting one.
     timer: Pin<Box<Sleep>>,
-    idle_since: Instant,
+    /// When it last joined the pool, or left it.
+    since: Instant,
     /// How long it may stay idle.
     life: Duration,
 }
@@ -64,11 +65,12 @@ impl IdleConnections {
             IDLE_LIFE_FOR_WRITES
         };
         let mut idle = self.0.lock();
-        while let Some(connection) = idle.pop_if(|connection| now - connection.idle_since < most) {
-            let is_trusted = idempotent || now - connection.idle_since < CHECK_AFTER;
+        while let Some(mut connection) = idle.pop_if(|connection| now - connection.since < most) {
+            let is_trusted = idempotent || now - connection.since < CHECK_AFTER;
             if connection.is_usable(now)
                 && (is_trusted || sys::socket::is_quiet(connection.link.socket.stream()))
             {
+                connection.since = now;
                 return Some(connection);
             }
         }
@@ -76,7 +78,7 @@ impl IdleConnections {
     }
 
     pub fn put(&self, mut connection: Box<Http1>) {
-        connection.idle_since = Instant::now();
+        connection.since = Instant::now();
         let mut idle = self.0.lock();
         if idle.len() < MAX_IDLE {
             idle.push(connection);
@@ -97,7 +99,7 @@ impl Http1 {
         Box::new(Self {
             link,
             timer: Box::pin(sleep(Duration::ZERO)),
-            idle_since: Instant::now(),
+            since: Instant::now(),
             life: IDLE_LIFE,
         })
     }
@@ -105,11 +107,12 @@ impl Http1 {
     /// Whether it is young enough, and the server has neither closed it nor sent anything unasked.
     fn is_usable(&self, now: Instant) -> bool {
         let mut state = self.link.connection.lock();
-        now - self.idle_since < self.life
+        now - self.since < self.life
             && state.unread.is_empty()
-            && state
-                .poll_fill(&mut Context::from_waker(Waker::noop()))
-                .is_pending()
+            && (state.is_known_silent()
+                || state
+                    .poll_fill(&mut Context::from_waker(Waker::noop()))
+                    .is_pending())
     }
 
     /// Sends the request, and waits for the head of its response. Once that has been read to its
@@ -124,10 +127,8 @@ impl Http1 {
     ) -> Result<Box<Response>, Failure> {
         let method = head.method.clone();
         let wants_upgrade = head.fields.contains("upgrade");
-        self.timer
-            .as_mut()
-            .reset(Instant::now() + timeouts.response);
-        let mut task = UploadTask::start(self.write_request(*head, url, upload)).await;
+        self.timer.as_mut().reset(self.since + timeouts.response);
+        let mut task = self.write_request(*head, url, upload);
         let mut reader = HeadReader::default();
         let response = poll_fn(|cx| {
             match reader.poll_response(&self.link.connection, cx) {
@@ -178,15 +179,9 @@ impl Http1 {
         Box::pin(open_body(response, head_length, method, lease)).await
     }
 
-    /// Fits the head to HTTP/1 and to this connection. The future writes it, and the body after it.
-    fn write_request(
-        &self,
-        mut head: RequestHead,
-        url: &BaseUrl,
-        upload: &Upload,
-    ) -> impl Future<Output = Result<(), net::WriteError>> + use<> {
-        let mut body = upload.replay();
-        let encoding = frame_request(&mut head.fields, body.size_hint().exact());
+    /// Fits the head to HTTP/1 and to this connection, and starts to write it and its body.
+    fn write_request(&self, mut head: RequestHead, url: &BaseUrl, upload: &Upload) -> UploadTask {
+        let connection = &self.link.connection;
         let mut origin = String::new();
         if let Some(proxy) = self.link.forwarder {
             origin = format!("{}://{}", url.scheme, url.authority);
@@ -194,9 +189,40 @@ impl Http1 {
                 head.fields.set("proxy-authorization", credentials);
             }
         }
-        let out = encode::request(&head, &origin, net::spare_room(encoding));
-        let connection = self.link.connection.clone();
-        async move { net::write_message(&connection, out, &mut body, encoding, None).await }
+        if !head.fields.contains("transfer-encoding")
+            && let Some(body) = upload.replay_whole()
+        {
+            state_length(&mut head.fields, body.len() as u64);
+            return match net::write_at_once(
+                connection,
+                |out| encode::request(&head, &origin, out),
+                body,
+            ) {
+                Ok(Some(unwritten)) => {
+                    UploadTask::start(unwritten.finish(connection.clone(), None))
+                }
+                result => UploadTask::ended(result.map(drop)),
+            };
+        }
+        let mut body = upload.replay();
+        let encoding = frame_request(&mut head.fields, body.size_hint().exact());
+        let mut out = Vec::new();
+        encode::request(&head, &origin, &mut out);
+        let connection = connection.clone();
+        UploadTask::start(async move {
+            net::write_message(&connection, out, &mut body, encoding, None).await
+        })
+    }
+}
+
+/// Makes the head agree with a body of this length. An empty body needs no field.
+fn state_length(fields: &mut Fields, length: u64) {
+    let is_stated = match fields.content_length() {
+        Some(stated) => stated == length,
+        None => length == 0 && !fields.contains("content-length"),
+    };
+    if !is_stated {
+        fields.set("content-length", length.to_string());
     }
 }
 
@@ -206,13 +232,13 @@ fn frame_request(fields: &mut Fields, length: Option<u64>) -> Encoding {
     if fields.contains("transfer-encoding") {
         return CHUNKED;
     }
-    match (fields.content_length(), length) {
-        (Some(length), _) | (None, Some(length @ 0)) => Encoding::Length(length),
-        (None, Some(length)) => {
-            fields.set("content-length", length.to_string());
+    match length.or(fields.content_length()) {
+        Some(length) => {
+            state_length(fields, length);
             Encoding::Length(length)
         }
-        (None, None) => {
+        None => {
+            fields.remove("content-length");
             fields.append("transfer-encoding", "chunked");
             CHUNKED
         }

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -29,17 +29,19 @@ pub enum UploadTask {
 
 impl UploadTask {
     /// Most requests fit the socket's buffer and are sent here. Only the others get a task.
-    pub async fn start(
-        sending: impl Future<Output = Result<(), WriteError>> + Send + 'static,
-    ) -> Self {
+    pub fn start(sending: impl Future<Output = Result<(), WriteError>> + Send + 'static) -> Self {
         let mut sending = Box::pin(sending);
-        match poll_fn(|cx| Poll::Ready(sending.as_mut().poll(cx))).await {
+        // A task is polled as soon as it is spawned, and leaves its own waker then.
+        match sending
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+        {
             Poll::Ready(result) => Self::ended(result),
             Poll::Pending => Self::Running(AbortOnDropHandle::new(tokio::spawn(sending))),
         }
     }
 
-    fn ended(result: Result<(), WriteError>) -> Self {
+    pub fn ended(result: Result<(), WriteError>) -> Self {
         match result {
             Ok(()) => Self::Sent,
             Err(WriteError::Peer) => Self::Unread,

@@ -62,7 +62,7 @@ impl Stream {
         idempotent: bool,
     ) -> Result<Box<Response>, Http2Error> {
         let method = head.method.clone();
-        let (mut arriving, mut task) = self.begin(*head, url, upload).await?;
+        let (mut arriving, mut task) = self.begin(*head, url, upload)?;
         let mut timer = pin!(sleep(timeouts.response));
         let result = tokio::select! {
             biased;
@@ -96,7 +96,7 @@ impl Stream {
         Ok(Response::new(head, Payload::live(body)))
     }
 
-    async fn begin(
+    fn begin(
         &self,
         head: RequestHead,
         url: &BaseUrl,
@@ -119,7 +119,7 @@ impl Stream {
         }
         Ok((
             arriving,
-            UploadTask::start(send_body(ResetOnDrop(Some(sink)), body)).await,
+            UploadTask::start(send_body(ResetOnDrop(Some(sink)), body)),
         ))
     }
 

@@ -24,6 +24,7 @@ pub fn unless_departed<'a, F: Future>(
 ) -> impl Future<Output = Option<F::Output>> {
     let mut watch = Watch {
         client,
+        is_reading: false,
         behind_bytes: None,
     };
     poll_fn(move |cx| {
@@ -41,6 +42,8 @@ pub fn unless_departed<'a, F: Future>(
 
 struct Watch<'a> {
     client: &'a Client,
+    /// Whether a read is waiting to wake the task.
+    is_reading: bool,
     /// Asks the system, once there are bytes in the way that are not this watch's to read.
     behind_bytes: Option<BoxFuture<'a, ()>>,
 }
@@ -49,9 +52,14 @@ impl Watch<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let client = self.client;
         let mut state = client.connection.lock();
+        if self.is_reading && state.is_known_silent() {
+            return Poll::Pending;
+        }
+        self.is_reading = false;
         if state.body() == BodyState::Complete && state.unread.is_empty() {
             match state.poll_fill(cx) {
                 Poll::Pending => {
+                    self.is_reading = true;
                     self.behind_bytes = None;
                     return Poll::Pending;
                 }

@@ -2,12 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::{Method, Version};
 use http_body::Body;
 
+use crate::body::Payload;
 use crate::http1::{encode, framing};
 use crate::message::RequestHead;
-use crate::net::{self, BodyState, Encoding};
+use crate::net::{self, BodyState, Encoding, WriteError};
 use crate::server::inbound::client::Client;
 use crate::upstream::Response;
 
@@ -69,36 +72,75 @@ pub async fn respond(
             .fields
             .append("date", httpdate::fmt_http_date(SystemTime::now()));
     }
-    let mut out = encode::response(&response.head, asked.version, net::spare_room(encoding));
-    if !unfinished_interim.is_empty() {
-        out = [unfinished_interim, &out].concat();
+    let result = match begin_writing(
+        client,
+        asked.version,
+        &mut response,
+        encoding,
+        unfinished_interim,
+    ) {
+        Ok(Some(rest)) => rest.await,
+        Ok(None) => Ok(()),
+        Err(error) => Err(error),
+    };
+    match result {
+        Ok(()) if keep_alive => Sent::KeepAlive,
+        Ok(()) => Sent::Close,
+        Err(_) => Sent::Broken,
     }
+}
 
+/// Returns the writing that is left to do. A small response leaves none.
+fn begin_writing<'c>(
+    client: &'c Client,
+    version: Version,
+    response: &mut Response,
+    encoding: Encoding,
+    unfinished_interim: &[u8],
+) -> Result<Option<BoxFuture<'c, Result<(), WriteError>>>, WriteError> {
+    let encode_head = |out: &mut Vec<u8>| {
+        out.extend_from_slice(unfinished_interim);
+        encode::response(&response.head, version, out);
+    };
+    if let Some(body) = response.body.as_whole()
+        && encoding == Encoding::Length(body.len() as u64)
+    {
+        let unwritten = net::write_at_once(&client.connection, encode_head, body)?;
+        return Ok(unwritten.map(|rest| {
+            rest.finish(client.connection.clone(), Some(PATIENCE))
+                .boxed()
+        }));
+    }
+    let mut head = Vec::new();
+    encode_head(&mut head);
+    Ok(Some(
+        write_as_it_comes(client, head, std::mem::take(&mut response.body), encoding).boxed(),
+    ))
+}
+
+async fn write_as_it_comes(
+    client: &Client,
+    head: Vec<u8>,
+    mut body: Payload,
+    encoding: Encoding,
+) -> Result<(), WriteError> {
     // Every client notices chunks that stop short. Any other body needs a reset, even if abide is killed.
-    let needs_reset = response.body.is_live() && !matches!(encoding, Encoding::Chunked { .. });
+    let needs_reset = body.is_live() && !matches!(encoding, Encoding::Chunked { .. });
     if needs_reset {
         client.reset_on_close(true);
     }
-    if net::write_message(
+    net::write_message(
         &client.connection,
-        out,
-        &mut response.body,
+        head,
+        &mut body,
         encoding,
         Some(PATIENCE),
     )
-    .await
-    .is_err()
-    {
-        return Sent::Broken;
-    }
+    .await?;
     if needs_reset {
         client.reset_on_close(false);
     }
-    if keep_alive {
-        Sent::KeepAlive
-    } else {
-        Sent::Close
-    }
+    Ok(())
 }
 
 /// Keeps the upstream's framing if the client can read it.
