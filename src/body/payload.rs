@@ -185,6 +185,15 @@ impl Payload {
         }
     }
 
+    /// How many of the bytes in hand are in memory without being counted, for want of room.
+    pub fn uncounted(&self) -> u64 {
+        self.spooled
+            .iter()
+            .map(|cursor| cursor.spool().uncounted())
+            .sum::<u64>()
+            + self.next.len() as u64
+    }
+
     /// What is in hand, for a search. `fields` are those of the body's message.
     pub fn prefix(&self, fields: &Fields, most: u64) -> Prefix {
         let spooled = self.spooled.iter().map(|cursor| cursor.spool().clone());

@@ -22,7 +22,7 @@ pub struct Spool {
     file: Option<Box<Extent>>,
     /// What follows the file, or everything if there is none.
     memory: Bytes,
-    _memory_claim: Option<Claim>,
+    memory_claim: Option<Claim>,
 }
 
 /// Part of a file, and what keeping it takes from the limits.
@@ -40,7 +40,7 @@ impl Spool {
         Self {
             file,
             memory,
-            _memory_claim: claim,
+            memory_claim: claim,
         }
     }
 
@@ -63,6 +63,12 @@ impl Spool {
 
     pub fn len(&self) -> u64 {
         self.len_on_disk() + self.memory.len() as u64
+    }
+
+    /// How many bytes are in memory beyond what has been claimed.
+    pub fn uncounted(&self) -> u64 {
+        (self.memory.len() as u64)
+            .saturating_sub(self.memory_claim.as_ref().map_or(0, Claim::amount))
     }
 
     fn len_on_disk(&self) -> u64 {

@@ -41,7 +41,7 @@ impl Line {
         &bytes[self.name_end as usize + SEPARATOR.len()..self.end as usize - LINE_END.len()]
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_named(self, name: &str, bytes: &[u8]) -> bool {
         (self.name_end - self.start) as usize == name.len()
             && same_name(self.name(bytes), name.as_bytes())
@@ -50,7 +50,7 @@ impl Line {
 
 /// Compares two names of the same length. Most are spelled `Like-This` or `like-this`, so the
 /// comparison has to fold case, and it does so for eight bytes at a time.
-#[inline]
+#[inline(never)]
 fn same_name(one: &[u8], other: &[u8]) -> bool {
     // Of the bytes that a name may hold, this bit also turns `^` into `~`. No header that matters has either.
     let fold = |word: &[u8; 8]| u64::from_ne_bytes(*word) | 0x2020_2020_2020_2020;

@@ -16,8 +16,10 @@ use tokio_util::either::Either;
 use tokio_util::io::poll_read_buf;
 
 use super::socket::Socket;
+use crate::sys;
 
 const READ_BUFFER_SIZE: usize = 64 << 10;
+const LARGE_READ: usize = 8 << 10;
 
 thread_local! {
     static READ_BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BUFFER_SIZE].into());
@@ -35,6 +37,8 @@ pub struct State {
     /// Plain TCP, the common case, is not boxed.
     stream: Either<Socket, Box<dyn Duplex>>,
     pub unread: BytesMut,
+    /// How many bytes the latest read brought.
+    last_read: usize,
     /// An interim response, to be written when the body that it asks for is first wanted.
     pub interim: &'static [u8],
     body: BodyState,
@@ -67,11 +71,19 @@ impl Connection {
         Self(Arc::new(Mutex::new(State {
             stream,
             unread: BytesMut::new(),
+            last_read: 0,
             interim: b"",
             body: BodyState::Complete,
             body_watcher: None,
             tls_error: None,
         })))
+    }
+
+    /// Makes closing a plain connection reset it. Over TLS, the lack of a closing alert says the same.
+    pub fn reset_on_close(&self) {
+        if let Either::Left(socket) = &self.lock().stream {
+            sys::socket::reset_on_close(socket.stream(), true);
+        }
     }
 
     /// No guard may be kept across an `await`.
@@ -89,6 +101,29 @@ impl State {
     /// Adds to the unread bytes, and returns how many came. Zero is the end of the stream.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         self.free_spent_buffer();
+        let count =
+            if self.last_read >= LARGE_READ && self.unread.is_empty() && !self.is_known_silent() {
+                ready!(self.poll_read_directly(cx))?
+            } else {
+                ready!(self.poll_read_through_buffer(cx))?
+            };
+        self.last_read = count;
+        Poll::Ready(Ok(count))
+    }
+
+    /// A peer that has sent a large message tends to send another like it. Reading that into memory of
+    /// its own saves a copy.
+    fn poll_read_directly(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut bytes =
+            BytesMut::with_capacity(READ_BUFFER_SIZE.min(self.last_read + self.last_read / 16));
+        let result = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, &mut bytes));
+        self.note_end(result.map(drop))?;
+        let is_wasteful = bytes.len() < bytes.capacity() / 4 * 3;
+        self.unread = if is_wasteful { bytes[..].into() } else { bytes };
+        Poll::Ready(Ok(self.unread.len()))
+    }
+
+    fn poll_read_through_buffer(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         READ_BUFFER.with_borrow_mut(|buffer| {
             let mut buffer = ReadBuf::new(buffer);
             let result = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));

@@ -12,6 +12,9 @@ use crate::http1::framing::{self, Framing};
 use crate::http1::parse::{self, ParseError};
 use crate::message::{RequestHead, ResponseHead};
 
+/// Enough for a heartbeat every second for hours. An endless stream of them would never let a timeout fire.
+const MAX_INTERIM_RESPONSES: u32 = 1 << 16;
+
 #[derive(Debug)]
 pub enum HeadError {
     Closed,
@@ -22,6 +25,7 @@ pub enum HeadError {
 #[derive(Default)]
 pub struct HeadReader {
     parsed_up_to: usize,
+    interim_responses: u32,
 }
 
 /// A head, and how many bytes it takes.
@@ -75,6 +79,10 @@ impl HeadReader {
             {
                 if !matches!(head.status.as_u16(), 100 | 102..200) {
                     return Poll::Ready(Ok((head, length)));
+                }
+                self.interim_responses += 1;
+                if self.interim_responses > MAX_INTERIM_RESPONSES {
+                    return Poll::Ready(Err(HeadError::Malformed(ParseError::TooLarge)));
                 }
                 state.unread.advance(length);
                 self.parsed_up_to = 0;

@@ -7,27 +7,34 @@ use crate::body::{Claim, Resource};
 use crate::policy::reason::Reason;
 use crate::telemetry::{RequestEvent, Wait};
 
-/// A head up to this size is part of a waiting request's fixed cost. A larger one counts against
-/// `limits.total_memory`.
-const SMALL_HEAD: usize = 8 << 10;
+/// Up to this size, a head is part of a waiting request's fixed cost.
+const SMALL: u64 = 8 << 10;
+
+/// Counts something that is kept through a wait against `limits.total_memory`, unless it is small.
+pub fn claim_memory(call: &Call, bytes: u64) -> Result<Option<Claim>, Reason> {
+    if bytes <= SMALL {
+        return Ok(None);
+    }
+    call.quota()
+        .try_claim(Resource::Memory, bytes)
+        .map(Some)
+        .ok_or(Reason::Overloaded)
+}
 
 /// One of `limits.waiting`. The wait lasts until this is dropped.
 pub struct Waiting<'c> {
     call: &'c Call,
     _place: Claim,
-    _memory: Claim,
+    _memory: Option<Claim>,
 }
 
 impl<'c> Waiting<'c> {
     pub fn begin(call: &'c Call, wait: Wait<'_>) -> Result<Self, Reason> {
-        let quota = call.quota();
-        let place = quota
+        let place = call
+            .quota()
             .try_claim(Resource::Waiting, 1)
             .ok_or(Reason::Overloaded)?;
-        let mut memory = quota.claim(Resource::Memory);
-        if call.head.size() > SMALL_HEAD && !memory.grow(call.head.size() as u64) {
-            return Err(Reason::Overloaded);
-        }
+        let memory = claim_memory(call, call.head.size() as u64)?;
         call.emit(RequestEvent::WaitBegan(wait));
         Ok(Self {
             call,

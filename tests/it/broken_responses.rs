@@ -1,6 +1,6 @@
 //! A response that breaks off is seen as broken by the client and the operator. One that is only slow is not.
 
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 use std::thread;
 use std::time::Duration;
 
@@ -178,4 +178,39 @@ fn a_client_that_pauses_does_not_run_down_the_idle_timeout() {
     client.read_head().unwrap();
     thread::sleep(Duration::from_secs(2));
     client.0.read_exact(&mut vec![0; LENGTH]).unwrap();
+}
+
+#[test]
+fn a_client_that_resets_a_tunnel_resets_the_upstream_too() {
+    let (sender, ends) = std::sync::mpsc::channel();
+    let upstream = Upstream::start(move |_, _| {
+        let sender = sender.clone();
+        Reply::script(move |conn| {
+            conn.send(
+                "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: raw\r\n\r\n",
+            );
+            sender
+                .send(conn.stream().read(&mut [0]).map_err(|error| error.kind()))
+                .unwrap();
+        })
+    });
+    let abide = Abide::proxy(&upstream.url(), "");
+    let mut client = abide.connect();
+    let response =
+        client.call("GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: raw\r\n\r\n");
+    assert_eq!(response.status, 101);
+    client.reset();
+    drop(client);
+    assert_eq!(ends.recv().unwrap(), Err(ErrorKind::ConnectionReset));
+}
+
+#[test]
+fn endless_interim_responses_are_a_malformed_response() {
+    let upstream = Upstream::start(|_, _| {
+        let many = "HTTP/1.1 102 Processing\r\n\r\n".repeat(1_000);
+        Reply::script(move |conn| while conn.stream().write_all(many.as_bytes()).is_ok() {})
+    });
+    let response = Abide::proxy(&upstream.url(), "").post("/", "");
+    assert_eq!(response.status, 502);
+    assert!(response.text().contains("malformed"), "{}", response.text());
 }

@@ -181,3 +181,19 @@ fn idle_connections_to_other_hosts_give_way_to_a_new_host() {
         assert_eq!(abide.get(&url).text(), "ok", "{url}");
     }
 }
+
+#[test]
+fn an_error_that_there_is_no_room_to_keep_is_handed_over_at_once() {
+    let padding = format!("X-Padding: {}", "x".repeat(30_000));
+    let upstream = Upstream::start(move |request, _| match request.target.as_str() {
+        "/head" => Reply::with(503, &[&padding], "busy"),
+        _ => Reply::new(503, "x".repeat(30_000)),
+    });
+    let limits = "limits: {total_memory: 16KiB, total_disk: 16KiB}";
+    let abide = Abide::proxy_with(&upstream.url(), "deadline: 1h", limits);
+    for (target, length) in [("/head", 4), ("/body", 30_000)] {
+        let response = abide.get(target);
+        assert_eq!((response.status, response.body.len()), (503, length));
+        assert_eq!(response.gave_up(), Some("overloaded"));
+    }
+}

@@ -141,3 +141,28 @@ fn a_supervisor_is_notified_once_abide_listens() {
     let text = String::from_utf8_lossy(&datagram[..length]);
     assert!(text.lines().any(|line| line == "READY=1"), "{text}");
 }
+
+#[test]
+fn an_http2_client_that_reads_only_during_a_call_gets_its_answer_and_does_not_hold_the_exit_up() {
+    let mut rig = Rig::with(Transport::plain(Http2, Http1), "", LONG_GRACE);
+    let mut client = rig.connect();
+    client.start_http2_client();
+    client.send(whole_head(1, GET));
+    // A little more than the client's window, so that the end of it waits inside abide.
+    rig.origin.next().answer(200, &"x".repeat(70_000));
+    rig.abide.signal(Signal::TERM);
+    thread::sleep(Duration::from_secs(3));
+    for stream in [0, 1] {
+        client.send(frame(WINDOW_UPDATE, 0, stream, &70_000_u32.to_be_bytes()));
+    }
+    let mut received = 0;
+    while received < 70_000 {
+        let next = client.read_frame().unwrap();
+        received += if next.kind == DATA {
+            next.payload.len()
+        } else {
+            0
+        };
+    }
+    assert!(rig.abide.await_exit().success());
+}

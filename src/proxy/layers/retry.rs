@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tower::service_fn;
 
-use crate::body::Payload;
+use crate::body::Claim;
 use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
 use crate::policy::retry::{Event, Moment, Next, Pause, Retry, Tell};
@@ -17,9 +17,9 @@ use crate::proxy::give_up;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::{Attempt, Request};
 use crate::proxy::service::ProxyService;
-use crate::proxy::wait::Waiting;
+use crate::proxy::wait::{Waiting, claim_memory};
 use crate::telemetry::{Got, RequestEvent, Wait};
-use crate::upstream::Failure;
+use crate::upstream::{Failure, Response};
 
 /// A response that is retried is read to its end, in case it proves to be the last. Beyond these bounds the
 /// rest of it waits on its connection.
@@ -57,6 +57,8 @@ struct Attempts<'r> {
     last_endpoint: Option<u64>,
     /// The text of the latest attempt's failure, if it failed.
     last_failure: Option<Box<str>>,
+    /// For what the kept response takes beyond its spool.
+    kept_memory: Option<Claim>,
     /// How many tokens have been taken from the budget.
     tokens: u32,
 }
@@ -74,6 +76,7 @@ impl<'r> Attempts<'r> {
             deadline: request.deadline(),
             last_endpoint: None,
             last_failure: None,
+            kept_memory: None,
             tokens: 0,
         }
     }
@@ -160,7 +163,8 @@ impl<'r> Attempts<'r> {
         let failure = self.last_failure.take();
         let got = match (&failure, self.machine.kept_response()) {
             (None, Some(kept)) => {
-                Box::pin(keep(&mut kept.response.body, request)).await;
+                self.kept_memory = None;
+                self.kept_memory = Box::pin(keep(&mut kept.response, request)).await?;
                 Got::Response(&kept.response.head, &kept.response.body)
             }
             (failure, _) => Got::Failure(failure.as_deref().unwrap_or_default()),
@@ -202,11 +206,14 @@ impl<'r> Attempts<'r> {
     }
 }
 
-async fn keep(body: &mut Payload, request: &Request) {
-    body.read_ahead(
-        request.call.quota(),
-        KEEP_MOST,
-        Instant::now() + KEEP_PATIENCE,
+async fn keep(response: &mut Response, request: &Request) -> Result<Option<Claim>, Reason> {
+    let call = &request.call;
+    response
+        .body
+        .read_ahead(call.quota(), KEEP_MOST, Instant::now() + KEEP_PATIENCE)
+        .await;
+    claim_memory(
+        call,
+        response.head.fields.size() as u64 + response.body.uncounted(),
     )
-    .await;
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http::{Method, Request};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -51,15 +51,19 @@ pub async fn serve(client: &Client, handler: &Arc<dyn Handler>) {
             .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
             .serve_connection(stream, service)
     );
-    let mut is_closing = false;
-    let served = poll_fn(|cx| {
-        if !is_closing && client.registration.poll_closing(cx).is_ready() {
-            is_closing = true;
+    let result = tokio::select! {
+        biased;
+        result = connection.as_mut() => result,
+        () = poll_fn(|cx| client.registration.poll_closing(cx)) => {
             connection.as_mut().graceful_shutdown();
+            // hyper waits for the client to answer a PING, which one that reads only during a call never does.
+            tokio::select! {
+                result = connection => result,
+                () = client.registration.fall_idle() => Ok(()),
+            }
         }
-        connection.as_mut().poll(cx)
-    });
-    if served.await.is_ok() {
+    };
+    if result.is_ok() {
         client.linger().await;
     }
 }
@@ -124,27 +128,55 @@ fn to_http2(
         head.fields
             .append("date", httpdate::fmt_http_date(SystemTime::now()));
     }
-    let mut response = http::Response::new(Outgoing { body, _busy: busy });
+    let mut response = http::Response::new(Outgoing {
+        body,
+        busy: busy.map(Arc::new),
+    });
     *response.status_mut() = head.status;
     *response.headers_mut() = head.fields.to_map();
     response
 }
 
-/// A response's body, which keeps its connection from counting as idle.
+/// A response's body. Its connection is not idle until its last chunk has been written.
 struct Outgoing {
     body: Payload,
-    _busy: Option<Busy>,
+    busy: Option<Arc<Busy>>,
+}
+
+struct Chunk {
+    bytes: Bytes,
+    _busy: Option<Arc<Busy>>,
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
 }
 
 impl Body for Outgoing {
-    type Data = Bytes;
+    type Data = Chunk;
     type Error = BodyError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+    ) -> Poll<Option<Result<Frame<Chunk>, BodyError>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        frame.map_ok(|frame| {
+            frame.map_data(|bytes| Chunk {
+                bytes,
+                _busy: self.busy.clone(),
+            })
+        })
     }
 
     fn is_end_stream(&self) -> bool {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::TaskTracker;
 
 use crate::sys::descriptors;
@@ -166,6 +166,20 @@ impl Registration {
             Poll::Ready(())
         } else {
             Poll::Pending
+        }
+    }
+
+    /// Resolves once the connection has had no request for a moment.
+    pub async fn fall_idle(&self) {
+        loop {
+            sleep(GRACE).await;
+            let idle_for = self
+                .registry
+                .now()
+                .saturating_sub(self.entry.idle_since.load(Relaxed));
+            if self.entry.is_idle() && Duration::from_millis(idle_for) >= GRACE {
+                return;
+            }
         }
     }
 

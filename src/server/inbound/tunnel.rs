@@ -16,7 +16,7 @@ use crate::net::Connection;
 /// The most that is taken from one side before it is written to the other.
 const CHUNK: usize = 32 << 10;
 
-/// Runs until both sides have closed, one fails, or nothing has moved for `idle`. A failure resets the client.
+/// Runs until both sides have closed, one fails, or nothing has moved for `idle`. A failure resets both.
 pub async fn run(client: Client, upstream: Connection, idle: Option<Duration>) {
     let _busy = client.registration.begin_request();
     let moved = Mutex::new(Instant::now());
@@ -35,7 +35,9 @@ pub async fn run(client: Client, upstream: Connection, idle: Option<Duration>) {
         client.reset_on_close(false);
     };
     tokio::select! {
-        _ = try_join(up, down) => {}
+        result = try_join(up, down) => if result.is_err() {
+            upstream.reset_on_close();
+        },
         () = silence => {}
     }
 }

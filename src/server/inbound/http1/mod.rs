@@ -23,6 +23,8 @@ enum Next {
     Close,
     /// Close, once the client has stopped sending.
     Linger,
+    /// The client has left, perhaps in the middle of a body, whose end must not be signalled.
+    Drop,
     /// Close in a way that the client cannot take for the end of a body.
     Reset,
     Takeover(Takeover),
@@ -34,6 +36,7 @@ pub async fn serve(client: &Client, handler: &dyn Handler) {
             Next::Request => {}
             Next::Close => return Box::pin(client.shut_down()).await,
             Next::Linger => return Box::pin(client.linger()).await,
+            Next::Drop => return,
             Next::Reset => return client.reset_on_close(true),
             Next::Takeover(takeover) => return takeover(client.clone()).await,
         }
@@ -45,7 +48,10 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
     let (asked, replying) = match begin(client, handler).await {
         Ok(begun) => begun,
         Err(Refusal::Gone) => return Next::Close,
-        Err(Refusal::Invalid(problem)) => (Asked::unreadable(), Reply::at_once(*problem)),
+        Err(Refusal::Invalid(problem)) => {
+            client.connection.lock().set_body(BodyState::Abandoned);
+            (Asked::unreadable(), Reply::at_once(*problem))
+        }
     };
     let _busy = client.registration.begin_request();
     let answering = pin!(async {
@@ -57,12 +63,13 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
             (Sent::Broken, _) => Next::Reset,
             (_, Some(takeover)) => Next::Takeover(takeover),
             (Sent::KeepAlive, None) => after_upload(client, Next::Request).await,
+            (Sent::Close, None) if asked.is_last() => after_upload(client, Next::Close).await,
             (Sent::Close, None) => after_upload(client, Next::Linger).await,
         }
     });
     unless_departed(client, answering)
         .await
-        .unwrap_or(Next::Close)
+        .unwrap_or(Next::Drop)
 }
 
 /// Reads a request as far as its head, and starts on its answer.

@@ -43,12 +43,17 @@ impl Asked {
         }
     }
 
-    /// For a request that could not be parsed.
+    /// Whether the client has said that it will send nothing more.
+    pub fn is_last(&self) -> bool {
+        !self.keep_alive
+    }
+
+    /// For a request that could not be parsed. More of it may be on the way.
     pub fn unreadable() -> Self {
         Self {
             method: Method::GET,
             version: Version::HTTP_11,
-            keep_alive: false,
+            keep_alive: true,
             trailers: false,
         }
     }
