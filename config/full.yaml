@@ -120,6 +120,7 @@ log:
   format: text                          # json
   level: info                           # error, warn, debug
   requests: eventful                    # all, none
+  errors: true                          # false keeps none of the upstreams' words
 
 # data_dir: /var/lib/abide              # local CA and saved writes; default $XDG_STATE_HOME/abide
 workers: 1                              # or auto

@@ -119,6 +119,17 @@ impl Payload {
         (self.spooled.is_empty() && matches!(self.rest, Rest::Nothing)).then_some(&self.next)
     }
 
+    /// Up to `most` bytes from the start, as far as they are in memory, and whether they are the whole body.
+    pub fn copy_start(&self, most: usize) -> (Vec<u8>, bool) {
+        let spooled = self.spooled.iter().map(|cursor| cursor.spool().in_memory());
+        let mut copy = Vec::new();
+        for piece in spooled.chain([Some(&self.next)]).map_while(|piece| piece) {
+            copy.extend(&piece[..piece.len().min(most - copy.len())]);
+        }
+        let is_whole = self.is_complete() && copy.len() as u64 == self.in_hand();
+        (copy, is_whole)
+    }
+
     /// Waits until `next` holds something, the body has ended, or it is `until`. Cancel safe.
     async fn fill_next(&mut self, until: Instant) {
         while self.next.is_empty() && self.is_live() {

@@ -61,6 +61,19 @@ impl Spool {
         Self::new(Some(Box::new(extent)), Bytes::new(), None)
     }
 
+    /// The same bytes, which take nothing from the limits.
+    pub fn without_claims(&self) -> Self {
+        let extent = self.file.as_ref().map(|extent| {
+            Box::new(Extent {
+                file: extent.file.clone(),
+                claim: None,
+                _descriptor: Permit::default(),
+                ..**extent
+            })
+        });
+        Self::new(extent, self.memory.clone(), None)
+    }
+
     pub fn len(&self) -> u64 {
         self.len_on_disk() + self.memory.len() as u64
     }

@@ -1,5 +1,6 @@
 //! `abide learn`: a preset from recorded calls.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -60,6 +61,15 @@ fn summarize(calls: &[Call], lessons: &Lessons<'_>, resend_writes: bool) {
     if has_writes && !resend_writes {
         output::note(
             "abide: no rule resends a write; add --resend-writes if these errors mean that nothing ran",
+        );
+    }
+    let keys = calls
+        .iter()
+        .filter_map(|call| call.fingerprint.key.as_ref());
+    if keys.collect::<HashSet<_>>().len() > 1 {
+        output::note(
+            "abide: these calls were recorded with different keys, so a request with a query or a body is not known \
+             again across them; record with one data_dir",
         );
     }
     if errors > 0 && lessons.rules.is_empty() && lessons.ambiguous.is_empty() {

@@ -65,6 +65,7 @@ impl Source {
         let mut config =
             Config::compile(file, &self.flags.added, self.purpose, inputs, &mut warnings)
                 .map_err(explain)?;
+        config.file.clone_from(&self.file);
         if self.flags.waits {
             let upstreams = config.upstreams.iter_mut().filter_map(Arc::get_mut);
             for upstream in upstreams.filter(|upstream| upstream.intercept.is_empty()) {

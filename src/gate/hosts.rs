@@ -103,6 +103,15 @@ impl HostGates {
         table.paused = reason;
     }
 
+    /// Every host that is remembered.
+    pub fn each(&self) -> Vec<(BaseUrl, GateStatus)> {
+        let table = self.0.lock();
+        let hosts = table.hosts.values();
+        hosts
+            .map(|host| (host.url.clone(), host.gate.status()))
+            .collect()
+    }
+
     /// Ready unless paused, since no one host speaks for the others. The hosts in trouble are listed first.
     pub fn status(&self) -> GateStatus {
         let table = self.0.lock();

@@ -13,6 +13,7 @@ use percent_encoding::percent_decode;
 use super::fields;
 use super::text::{self, Char};
 use super::vocabulary;
+use crate::message::RequestHead;
 
 /// What stands in for a credential.
 pub const BLANK: &str = "[redacted]";
@@ -20,10 +21,14 @@ pub const BLANK: &str = "[redacted]";
 pub const MAX_REQUEST_BODY: usize = 64 << 10;
 /// This many letters of a secret in a row are blanked wherever they stand. A shorter secret has to stand alone.
 const PIECE: usize = 12;
+/// Bounds the work for a request with thousands of parameters.
+const MAX_SEARCHES: usize = 256;
 
 #[derive(Default)]
 pub struct Credentials {
     secrets: Vec<Vec<u8>>,
+    /// Texts that are made of ordinary words, and so are blanked only where they are repeated whole.
+    quotations: Vec<Vec<u8>>,
 }
 
 /// Whether a header, query parameter or field of this name holds a credential.
@@ -86,6 +91,16 @@ fn looks_secret(value: &[u8]) -> bool {
 }
 
 impl Credentials {
+    /// Those in a request's query and headers.
+    pub fn of(head: &RequestHead) -> Self {
+        let mut credentials = Self::default();
+        credentials.add_query(head.uri.query().unwrap_or_default().as_bytes());
+        for (name, value) in head.fields.iter() {
+            credentials.add_header(&String::from_utf8_lossy(name).to_ascii_lowercase(), value);
+        }
+        credentials
+    }
+
     pub fn add(&mut self, secret: &[u8]) {
         let secret = secret.trim_ascii();
         if secret.len() >= 3 {
@@ -117,6 +132,9 @@ impl Credentials {
         };
         let (scheme, token) = value.split_at(space);
         let token = token.trim_ascii();
+        if scheme.starts_with(b"AWS4-") {
+            return self.add_aws_parameters(token);
+        }
         self.add(token);
         if scheme.eq_ignore_ascii_case(b"basic") {
             self.add_user_and_password(&STANDARD.decode(token).unwrap_or_default());
@@ -124,6 +142,23 @@ impl Credentials {
             // It may be no scheme, but the first word of a passphrase.
             self.add(value);
         }
+    }
+
+    /// The key's id and the signature. The rest names the service and some headers, as an error's own words may.
+    fn add_aws_parameters(&mut self, parameters: &[u8]) {
+        for (name, value) in parameters.split(|byte| *byte == b',').map(split_pair) {
+            match name.trim_ascii() {
+                b"SignedHeaders" => {}
+                b"Credential" => self.add_aws_credential(value),
+                _ => self.add(value),
+            }
+        }
+    }
+
+    /// `KEY/date/region/service/aws4_request`, perhaps percent-encoded.
+    fn add_aws_credential(&mut self, value: &[u8]) {
+        let end = memchr::memchr2(b'/', b'%', value).unwrap_or(value.len());
+        self.add(&value[..end]);
     }
 
     /// Some services take the key as the user, with no password or a fixed one.
@@ -138,7 +173,9 @@ impl Credentials {
 
     pub fn add_query(&mut self, query: &[u8]) {
         for (name, value) in pairs(query) {
-            if is_credential_name(name) || name == b"code" || looks_secret(value) {
+            if name == b"X-Amz-Credential" {
+                self.add_aws_credential(value);
+            } else if is_credential_name(name) || name == b"code" || looks_secret(value) {
                 self.add_encoded(value);
             }
         }
@@ -163,6 +200,24 @@ impl Credentials {
         }
     }
 
+    /// Also blanks the rest of what a recording must not hold: any query value, and the request's body.
+    ///
+    /// A value that is a plain word is blanked only with its name. Alone, it may be the word that tells one error
+    /// from another.
+    pub fn add_content(&mut self, query: &[u8], body: &[u8]) {
+        for (name, value) in pairs(query).filter(|(_, value)| !value.is_empty()) {
+            if value.len() >= 6 && vocabulary::is_value(&String::from_utf8_lossy(value)) {
+                self.quotations.push(value.to_vec());
+            }
+            if !name.is_empty() || value.len() >= 6 {
+                self.quotations.push([name, b"=", value].concat());
+            }
+        }
+        if body.len() >= PIECE {
+            self.quotations.push(body.to_vec());
+        }
+    }
+
     fn add_encoded(&mut self, value: &[u8]) {
         let decoded: Vec<u8> = percent_decode(value).collect();
         if decoded != value {
@@ -171,12 +226,22 @@ impl Credentials {
         self.add(&decoded);
     }
 
+    /// Blanks only a secret that stands there whole and unescaped. It is quick enough for a request's own thread.
+    pub fn blank_whole(&self, text: &str) -> String {
+        let secrets = self.secrets.iter().filter(|secret| secret.len() >= 8);
+        let secrets = secrets
+            .take(MAX_SEARCHES)
+            .filter_map(|secret| str::from_utf8(secret).ok());
+        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, BLANK))
+    }
+
     pub fn blank_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.blank(text.as_bytes())).into_owned()
     }
 
     pub fn blank(&self, text: &[u8]) -> Vec<u8> {
-        let mut found = self.find(text);
+        let mut found = self.find_secrets(text);
+        found.extend(self.find_quotations(text));
         found.sort_by_key(|range| range.start);
         let mut blanked = Vec::with_capacity(text.len());
         let mut done = None;
@@ -191,7 +256,29 @@ impl Credentials {
         blanked
     }
 
-    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+    fn find_quotations(&self, text: &[u8]) -> Vec<Range<usize>> {
+        if self.quotations.is_empty() {
+            return Vec::new();
+        }
+        let letters = letters(text);
+        let reduced = text::string(&letters);
+        let offsets: Vec<usize> = reduced.char_indices().map(|(offset, _)| offset).collect();
+        let mut found = Vec::new();
+        for quotation in self.quotations.iter().take(MAX_SEARCHES) {
+            let quotation = text::string(&self::letters(quotation));
+            let length = quotation.chars().count();
+            for (offset, _) in reduced.match_indices(&quotation).filter(|_| length >= 2) {
+                let start = offsets.partition_point(|earlier| *earlier < offset);
+                let end = start + length;
+                if is_boundary(&letters, start) && is_boundary(&letters, end) {
+                    found.push(letters[start].wire.start..letters[end - 1].wire.end);
+                }
+            }
+        }
+        found
+    }
+
+    fn find_secrets(&self, text: &[u8]) -> Vec<Range<usize>> {
         if self.secrets.is_empty() {
             return Vec::new();
         }
@@ -210,9 +297,7 @@ impl Credentials {
 
         let letters = letters(text);
         let values = values(&letters);
-        let is_boundary = |at: usize| {
-            at == 0 || at == letters.len() || letters[at - 1].wire.end < letters[at].wire.start
-        };
+        let is_boundary = |at: usize| is_boundary(&letters, at);
         let mut found = Vec::new();
         for start in 0..letters.len() {
             let ends = start + 2..=letters.len().min(start + PIECE);
@@ -228,7 +313,7 @@ impl Credentials {
             .secrets
             .iter()
             .filter(|secret| secret.len() >= 8 || !secret.iter().all(u8::is_ascii_alphanumeric));
-        for secret in exact.take(256) {
+        for secret in exact.take(MAX_SEARCHES) {
             let starts = memchr::memmem::find_iter(text, secret);
             found.extend(starts.map(|start| start..start + secret.len()));
         }
@@ -242,6 +327,11 @@ fn letters(text: &[u8]) -> Vec<Char> {
     let mut chars = text::decode(text, 0..text.len(), &escapes);
     chars.retain(|c| c.value.is_alphanumeric());
     chars
+}
+
+/// Whether a word starts or ends before the letter `at`.
+fn is_boundary(letters: &[Char], at: usize) -> bool {
+    at == 0 || at == letters.len() || letters[at - 1].wire.end < letters[at].wire.start
 }
 
 fn values(chars: &[Char]) -> Vec<char> {

@@ -26,6 +26,11 @@ pub struct Description {
 impl Description {
     /// `body` is decompressed and has its credentials blanked. It is the whole body if `complete`.
     pub fn of(body: &[u8], complete: bool) -> Self {
+        Self::in_answer_to("", body, complete)
+    }
+
+    /// Knowing the request's path, it also generalises a name that looks like any other word.
+    pub fn in_answer_to(path: &str, body: &[u8], complete: bool) -> Self {
         let complete = complete && body.len() <= MAX_BODY;
         let mut body = &body[..body.len().min(MAX_BODY)];
         if let Err(error) = str::from_utf8(body)
@@ -35,7 +40,11 @@ impl Description {
             // The cut fell within a character.
             body = &body[..error.valid_up_to()];
         }
-        let reader = Reader { body, complete };
+        let reader = Reader {
+            path,
+            body,
+            complete,
+        };
         let fields = fields::split(body);
         let mut parts = match fields.first().map(|field| field.format) {
             Some(Format::Json | Format::Xml) => reader.structured(&fields),
@@ -128,6 +137,7 @@ fn is_verdict_name(name: &str) -> bool {
 }
 
 struct Reader<'a> {
+    path: &'a str,
     body: &'a [u8],
     complete: bool,
 }
@@ -137,7 +147,7 @@ impl Reader<'_> {
         let all = field.chars(self.body);
         let chars = without_stack_trace(&all);
         let chars = &chars[..chars.len().min(MAX_FIELD)];
-        let mut tokens = tokens::tokenize(chars);
+        let mut tokens = tokens::tokenize(chars, self.path);
         let is_cut = chars.len() == MAX_FIELD
             || !self.complete && self.body[field.value.end..].trim_ascii().len() <= 1;
         if is_cut && tokens.len() > 1 {

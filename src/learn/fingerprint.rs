@@ -1,6 +1,8 @@
 //! How the same request is known again, without keeping its query, its body or its credentials.
 
-use aws_lc_rs::hmac;
+use std::io;
+
+use aws_lc_rs::{digest, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
@@ -15,6 +17,9 @@ const DECISIVE_HEADERS: [&str; 4] = ["if-match", "if-none-match", "if-unmodified
 /// Keyed digests. Each is absent if there was nothing to digest.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
+    /// Tells one key from another. Digests under different keys are never equal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     /// Of the query, the body, and the headers that choose an operation or set a condition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,
@@ -57,6 +62,7 @@ impl Key {
         let pieces = body.iter().filter(|piece| !piece.is_empty());
         request.extend(pieces.map(|piece| (&b""[..], *piece)));
         Fingerprint {
+            key: self.digest(&[(b"key", b"")]),
             request: self.digest(&request),
             credentials: self.digest(&credentials),
         }
@@ -72,6 +78,31 @@ impl Key {
             context.update(piece);
         }
         Some(URL_SAFE_NO_PAD.encode(&context.sign().as_ref()[..12]))
+    }
+}
+
+/// Stands for a body that is too large to hold.
+#[derive(Default)]
+pub struct BodyDigest(Option<digest::Context>);
+
+impl BodyDigest {
+    /// Empty if the body is.
+    pub fn finish(self) -> Vec<u8> {
+        self.0
+            .map(|context| context.finish().as_ref().to_vec())
+            .unwrap_or_default()
+    }
+}
+
+impl io::Write for BodyDigest {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let start = || digest::Context::new(&digest::SHA256);
+        self.0.get_or_insert_with(start).update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Reads HAR 1.2, as abide, browsers and other proxies write it. Only what a rule needs is read.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::error::Category;
 use time::OffsetDateTime;
@@ -58,8 +59,27 @@ struct PostData {
 #[serde(expecting = "a response")]
 struct Response {
     /// 0 or -1 if there was no answer.
-    status: Option<i32>,
+    status: Option<Status>,
     content: Option<Content>,
+}
+
+/// Some exporters write a number as text.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`status` is not a number")]
+enum Status {
+    Number(f64),
+    Text(String),
+}
+
+impl Status {
+    /// `None` unless it is that of a final answer.
+    fn code(&self) -> Option<u16> {
+        let code = match self {
+            Self::Number(number) => *number as u16,
+            Self::Text(text) => text.trim().parse().ok()?,
+        };
+        (200..=599).contains(&code).then_some(code)
+    }
 }
 
 #[derive(Deserialize)]
@@ -110,14 +130,26 @@ pub enum Error {
     NotJson(serde_json::Error),
     #[error("is JSON, but not a HAR: {0}")]
     NotHar(String),
+    #[error("is too large to add to: the limit is 8 MiB; record to another file")]
+    Full,
 }
 
-/// Reads a HAR into any type, with the errors of `read`.
-pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
-    let json = str::from_utf8(json).map_err(|error| match error.error_len() {
+/// The text of a file in UTF-8, without its byte order mark.
+pub fn text(bytes: &[u8]) -> Result<&str, Error> {
+    let text = str::from_utf8(bytes).map_err(|error| match error.error_len() {
         Some(_) => Error::NotUtf8,
-        None => Error::CutShort(json.split(|byte| *byte == b'\n').count()),
+        None => Error::CutShort(bytes.split(|byte| *byte == b'\n').count()),
     })?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+/// Whether `read` would accept it.
+pub(super) fn check(json: &str) -> Result<(), Error> {
+    parse::<Har>(json).map(drop)
+}
+
+/// Reads a HAR, or a part of one, into any type.
+pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Error> {
     serde_json::from_str(json).map_err(|error| match error.classify() {
         Category::Eof => Error::CutShort(error.line()),
         Category::Syntax | Category::Io => Error::NotJson(error),
@@ -135,7 +167,7 @@ fn without_value(message: &str) -> String {
 
 /// The calls that got an answer, in the file's order.
 pub fn read(json: &[u8]) -> Result<Vec<Call>, Error> {
-    let har: Har = parse(json)?;
+    let har: Har = parse(text(json)?)?;
     // These digests are compared and then dropped, so the key need not be secret.
     let key = Key::new(b"");
     let entries = har.log.entries.into_iter();
@@ -145,8 +177,7 @@ pub fn read(json: &[u8]) -> Result<Vec<Call>, Error> {
 impl Entry {
     fn into_call(self, key: &Key) -> Option<Call> {
         let response = self.response?;
-        let status = u16::try_from(response.status?).ok();
-        let status = status.filter(|status| (200..=599).contains(status))?;
+        let status = response.status?.code()?;
         let request = self.request;
         let url = String::from_utf8_lossy(&request.url.0);
         let url = Url::split(&url)?;
@@ -185,9 +216,7 @@ impl Entry {
         let started = self.started_date_time.unwrap_or_default();
         let content = response.content.filter(|_| status >= 400);
         Some(Call {
-            started: OffsetDateTime::parse(&started, &Rfc3339)
-                .ok()
-                .map(Into::into),
+            started: parse_time(&started),
             target: Some(Target {
                 method: request.method.to_uppercase().parse().ok()?,
                 authority: url.authority.to_lowercase(),
@@ -200,6 +229,15 @@ impl Entry {
             body: content.and_then(|content| content.into_body(&credentials)),
         })
     }
+}
+
+/// HAR asks for ISO 8601, and some proxies write its offset as `+0100`.
+fn parse_time(text: &str) -> Option<SystemTime> {
+    let mut text = text.trim().to_owned();
+    if let [.., b'+' | b'-', _, _, b'0'..=b'9', b'0'..=b'9'] = text.as_bytes() {
+        text.insert(text.len() - 2, ':');
+    }
+    Some(OffsetDateTime::parse(&text, &Rfc3339).ok()?.into())
 }
 
 fn lower_case(pairs: Option<Vec<Pair>>) -> Vec<(String, Vec<u8>)> {

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! body -> credentials (blank them) -> fields -> tokens (words and values) -> description (message and regex)
+//! description -> table (one row for each kind of error)
+//! fingerprint -> recording (adds to a HAR)
 //! har -> evidence (which errors cleared) -> rules -> preset (YAML)
 //! ```
 
@@ -13,8 +15,10 @@ pub mod fingerprint;
 pub mod har;
 pub mod path;
 pub mod preset;
+pub mod recording;
 mod render;
 pub mod rules;
+pub mod table;
 #[cfg(test)]
 mod tests;
 mod text;

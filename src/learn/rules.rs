@@ -96,7 +96,8 @@ fn wait(fate: Fate) -> Option<Duration> {
 
 fn describe(call: &Call) -> Option<Description> {
     let body = call.body.as_ref()?;
-    Some(Description::of(&body.bytes, body.is_whole))
+    let path = call.target.as_ref().map_or("", |target| &target.path);
+    Some(Description::in_answer_to(path, &body.bytes, body.is_whole))
 }
 
 fn group<'a>(errors: &[(&'a Call, Fate)], unlisted: &mut usize) -> Vec<Kind<'a>> {

@@ -156,6 +156,21 @@ fn a_suggestion_knows_its_error_again_and_not_a_near_miss() {
 }
 
 #[test]
+fn a_plain_word_is_a_name_if_the_path_says_so() {
+    for (path, error, is_name) in [
+        ("/v1/tables/users/rows", "Table users is locked", true),
+        ("/indices/users", "index [users] is closed", true),
+        ("/policies/users", "The policy users was just changed", true),
+        ("/v1/users", "Table users is locked", false),
+        ("/groups/users", "Too many users are signed in", false),
+    ] {
+        let regex = Description::in_answer_to(path, error.as_bytes(), true).regex;
+        let other = error.replace("users", "Orders");
+        assert_eq!(matches(&regex, other), is_name, "{regex}");
+    }
+}
+
+#[test]
 fn a_vague_message_is_told_apart_by_its_code() {
     for (template, transient, permanent) in [
         (
@@ -223,6 +238,40 @@ fn a_credential_is_blanked_however_it_is_repeated() {
     }
     let innocent = "ann wants page 2 of the dark hunters as application/json with a Bearer";
     assert_eq!(credentials.blank_text(innocent), innocent);
+}
+
+#[test]
+fn of_an_aws_signature_only_the_secret_parts_are_blanked() {
+    let mut credentials = Credentials::default();
+    let signed = "AWS4-HMAC-SHA256 Credential=AKIDEXAMPLE/20260101/eu-west-1/cloudformation/aws4_request, \
+                  SignedHeaders=host;x-amz-security-token, Signature=5d672d79c15b13162d9279b0";
+    credentials.add_header("authorization", signed.as_bytes());
+    assert_eq!(
+        credentials.blank_text(
+            "CloudFormation: the security token of AKIDEXAMPLE is not 5d672d79c15b13162d9279b0"
+        ),
+        "CloudFormation: the security token of [redacted] is not [redacted]"
+    );
+}
+
+#[test]
+fn a_repeated_query_or_body_is_blanked_but_not_their_words() {
+    let mut credentials = Credentials::default();
+    credentials.add_content(
+        b"state=pending&owner=ann%40a.test",
+        br#"{"note":"for your eyes"}"#,
+    );
+    for (said, kept) in [
+        ("GET /a?state=pending failed", "GET /a?[redacted] failed"),
+        ("ann@a.test is unknown", "[redacted] is unknown"),
+        (
+            r#"got {\"note\": \"for your eyes\"}"#,
+            r#"got {\"[redacted]\"}"#,
+        ),
+        ("The note is pending", "The note is pending"),
+    ] {
+        assert_eq!(credentials.blank_text(said), kept);
+    }
 }
 
 fn any_body() -> impl Strategy<Value = Vec<u8>> {

@@ -39,10 +39,12 @@ impl Token {
 const OPENING_QUOTES: &str = "'\"`‘“";
 const CLOSING_QUOTES: &str = "'\"`’”";
 
-pub fn tokenize(chars: &[Char]) -> Vec<Token> {
+/// `path` is that of the request which the message answers.
+pub fn tokenize(chars: &[Char], path: &str) -> Vec<Token> {
     let mut tokens = scan(chars);
     for index in 0..tokens.len() {
-        if tokens[index].kind == Kind::Word && is_name(&tokens, index) {
+        let is_word = tokens[index].kind == Kind::Word;
+        if is_word && (is_name(&tokens, index) || is_named_in_path(&tokens, index, path)) {
             tokens[index].kind = Kind::Value;
         }
     }
@@ -173,6 +175,23 @@ fn is_name(tokens: &[Token], index: usize) -> bool {
             is_compound && (is_of_resource || is_subject)
         }
     }
+}
+
+/// `users` in `Table users is locked`, if the path has `tables/users`.
+fn is_named_in_path(tokens: &[Token], index: usize, path: &str) -> bool {
+    let word = tokens[index].text.as_str();
+    let segments = path.split('/');
+    let mut pairs = segments.clone().zip(segments.skip(1));
+    let Some((collection, _)) = pairs.find(|(_, name)| *name == word) else {
+        return false;
+    };
+    let Some(noun) = nearest(tokens[..index].iter().rev()) else {
+        return false;
+    };
+    // The stem of `policy` and of `index` is in their plurals too.
+    let noun = noun.text.to_lowercase();
+    let stem = noun.trim_end_matches('y').trim_end_matches("ex");
+    stem.len() >= 3 && collection.to_lowercase().contains(stem) && !vocabulary::is_state(word)
 }
 
 /// In `returned status 503` the number is the message. In `Error 409: it is in use` the words are.

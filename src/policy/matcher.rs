@@ -194,6 +194,34 @@ impl ResponseMatcher {
         })
     }
 
+    /// Which of the matcher's own patterns, codes or phrases is found in a response.
+    pub fn matched_pattern(&self, response: &ResponseView<'_>) -> Option<String> {
+        let first = |patterns: &[Pattern], text: &[u8]| {
+            let found = patterns.iter().find(|pattern| pattern.is_match(text))?;
+            Some(found.written().to_owned())
+        };
+        let sample = response.body.sample();
+        let in_json = |(path, patterns): &(JsonPath, Vec<Pattern>)| {
+            let found = sample?
+                .select(path)
+                .find_map(|text| first(patterns, text.as_bytes()))?;
+            Some(format!("{path}: {found}"))
+        };
+        let in_header = |(name, patterns): &(HeaderName, Vec<Pattern>)| {
+            let found = response
+                .headers
+                .get_all(name.as_str())
+                .find_map(|value| first(patterns, value))?;
+            Some(format!("{name}: {found}"))
+        };
+        self.found_error(response)
+            .or_else(|| first(&self.body, &sample?.bytes))
+            .or_else(|| self.json.iter().find_map(in_json))
+            .or_else(|| first(&self.first_event, &sample?.bytes))
+            .or_else(|| first(&self.reason, response.reason))
+            .or_else(|| self.headers.iter().find_map(in_header))
+    }
+
     /// Names the first part that does not hold. It quotes nothing of the response, which may hold secrets.
     pub fn shortfall(&self, response: &ResponseView<'_>) -> Shortfall<'_> {
         let body = response.body;

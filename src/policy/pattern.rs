@@ -66,6 +66,14 @@ impl Pattern {
         &self.source
     }
 
+    /// As the user wrote it.
+    pub fn written(&self) -> &str {
+        let inner = self.source.strip_prefix(r"\A(?:");
+        inner
+            .and_then(|inner| inner.strip_suffix(r")\z"))
+            .unwrap_or(&self.source)
+    }
+
     pub fn regex(&self) -> &Regex {
         self.regex.get_or_init(|| {
             compile(&self.source).expect("only the presets go unchecked, and a test checks those")

@@ -11,6 +11,8 @@ use crate::upstream::{Endpoint, Failure, Response};
 pub struct Answer {
     pub response: Box<Response>,
     pub endpoint: Arc<Endpoint>,
+    /// The rule that matched it.
+    pub rule: Option<Arc<str>>,
     /// Present if it is passed on only because abide has stopped trying.
     pub gave_up: Option<Reason>,
     /// abide's own account of that, where the response does not explain it.
@@ -47,6 +49,7 @@ impl Answer {
         Self {
             response,
             endpoint,
+            rule: None,
             gave_up: None,
             cause: None,
             in_doubt: false,

@@ -40,7 +40,7 @@ pub(super) async fn pause(call: &Call, failure: &Failure, ends: Instant) -> Resu
         });
     }
     let delay = (counts.waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-    let waiting = Waiting::begin(call, Wait::Held(&failure.text))?;
+    let waiting = Waiting::begin(call, Wait::HeldUngated(&failure.text))?;
     let rest = pin!(sleep_until(ends.min(now + delay)));
     waiting.until(now + FOREVER, rest).await
 }

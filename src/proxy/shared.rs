@@ -8,12 +8,13 @@ use tokio_util::task::TaskTracker;
 use crate::body::Quota;
 use crate::config::{Config, Purpose};
 use crate::store::Store;
-use crate::telemetry::{Event, History, Metrics, RequestLog, Subscriber, Totals};
+use crate::telemetry::{Errors, Event, History, Metrics, RequestLog, Subscriber, Totals};
 
 pub struct Shared {
     pub quota: Arc<Quota>,
     pub store: Store,
     pub metrics: Metrics,
+    pub errors: Arc<Errors>,
     pub history: Arc<History>,
     pub totals: Arc<Totals>,
     /// Those who are told of every upstream's events.
@@ -25,11 +26,17 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: &Config) -> prometheus::Result<Arc<Self>> {
+    pub fn new(
+        config: &Config,
+        mut subscribers: Vec<Arc<dyn Subscriber>>,
+    ) -> prometheus::Result<Arc<Self>> {
         let quota = Quota::new(config.limits);
+        let errors = Arc::new(Errors::default());
         let history = Arc::new(History::default());
         let totals = Arc::new(Totals::default());
-        let mut subscribers: Vec<Arc<dyn Subscriber>> = vec![history.clone(), Arc::new(RequestLog)];
+        subscribers.push(errors.clone());
+        subscribers.push(history.clone());
+        subscribers.push(Arc::new(RequestLog));
         // It takes a lock for every request, and only `run` and `start` read it.
         if config.purpose == Purpose::Private {
             subscribers.push(totals.clone());
@@ -39,6 +46,7 @@ impl Shared {
             quota,
             metrics: Metrics::new()?,
             subscribers,
+            errors,
             history,
             totals,
             deliveries: TaskTracker::new(),

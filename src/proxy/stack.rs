@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tower::ServiceBuilder;
 
 use super::layers::{
-    attempt, buffer, confirm, detach, gate, inspect, observe, order, overtaken, respond, resume,
-    retry, save, send, unproven,
+    attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, respond,
+    resume, retry, save, send, unproven,
 };
 use super::request::{Arrival, Call};
 use super::service::ProxyService;
@@ -32,6 +32,7 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(respond::layer)
         .layer_fn(observe::layer)
         .layer_fn(buffer::layer)
+        .layer_fn(capture::layer)
         .layer_fn(resume::layer)
         .layer_fn(confirm::layer)
         .layer_fn(save::layer)

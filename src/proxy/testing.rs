@@ -62,6 +62,14 @@ impl Fixture {
     }
 
     pub fn at(url: &str, keys: &str) -> Self {
+        Self::with(url, keys, Vec::new())
+    }
+
+    pub fn watched_by(subscriber: Arc<dyn Subscriber>) -> Self {
+        Self::with("http://127.0.0.1:9", "", vec![subscriber])
+    }
+
+    fn with(url: &str, keys: &str, mut subscribers: Vec<Arc<dyn Subscriber>>) -> Self {
         let data_dir = tempfile::tempdir().unwrap();
         let yaml = format!(
             "data_dir: {}\nupstreams: {{api: {{url: '{url}', {keys}}}}}",
@@ -74,11 +82,8 @@ impl Fixture {
         };
         let config = source.load_text("test", yaml.as_bytes()).unwrap();
         let recorder = Arc::new(Recorder::default());
-        let mut shared = Shared::new(&config).unwrap();
-        Arc::get_mut(&mut shared)
-            .unwrap()
-            .subscribers
-            .push(recorder.clone());
+        subscribers.push(recorder.clone());
+        let shared = Shared::new(&config, subscribers).unwrap();
         let target = Upstream::new(config.upstreams[0].clone(), &shared, None)
             .target(None)
             .unwrap();

@@ -116,6 +116,14 @@ impl Upstream {
         }
     }
 
+    /// The intercepted hosts, each with its own gate's status.
+    pub fn hosts(&self) -> Vec<(BaseUrl, GateStatus)> {
+        match &self.gates {
+            Gates::One(_) => Vec::new(),
+            Gates::PerHost(hosts) => hosts.each(),
+        }
+    }
+
     pub fn set_pause(&self, reason: Option<String>) {
         match &self.gates {
             Gates::One(gate) => gate.set_pause(reason),

@@ -18,13 +18,14 @@ use super::forward::ForwardProxy;
 use super::inbound::Registry;
 use super::install::Installer;
 use super::listener::{self, Bound, Listener};
-use super::state::State;
+use super::state::{Loading, State};
 use super::workers::Workers;
 use crate::body::blocking;
 use crate::config::Config;
 use crate::proxy::Shared;
 use crate::store::Authority;
 use crate::sys::signals;
+use crate::telemetry::Subscriber;
 use crate::upstream::proxy_env;
 
 /// How long the last answers have to reach their clients, once the grace is over.
@@ -53,6 +54,15 @@ impl Server {
         config: Config,
         authority: Option<Arc<Authority>>,
     ) -> Result<Arc<Self>, StartError> {
+        Self::start_with(config, authority, Vec::new())
+    }
+
+    /// The `subscribers` are told of every upstream's events, beside the usual ones.
+    pub fn start_with(
+        config: Config,
+        authority: Option<Arc<Authority>>,
+        subscribers: Vec<Arc<dyn Subscriber>>,
+    ) -> Result<Arc<Self>, StartError> {
         signals::survive_file_size_limit()?;
         let admin = config
             .admin
@@ -64,7 +74,7 @@ impl Server {
             .map(|listen| listener::bind("the forward proxy", listen))
             .transpose()?;
         let state = Arc::new(State {
-            shared: Shared::new(&config)?,
+            shared: Shared::new(&config, subscribers)?,
             admin: admin.as_ref().map(|bound| bound.address),
             forward_proxy: forward.as_ref().map(|bound| bound.address),
             scoped_authorities: Default::default(),
@@ -72,6 +82,11 @@ impl Server {
             upstreams: ArcSwap::default(),
             authority: Mutex::new(authority),
             data_dir: config.data_dir.clone(),
+            loading: Mutex::new(Loading {
+                file: config.file.clone(),
+                ..Loading::default()
+            }),
+            survey: Mutex::default(),
             stopping: AtomicBool::new(false),
         });
         if let Some(address) = state.forward_proxy {
@@ -95,6 +110,7 @@ impl Server {
         if let Some(bound) = admin {
             start_admin(bound, &state);
         }
+        tokio::spawn(state.shared.errors.clone().keep_reading());
         tokio::spawn(keep_house(state));
         let config = Arc::new(config);
         Ok(Arc::new(Self {

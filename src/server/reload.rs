@@ -7,6 +7,7 @@ use tokio::time::sleep;
 use tracing::{error, info, warn};
 
 use super::life_cycle::Server;
+use super::state::BoundUpstream;
 use crate::config::{Config, Diagnostic, Digests, Inputs, Source};
 use crate::telemetry::log;
 
@@ -58,6 +59,7 @@ impl Watcher {
         let installed = self.install(loaded, inputs, server);
         let metrics = &server.shared.metrics;
         metrics.reload_ok.set(installed.is_ok().into());
+        server.loading.lock().reload_error = installed.as_ref().err().cloned();
         let config = match installed {
             Ok(config) => config,
             Err(error) => {
@@ -74,7 +76,9 @@ impl Watcher {
             ("data_dir", config.data_dir != first.data_dir),
             ("workers", config.workers != first.workers),
         ];
+        let mut needs_restart = moved_listeners(server);
         for (key, _) in fixed.into_iter().filter(|(_, changed)| *changed) {
+            needs_restart.push(key.to_owned());
             warn!(
                 key,
                 "this change needs a restart; the old value stays in effect"
@@ -83,6 +87,7 @@ impl Watcher {
         for warning in &config.warnings {
             warn!("{warning}");
         }
+        server.loading.lock().needs_restart = needs_restart;
         metrics.reloads.inc();
         info!("configuration reloaded");
     }
@@ -120,4 +125,17 @@ impl Watcher {
         self.good = inputs;
         Ok(config)
     }
+}
+
+/// The `listen` keys that no longer say where their upstreams listen.
+fn moved_listeners(server: &Server) -> Vec<String> {
+    let has_moved = |bound: &&BoundUpstream| {
+        let listens = bound.listener.as_ref().map(|listener| listener.configured);
+        listens != bound.upstream.config.listen
+    };
+    let upstreams = server.upstreams();
+    let moved = upstreams.iter().filter(has_moved);
+    moved
+        .map(|bound| format!("upstreams.{}.listen", bound.name()))
+        .collect()
 }

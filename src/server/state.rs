@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use serde::Serialize;
 use tracing::info;
 
 use super::authorities::ScopedAuthority;
@@ -16,7 +17,7 @@ use crate::body::blocking;
 use crate::config::BaseUrl;
 use crate::policy::host;
 use crate::proxy::{Shared, Upstream};
-use crate::store::Authority;
+use crate::store::{Authority, Survey};
 
 pub struct State {
     pub shared: Arc<Shared>,
@@ -29,8 +30,20 @@ pub struct State {
     pub(super) upstreams: ArcSwap<Vec<BoundUpstream>>,
     pub(super) authority: Mutex<Option<Arc<Authority>>>,
     pub(super) data_dir: PathBuf,
+    pub(super) loading: Mutex<Loading>,
+    pub(super) survey: Mutex<Survey>,
     /// `/readyz` fails from here on.
     pub(super) stopping: AtomicBool,
+}
+
+/// How the configuration in force stands to its file.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Loading {
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    pub reload_error: Option<String>,
+    /// The keys whose change has not taken effect.
+    pub needs_restart: Vec<String>,
 }
 
 /// An upstream, and the listener in front of it.

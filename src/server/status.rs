@@ -8,14 +8,19 @@ use serde::{Deserialize, Serialize};
 use super::state::{BoundUpstream, State};
 use crate::body::Resource;
 use crate::gate::GateStatus;
+use crate::learn::table::ErrorRow;
 use crate::policy::readiness::State::{Blocked, Paused, Ready, Waiting};
 use crate::telemetry::Metrics;
+use crate::telemetry::history::{self, Entry};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
     pub shutting_down: bool,
     pub upstreams: Vec<UpstreamStatus>,
+    /// An older abide has none.
+    #[serde(default)]
+    pub errors: Vec<ErrorRow>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +45,33 @@ impl State {
             version: env!("CARGO_PKG_VERSION").into(),
             shutting_down: self.stopping.load(Relaxed),
             upstreams: self.upstreams().iter().map(describe).collect(),
+            errors: self.shared.errors.rows(),
+        }
+    }
+
+    /// A request is told why it waits at a gate only as it begins to. This gives each the cause that holds now.
+    pub fn update_waits(&self, waiting: &mut [Entry]) {
+        if waiting.is_empty() {
+            return;
+        }
+        for bound in self.upstreams().iter() {
+            let own = bound.upstream.gate().map(|gate| (None, gate.status()));
+            let hosts = bound.upstream.hosts().into_iter();
+            let gates: Vec<_> = hosts
+                .map(|(url, gate)| (Some(history::host_name(&url)), gate))
+                .chain(own)
+                .collect();
+            for entry in waiting
+                .iter_mut()
+                .filter(|entry| *entry.upstream == *bound.name())
+            {
+                let gate = gates
+                    .iter()
+                    .find(|(host, _)| host.as_deref() == entry.host.as_deref());
+                if let Some((_, gate)) = gate {
+                    entry.update_wait((gate.state != Ready).then(|| gate.cause()));
+                }
+            }
         }
     }
 

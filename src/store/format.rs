@@ -34,6 +34,9 @@ pub struct Head {
     /// Each character of a value stands for one byte, as in Latin-1.
     pub headers: Vec<(String, String)>,
     pub body_length: u64,
+    /// The names of the credential headers that were left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub omitted_headers: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,14 +73,16 @@ impl Head {
             .fields
             .iter()
             .map(|(name, value)| (latin1(name).to_ascii_lowercase(), latin1(value)));
+        let (omitted, headers): (Vec<_>, _) = fields.partition(|(name, _)| is_credential(name));
         Self {
             saved_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             upstream: upstream.to_owned(),
             endpoints: endpoints.iter().map(endpoint_key).collect(),
             method: request.method.to_string(),
             target: request.uri.to_string(),
-            headers: fields.filter(|(name, _)| !is_credential(name)).collect(),
+            headers,
             body_length,
+            omitted_headers: omitted.into_iter().map(|(name, _)| name).collect(),
         }
     }
 

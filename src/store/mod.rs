@@ -1,9 +1,11 @@
-//! What abide keeps in `data_dir`: saved writes, and the local CA. Everything here blocks.
+//! What abide keeps in `data_dir`: saved writes and the local CA; and recordings. Everything here blocks.
 
 mod authority;
 mod format;
 mod index;
+pub mod recording;
 mod summary;
+mod survey;
 mod writes;
 
 pub use self::authority::{Authority, LOOPBACK_NAMES};
@@ -11,4 +13,5 @@ pub use self::authority::{Authority, LOOPBACK_NAMES};
 pub use self::format::read_head;
 pub use self::format::{Damage, Head, endpoint_key, read};
 pub use self::summary::{WriteSummary, summarize};
+pub use self::survey::Survey;
 pub use self::writes::{SavedWrite, Store, new_id};

@@ -4,10 +4,11 @@
 //! |---|---|
 //! | `ID.write` | A saved write. It is locked while some process is delivering it. |
 //! | `ID.replaced` | A later write to the same path has reached the upstream. |
+//! | `ID.cause` | Why it was not delivered, as a line of text. |
 //! | `ID.partial` | Still being written. Nothing was sent and nobody was promised anything. |
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -25,6 +26,7 @@ const ABANDONED: Duration = Duration::from_secs(10);
 /// Listing takes each lock for an instant, so a lock is tried several times.
 const LOCK_TRIES: usize = 10;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
+const MAX_CAUSE: u64 = 4 << 10;
 
 #[derive(Debug, Clone)]
 pub struct Store {
@@ -46,6 +48,7 @@ pub struct SavedWrite {
 pub struct Listing {
     pub id: String,
     pub size: u64,
+    pub modified: Option<SystemTime>,
     /// Some process is still delivering it.
     pub in_flight: bool,
 }
@@ -156,6 +159,7 @@ impl Store {
             _ = fs::remove_file(self.path(id, "partial"));
             fs::remove_file(self.path(id, "write"))?;
             _ = fs::remove_file(self.path(id, "replaced"));
+            _ = fs::remove_file(self.path(id, "cause"));
             index.remove(id);
             Ok(())
         })
@@ -164,11 +168,12 @@ impl Store {
     /// Oldest first.
     pub fn list(&self) -> io::Result<Vec<Listing>> {
         let listing = |id: String| {
-            let size = fs::metadata(self.path(&id, "write")).ok()?.len();
+            let metadata = fs::metadata(self.path(&id, "write")).ok()?;
             Some(Listing {
                 in_flight: self.is_in_flight(&id),
                 id,
-                size,
+                size: metadata.len(),
+                modified: metadata.modified().ok(),
             })
         };
         Ok(index::ids(&self.folder, "write")?
@@ -201,6 +206,12 @@ impl Store {
 
     pub fn head(&self, id: &str) -> Result<Head, Damage> {
         format::read_head(&self.open(id)?)
+    }
+
+    pub fn cause(&self, id: &str) -> Option<String> {
+        let file = File::open(self.path(id, "cause")).ok()?;
+        let cause = io::read_to_string(file.take(MAX_CAUSE)).ok()?;
+        Some(cause.trim().to_owned()).filter(|cause| !cause.is_empty())
     }
 
     /// `WouldBlock` if another process is delivering it.
@@ -284,9 +295,11 @@ impl Store {
                 self.change(|_| fs::remove_file(self.path(&id, "partial")))?;
             }
         }
-        for id in index::ids(&self.folder, "replaced")? {
-            if !self.path(&id, "write").exists() {
-                self.change(|_| fs::remove_file(self.path(&id, "replaced")))?;
+        for extension in ["replaced", "cause"] {
+            for id in index::ids(&self.folder, extension)? {
+                if !self.path(&id, "write").exists() {
+                    self.change(|_| fs::remove_file(self.path(&id, extension)))?;
+                }
             }
         }
         self.read_index(|_| ())
@@ -305,6 +318,13 @@ impl SavedWrite {
             .store
             .siblings(&self.id, head, |other| other < self.id.as_str())?;
         self.store.mark_replaced(earlier.collect())
+    }
+
+    /// Leaves it on disk, with a note of why.
+    pub fn leave(self, cause: &str) -> io::Result<()> {
+        let path = self.store.path(&self.id, "cause");
+        self.store
+            .change(|_| writeln!(files::create_private(&path)?, "{cause}"))
     }
 
     pub fn remove(self) -> io::Result<()> {

@@ -8,8 +8,11 @@ use http::StatusCode;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::body::{BodyError, Payload};
+use super::exchange::Exchange;
+use super::text::shortened;
+use crate::body::BodyError;
 use crate::config::BaseUrl;
+use crate::learn::credentials::Credentials;
 use crate::message::{RequestHead, ResponseHead};
 use crate::policy::gate::Change;
 use crate::policy::known_host::Unread;
@@ -60,6 +63,8 @@ pub enum RequestEvent<'a> {
     },
     WaitBegan(Wait<'a>),
     WaitEnded,
+    /// An error's words are in hand, or `--record` wants a success. It may come before `Finished` or after it.
+    Copied(&'a Arc<Exchange>),
     /// Whether a `confirm` probe saw the write.
     Confirmed(bool),
     /// Its saved write stays on disk, and nobody has been told.
@@ -82,7 +87,7 @@ pub enum RequestEvent<'a> {
 /// What an attempt got.
 #[derive(Clone, Copy)]
 pub enum Got<'a> {
-    Response(&'a ResponseHead, #[allow(dead_code)] &'a Payload),
+    Response(&'a ResponseHead),
     Failure(&'a str),
 }
 
@@ -91,8 +96,10 @@ pub enum Got<'a> {
 pub enum Wait<'a> {
     /// The pause before a retry, and a token from the budget.
     Backoff,
-    /// An upstream that is not ready, or an earlier write. The text says which.
+    /// An upstream that is not ready. The text says why.
     Held(&'a str),
+    /// Likewise, but not at a gate: an earlier saved write, or a host that has never answered.
+    HeldUngated(&'a str),
     /// Its turn at an open gate.
     Queued,
     /// Its write to become visible.
@@ -134,6 +141,14 @@ pub struct RequestInfo<'a> {
     pub counts: &'a Counts,
 }
 
+impl RequestInfo<'_> {
+    /// As much of the path as is worth showing, without any credential that the request also has elsewhere.
+    pub fn path(&self) -> String {
+        let path = Credentials::of(self.head).blank_whole(self.head.uri.path());
+        shortened(&path).to_owned()
+    }
+}
+
 /// The sum of one request's events so far.
 #[derive(Debug, Clone)]
 pub struct Counts {
@@ -156,19 +171,35 @@ pub struct Counts {
 /// It is called on the request's own thread, perhaps under a gate's lock, so it must not block.
 pub trait Subscriber: Send + Sync {
     fn on(&self, event: Event<'_>);
+
+    /// Whether a success is to be `Copied` too, which costs every request a little.
+    fn wants_every_exchange(&self) -> bool {
+        false
+    }
 }
 
 /// The subscribers to one upstream's events.
 #[derive(Clone)]
-pub struct Events(Arc<[Arc<dyn Subscriber>]>);
+pub struct Events {
+    subscribers: Arc<[Arc<dyn Subscriber>]>,
+    wants_every_exchange: bool,
+}
 
 impl Events {
     pub fn new(subscribers: impl IntoIterator<Item = Arc<dyn Subscriber>>) -> Self {
-        Self(subscribers.into_iter().collect())
+        let subscribers: Arc<[_]> = subscribers.into_iter().collect();
+        Self {
+            wants_every_exchange: subscribers.iter().any(|one| one.wants_every_exchange()),
+            subscribers,
+        }
+    }
+
+    pub fn wants_every_exchange(&self) -> bool {
+        self.wants_every_exchange
     }
 
     pub fn publish(&self, event: Event<'_>) {
-        for subscriber in self.0.iter() {
+        for subscriber in self.subscribers.iter() {
             subscriber.on(event);
         }
     }
@@ -197,7 +228,7 @@ impl Outcome {
 impl fmt::Display for Got<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Response(head, _) => f.write_str(head.status.as_str()),
+            Self::Response(head) => f.write_str(head.status.as_str()),
             Self::Failure(text) => f.write_str(text),
         }
     }

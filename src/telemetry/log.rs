@@ -91,6 +91,13 @@ pub fn requests() -> LogRequests {
         .map_or(LogRequests::None, |logger| logger.settings.load().requests)
 }
 
+/// Whether the words of upstreams' errors are kept.
+pub fn errors() -> bool {
+    LOGGER
+        .get()
+        .is_some_and(|logger| logger.settings.load().errors)
+}
+
 /// Waits, briefly, for what has been logged to be written.
 pub fn flush() {
     let (done, written) = mpsc::channel();

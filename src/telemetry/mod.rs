@@ -1,21 +1,29 @@
 //! What abide tells of itself. Whatever happens is an `Event`, and each account of it is a `Subscriber`.
 
+mod backlog;
+mod errors;
 mod event;
+mod exchange;
+mod har_entry;
 pub mod history;
 pub mod log;
 mod log_format;
 mod metrics;
+mod recorder;
 mod request_log;
 mod tally;
 mod text;
 mod totals;
 mod upstream_metrics;
 
+pub use self::errors::Errors;
 pub use self::event::{
     Ending, Event, Events, Got, Outcome, RequestEvent, RequestInfo, Subscriber, Wait,
 };
+pub use self::exchange::{Exchange, Role};
 pub use self::history::History;
 pub use self::metrics::Metrics;
+pub use self::recorder::Recorder;
 pub use self::request_log::RequestLog;
 pub use self::tally::Tally;
 pub use self::text::{human, printable, shortened};

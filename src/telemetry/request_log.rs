@@ -23,7 +23,7 @@ macro_rules! tell {
             upstream = &**$request.upstream,
             host = $request.host.map(|url| url.authority.as_str()),
             method = shortened($request.head.method.as_str()),
-            path = shortened($request.head.uri.path()),
+            path = $request.path(),
             $($fields)*
         )
     };
@@ -70,7 +70,7 @@ fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogR
                 tell!(debug, request, rule, got, attempt, wait, "retrying");
             }
         }
-        RequestEvent::WaitBegan(Wait::Held(reason)) if is_first => {
+        RequestEvent::WaitBegan(Wait::Held(reason) | Wait::HeldUngated(reason)) if is_first => {
             tell!(info, request, reason, "holding")
         }
         RequestEvent::Finished(ending) => {

@@ -39,7 +39,8 @@ impl Tally {
         if self.counts.id.is_none() && !is_routine(event) {
             self.counts.id = Some(NEXT_ID.fetch_add(1, Relaxed));
         }
-        self.counts.id.is_some() || matches!(event, RequestEvent::Finished(_))
+        self.counts.id.is_some()
+            || matches!(event, RequestEvent::Finished(_) | RequestEvent::Copied(_))
     }
 
     #[inline]
@@ -63,7 +64,8 @@ impl Tally {
                 counts.rule = Some((*rule).clone());
             }
             RequestEvent::WaitBegan(wait) => {
-                counts.interventions += u32::from(matches!(wait, Wait::Held(_)));
+                counts.interventions +=
+                    u32::from(matches!(wait, Wait::Held(_) | Wait::HeldUngated(_)));
                 self.waiting_since = Some(Instant::now());
             }
             RequestEvent::WaitEnded => {
@@ -93,7 +95,7 @@ impl Tally {
 #[inline]
 fn is_routine(event: &RequestEvent<'_>) -> bool {
     match event {
-        RequestEvent::Received | RequestEvent::AttemptBegan => true,
+        RequestEvent::Received | RequestEvent::AttemptBegan | RequestEvent::Copied(_) => true,
         RequestEvent::Attempted { got, transient, .. } => {
             matches!(got, Got::Response(..)) && transient.is_none()
         }

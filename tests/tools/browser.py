@@ -64,7 +64,9 @@ class Browser:
         self.call("Page.navigate", url=url)
 
     def evaluate(self, expression: str) -> Any:
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -91,3 +93,28 @@ class Browser:
 
     def type(self, text: str) -> None:
         self.call("Input.insertText", text=text)
+
+    def click(self, selector: str) -> None:
+        """With the mouse, in the middle of the first match."""
+        box = self.evaluate(
+            f"""{{
+                const node = document.querySelector({selector!r});
+                node.scrollIntoView({{block: "center"}});
+                node.getBoundingClientRect().toJSON();
+            }}"""
+        )
+        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind in ["mousePressed", "mouseReleased"]:
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
+    def choose(self, selector: str, value: str) -> None:
+        """Picks an option of a `select`, whose menu a headless browser does not draw."""
+        chosen = self.evaluate(
+            f"""{{
+                const node = document.querySelector({selector!r});
+                node.value = {value!r};
+                node.dispatchEvent(new Event("input", {{bubbles: true}}));
+                node.value;
+            }}"""
+        )
+        assert chosen == value

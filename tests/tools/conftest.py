@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "servers")
 
+from browser import Browser  # noqa: E402
 from harness import HERE, Sandbox  # noqa: E402
 from servers import Certificates, KubeApiserver  # noqa: E402
 
@@ -37,6 +38,11 @@ def sandbox(tmp_path: Path, certificates: Certificates) -> Iterator[Sandbox]:
 def cleanup() -> Iterator[ExitStack]:
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def browser(sandbox: Sandbox, cleanup: ExitStack) -> Browser:
+    return Browser(sandbox, cleanup)
 
 
 @pytest.fixture

@@ -130,6 +130,9 @@ class Process:
 
         return wait_until(check, what)
 
+    def terminate(self) -> None:
+        self._child.terminate()
+
     def kill(self) -> None:
         # Once the child is reaped, its id may belong to someone else.
         if self._child.returncode is None:

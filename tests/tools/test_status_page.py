@@ -4,18 +4,11 @@ import http.client
 import os
 from contextlib import ExitStack, closing
 
-import pytest
-
 from browser import Browser
 from harness import PATIENCE, Abide, Process, Sandbox, fetch, free_port, is_healthy
 from standins.server import Response, Server
 
 TOKEN = "correct-horse-battery-staple"
-
-
-@pytest.fixture
-def browser(sandbox: Sandbox, cleanup: ExitStack) -> Browser:
-    return Browser(sandbox, cleanup)
 
 
 def send(abide: Abide, method: str, target: str) -> "closing[http.client.HTTPConnection]":
@@ -51,7 +44,7 @@ def test_it_tells_the_story_and_keeps_the_readers_place(
     browser.shows("h1", "1 request is waiting for api")
     browser.shows("#waiting", "PUT /held")
     assert "Held" not in browser.text("#waiting")
-    browser.press("Tab", "Tab", "Tab", "Enter")
+    browser.press(*["Tab"] * 6, "Enter")
     browser.shows("#waiting .story", "Held")
     browser.evaluate("void (window.chosen = document.activeElement)")
     in_place = "document.activeElement === chosen && chosen.parentElement.open"

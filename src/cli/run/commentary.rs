@@ -37,7 +37,8 @@ impl Commentary {
     }
 
     fn remark(&mut self, server: &Server) -> Option<String> {
-        let (waiting, total) = server.shared.history.unfinished();
+        let (mut waiting, total) = server.shared.history.unfinished();
+        server.update_waits(&mut waiting);
         self.said.retain(|_, at| at.elapsed() < REPEAT);
         let is_noticeable = |entry: &&Entry| entry.started.elapsed() >= NOTICEABLE;
         for entry in waiting.iter().filter(is_noticeable) {
@@ -63,12 +64,12 @@ impl Commentary {
 /// What a request last waited for.
 fn cause(entry: &Entry) -> Option<String> {
     let mut steps = entry.steps.iter();
-    let step = steps.rfind(|step| step.kind != StepKind::Attempt)?;
+    let step = steps.rfind(|step| !matches!(step.kind, StepKind::Attempt | StepKind::Connect))?;
     let note = &step.note;
     Some(match (step.kind, &entry.host) {
         (StepKind::Backoff, Some(host)) => format!("is being retried at {host} ({note})"),
         (StepKind::Backoff, None) => format!("is being retried ({note})"),
-        (StepKind::Held, host) => {
+        (StepKind::Held | StepKind::HeldUngated, host) => {
             let name = host.as_ref().unwrap_or(&entry.upstream);
             format!("is waiting for {name}: {note}")
         }

@@ -2,10 +2,12 @@
 
 mod commentary;
 mod github;
+mod recording;
 mod report;
 mod session;
 pub mod start;
 pub mod stop;
+mod suggestions;
 mod summary;
 
 use std::ffi::OsString;

@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::learn::table::ErrorRow;
 use crate::server::Server;
 use crate::telemetry::{Destination, HostTotals};
 
@@ -20,8 +21,11 @@ pub struct Report {
     /// For how long at least one request was waiting.
     pub waited_ms: u64,
     pub hosts: Vec<HostReport>,
-    pub errors: Vec<serde_json::Value>,
+    pub errors: Vec<ErrorRow>,
     pub undelivered: Vec<Undelivered>,
+    /// What is missing from the file of `--record`, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_recorded: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +49,7 @@ impl Report {
         let sums = server.shared.totals.sums();
         let mut report = Self {
             waited_ms: sums.waited().as_millis() as u64,
+            errors: server.shared.errors.rows(),
             ..Self::default()
         };
         let mut hosts: BTreeMap<String, HostTotals> = BTreeMap::new();

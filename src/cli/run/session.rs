@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::commentary::say;
+use super::recording::Recording;
 use super::report::{Report, ReportFile, Undelivered};
 use crate::cli::error::{Error, Result};
 use crate::cli::options::{self, Options};
@@ -45,6 +46,12 @@ pub struct ProxyArgs {
     /// At the end, write what happened to this file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Add the calls to this HAR file, for `abide learn`; it holds no credential, query value or request body
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Log every request, and the words of every error (`run` only)
+    #[arg(short, long)]
+    verbose: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -64,6 +71,7 @@ pub struct Session {
     watcher: Watcher,
     control: Option<ControlListener>,
     report_file: Option<ReportFile>,
+    recording: Option<Recording>,
 }
 
 /// What a session cannot deal with by itself.
@@ -86,6 +94,7 @@ impl Session {
         let mut options = args.options;
         options.flags.added = setup.additions(args.env);
         options.flags.waits = args.wait;
+        options.flags.verbose = args.verbose;
         let (config, watcher) = load(options, file)?;
         log::configure(config.log);
         for warning in &config.warnings {
@@ -93,7 +102,10 @@ impl Session {
         }
         let authority = setup.make_authorities(&config)?;
         descriptors::raise_limit();
-        let server = Server::start(config, authority)?;
+        let record = |path: PathBuf| Recording::start(&path, &config.data_dir);
+        let recording = args.record.map(record).transpose()?;
+        let subscribers = recording.iter().map(Recording::subscriber).collect();
+        let server = Server::start_with(config, authority, subscribers)?;
         if args.kubeconfig && control.is_none() {
             control = Some(ControlListener::bind().await?);
         }
@@ -110,6 +122,7 @@ impl Session {
             watcher,
             control,
             report_file,
+            recording,
         };
         session.greet().await;
         if args.wait {
@@ -202,7 +215,12 @@ impl Session {
     /// Stops the proxy. Returns what it did, and whether that could be written to `--report`.
     pub async fn finish(&mut self) -> (Report, std::result::Result<(), String>) {
         self.drain().await;
+        self.server.shared.errors.catch_up().await;
+        log::flush();
         let mut report = Report::of(&self.server);
+        if let Some(recording) = &self.recording {
+            report.not_recorded = recording.finish().await.err();
+        }
         for id in self.server.shared.totals.sums().undelivered {
             let see = self.list_command();
             report.undelivered.push(Undelivered { id, see });

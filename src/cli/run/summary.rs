@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::report::{HostReport, Report};
+use super::suggestions;
 use crate::cli::output::count;
 use crate::telemetry::{HostTotals, human};
 
@@ -32,7 +33,9 @@ pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
             let cause = host.totals.last_failure.as_ref()?;
             Some(named(host, format!("last failure: {cause}")))
         })));
+        lines.extend(suggestions::lines(&report.errors));
     }
+    lines.extend(report.not_recorded.clone());
     lines.extend(undelivered(report));
     lines
 }

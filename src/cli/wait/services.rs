@@ -41,7 +41,7 @@ impl Awaited {
 
 /// Starts probing a configuration's upstreams, without opening any listener.
 pub fn start(config: &Config) -> Result<Vec<Arc<Upstream>>> {
-    let shared = Shared::new(config).map_err(StartError::from)?;
+    let shared = Shared::new(config, Vec::new()).map_err(StartError::from)?;
     let upstreams = config.upstreams.iter();
     Ok(upstreams
         .map(|upstream| Upstream::new(upstream.clone(), &shared, None))

@@ -20,6 +20,8 @@ use crate::config::load::node::Origin;
 #[derive(Debug)]
 pub struct Config {
     pub purpose: Purpose,
+    /// The file that it was read from.
+    pub file: Option<PathBuf>,
     pub upstreams: Vec<Arc<Upstream>>,
     pub admin: Option<Admin>,
     pub forward_proxy: Option<Listen>,
@@ -88,6 +90,7 @@ impl Config {
 
         Ok(Self {
             purpose,
+            file: None,
             upstreams,
             admin,
             forward_proxy,
@@ -150,6 +153,7 @@ pub struct Log {
     pub format: LogFormat,
     pub level: LogLevel,
     pub requests: LogRequests,
+    pub errors: bool,
 }
 
 impl Log {
@@ -164,6 +168,7 @@ impl Log {
             format: written.format,
             level: written.level.unwrap_or(default_level),
             requests: written.requests.unwrap_or_default(),
+            errors: written.errors.unwrap_or(true),
         }
     }
 }

@@ -65,6 +65,8 @@ sections! {
         pub level: Option<LogLevel>,
         /// Which requests get a line. Default: eventful.
         pub requests: Option<LogRequests>,
+        /// Whether the words of upstreams' errors are kept, for the status page, the log and `run`. Default: true.
+        pub errors: Option<bool>,
     }
 }
 

@@ -56,6 +56,9 @@ pub struct Flags {
     /// Send the client's Host header, not the upstream's
     #[arg(long)]
     pub preserve_host: bool,
+    /// Whether every request is logged.
+    #[arg(skip)]
+    pub verbose: bool,
     /// Whether a command is waiting for the upstreams.
     #[arg(skip)]
     pub waits: bool,
@@ -107,6 +110,10 @@ impl Flags {
             Some("none") => admin.set(root, &["admin"], "none")?,
             Some(address) => admin.set_listen(admin.find(root, &["admin"])?, address)?,
             None => {}
+        }
+        if self.verbose {
+            Flag("-v").set(root, &["log", "requests"], "all")?;
+            Flag("-v").set(root, &["log", "level"], "info")?;
         }
         if !self.concern_upstreams() {
             return Ok(());

@@ -46,7 +46,7 @@ fn report(request: &Request, began: Instant, result: &Result<Judged, Failure>) {
             judgement,
         }) => RequestEvent::Attempted {
             began,
-            got: Got::Response(&response.head, &response.body),
+            got: Got::Response(&response.head),
             transient: match judgement {
                 Judgement::Transient(transient) => Some(&transient.rule),
                 Judgement::Final(_) => None,

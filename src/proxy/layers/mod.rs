@@ -6,6 +6,7 @@
 
 pub mod attempt;
 pub mod buffer;
+pub mod capture;
 pub mod confirm;
 pub mod detach;
 pub mod gate;

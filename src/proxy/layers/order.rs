@@ -57,7 +57,7 @@ async fn run(
 async fn wait_for_turn(request: &Request, slot: &QueueSlot) -> Result<(), Reason> {
     let waiting = Waiting::begin(
         &request.call,
-        Wait::Held("behind a saved write to the same path"),
+        Wait::HeldUngated("behind a saved write to the same path"),
     )?;
     waiting.until(request.deadline(), pin!(slot.turn())).await
 }

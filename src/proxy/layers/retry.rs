@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tower::service_fn;
 
+use super::capture;
 use crate::body::Claim;
 use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
@@ -115,7 +116,11 @@ impl<'r> Attempts<'r> {
             Ok(Judged {
                 response,
                 judgement,
-            }) => Event::Response(Answer::new(response, attempted.endpoint), judgement),
+            }) => {
+                let mut answer = Answer::new(response, attempted.endpoint);
+                answer.rule = judgement.rule().cloned();
+                Event::Response(answer, judgement)
+            }
             Err(failure) => {
                 let fault = failure.fault(self.request.call.target.urls().len());
                 Event::Failure(failure, fault)
@@ -165,7 +170,8 @@ impl<'r> Attempts<'r> {
             (None, Some(kept)) => {
                 self.kept_memory = None;
                 self.kept_memory = Box::pin(keep(&mut kept.response, request)).await?;
-                Got::Response(&kept.response.head, &kept.response.body)
+                capture::copy_retried(request, kept);
+                Got::Response(&kept.response.head)
             }
             (failure, _) => Got::Failure(failure.as_deref().unwrap_or_default()),
         };

@@ -103,15 +103,16 @@ async fn save_and_deliver(
     };
     // An answer that races the end of the process cannot be counted on to arrive.
     let is_told = !detached.client_gone.is_cancelled() && gave_up != Some(Reason::Shutdown);
+    let cause = (!is_accepted && !is_told).then(|| why_undelivered(&result));
     let settle = move || {
         // If the mark cannot be made, this file stays: a later saved write protects as well.
         if is_accepted || is_in_doubt {
             write.supersede_earlier(&head)?;
         }
-        if is_accepted || is_told {
-            write.remove()?;
+        match cause {
+            Some(cause) => write.leave(&cause),
+            None => write.remove(),
         }
-        io::Result::Ok(())
     };
     if let Err(error) = blocking::STORE.run(settle).await {
         error!(target: log::REQUEST, id = detached.id, %error, "cannot update a saved write");
@@ -120,6 +121,25 @@ async fn save_and_deliver(
         call.emit(RequestEvent::LeftUndelivered { id: &detached.id });
     }
     result
+}
+
+fn why_undelivered(result: &Result<Answer, Problem>) -> String {
+    let (what, gave_up, is_in_doubt) = match result {
+        Ok(answer) => {
+            let status = answer.response.head.status.as_u16();
+            (
+                format!("the upstream answered {status}"),
+                answer.gave_up,
+                answer.in_doubt,
+            )
+        }
+        Err(problem) => (problem.message.clone(), problem.gave_up, problem.in_doubt),
+    };
+    let doubt = if is_in_doubt { "; it may have run" } else { "" };
+    match gave_up {
+        Some(reason) => format!("gave up ({}): {what}{doubt}", reason.as_str()),
+        None => format!("{what} after the client had left{doubt}"),
+    }
 }
 
 async fn save(request: &Request, id: &str) -> io::Result<(SavedWrite, Head, Permit)> {

@@ -1,24 +1,74 @@
 //! Everything that the page shows beyond `/status`. Its shape follows the page, and is not an interface.
 
-use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::SystemTime;
 
+use serde::Serialize;
+
+use super::saved_writes::{Origin, SavedWrites};
 use crate::body::blocking;
-use crate::server::state::State;
-use crate::store;
+use crate::policy::readiness;
+use crate::server::state::{Loading, State};
+use crate::telemetry::history::{self, Filter};
+use crate::telemetry::log;
 
-const MAX_LISTED_WRITES: usize = 50;
+#[derive(Serialize)]
+pub struct Activity {
+    /// The browser's clock may differ.
+    now: String,
+    #[serde(flatten)]
+    history: history::Activity,
+    #[serde(flatten)]
+    loading: Loading,
+    saved_writes: SavedWrites,
+    /// The names of the upstreams with `intercept`, and all their recent hosts.
+    intercepting: Vec<String>,
+    hosts: Vec<Host>,
+    keeps_errors: bool,
+}
 
-pub async fn gather(state: &State) -> Value {
-    let store = state.shared.store.clone();
-    let list_writes = move || {
-        let mut listings = store.list().unwrap_or_default();
-        let total = listings.len();
-        let newest = listings.split_off(total.saturating_sub(MAX_LISTED_WRITES));
-        (total, store::summarize(&store, newest, false))
+#[derive(Serialize)]
+struct Host {
+    host: String,
+    state: readiness::State,
+    reason: String,
+}
+
+pub async fn gather(state: &Arc<State>, filter: &Filter) -> Activity {
+    let surveyed = state.clone();
+    let survey = move || surveyed.survey.lock().run(&surveyed.shared.store);
+    let writes = blocking::SPOOL.run(survey).await;
+    state.shared.errors.catch_up().await;
+    let mut history = state.shared.history.activity(filter);
+    state.update_waits(&mut history.waiting);
+
+    let mut intercepting = Vec::new();
+    let mut hosts = Vec::new();
+    for bound in state
+        .upstreams()
+        .iter()
+        .filter(|bound| bound.upstream.gate().is_none())
+    {
+        intercepting.push(bound.name().to_owned());
+        hosts.extend(bound.upstream.hosts().into_iter().map(|(url, gate)| Host {
+            host: history::host_name(&url),
+            state: gate.state,
+            reason: gate.cause(),
+        }));
+    }
+    hosts.sort_by(|a, b| a.host.cmp(&b.host));
+    let loading = state.loading.lock().clone();
+    let origin = Origin {
+        file: loading.file.as_deref(),
+        data_dir: &state.data_dir,
     };
-    let (total, writes) = blocking::SPOOL.run(list_writes).await;
-    let mut body = json!(state.shared.history.activity());
-    body["saved_writes"] = json!(writes);
-    body["saved_writes_total"] = total.into();
-    body
+    Activity {
+        now: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        history,
+        saved_writes: SavedWrites::new(writes, &origin),
+        loading,
+        intercepting,
+        hosts,
+        keeps_errors: log::errors(),
+    }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+mod saved_writes;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use crate::body::Payload;
 use crate::message::RequestHead;
 use crate::policy::readiness;
 use crate::proxy::{Problem, headers, reply};
+use crate::telemetry::history::Filter;
 use crate::upstream::Response;
 
 const PAGE: &str = concat!(
@@ -26,7 +28,13 @@ const PAGE: &str = concat!(
     "</style>",
     include_str!("page/body.html"),
     "<script>",
-    include_str!("page/script.js"),
+    include_str!("page/dom.js"),
+    include_str!("page/words.js"),
+    include_str!("page/verdict.js"),
+    include_str!("page/upstreams.js"),
+    include_str!("page/requests.js"),
+    include_str!("page/errors.js"),
+    include_str!("page/main.js"),
     "</script>"
 );
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; \
@@ -35,7 +43,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 const HTML: &str = "text/html; charset=utf-8";
 const JSON: &str = "application/json";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
-const MAX_REASON: usize = 200;
+const MAX_PARAMETER: usize = 200;
 
 pub struct Admin(pub Arc<State>);
 
@@ -49,7 +57,11 @@ impl Handler for Admin {
 }
 
 /// `access` says whether the client may use the routes that are not open to anyone.
-async fn answer(state: &State, head: &RequestHead, access: Result<(), Problem>) -> Box<Response> {
+async fn answer(
+    state: &Arc<State>,
+    head: &RequestHead,
+    access: Result<(), Problem>,
+) -> Box<Response> {
     let segments: Vec<&str> = head
         .uri
         .path()
@@ -82,7 +94,7 @@ async fn answer(state: &State, head: &RequestHead, access: Result<(), Problem>) 
 }
 
 async fn route(
-    state: &State,
+    state: &Arc<State>,
     head: &RequestHead,
     segments: &[&str],
     access: Result<(), Problem>,
@@ -92,10 +104,16 @@ async fn route(
         ["readyz"] => readiness(state, None),
         ["readyz", name] => readiness(state, Some(name)),
         ["metrics"] => Ok(reply(StatusCode::OK, METRICS, state.render_metrics().await)),
-        ["status"] => access.map(|()| json_reply(&json!(state.status()))),
+        ["status"] => {
+            access?;
+            state.shared.errors.catch_up().await;
+            Ok(json_reply(&json!(state.status())))
+        }
         ["activity"] => {
             access?;
-            Ok(json_reply(&activity::gather(state).await))
+            Ok(json_reply(&json!(
+                activity::gather(state, &filter(head.uri.query())).await
+            )))
         }
         ["upstreams", name, "pause"] => {
             access.and_then(|()| pause(state, name, Some(reason(head.uri.query()))))
@@ -152,17 +170,17 @@ fn readiness(state: &State, name: Option<&str>) -> Result<Box<Response>, Problem
     Ok(reply(code, TEXT, lines.collect::<String>()))
 }
 
-fn reason(query: Option<&str>) -> String {
+/// The start of a query parameter's value. It is empty if there is none.
+fn parameter(query: Option<&str>, name: &str) -> String {
     let mut pairs = query.unwrap_or_default().split('&');
-    let given = pairs
-        .find_map(|pair| pair.strip_prefix("reason="))
-        .unwrap_or_default()
-        .replace('+', " ");
-    let text: String = percent_decode_str(&given)
-        .decode_utf8_lossy()
-        .chars()
-        .take(MAX_REASON)
-        .collect();
+    let value = pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+    let value = value.unwrap_or_default().replace('+', " ");
+    let decoded = percent_decode_str(&value).decode_utf8_lossy();
+    decoded.chars().take(MAX_PARAMETER).collect()
+}
+
+fn reason(query: Option<&str>) -> String {
+    let text = parameter(query, "reason");
     if text.trim().is_empty() {
         "paused by hand".into()
     } else {
@@ -181,4 +199,13 @@ fn pause(state: &State, name: &str, reason: Option<String>) -> Result<Box<Respon
     };
     bound.upstream.set_pause(reason);
     Ok(json_reply(&json!(bound.upstream.status())))
+}
+
+fn filter(query: Option<&str>) -> Filter {
+    let text = parameter(query, "text").to_lowercase();
+    Filter {
+        outcome: parameter(query, "outcome"),
+        host: parameter(query, "host"),
+        terms: text.split_whitespace().map(str::to_owned).collect(),
+    }
 }

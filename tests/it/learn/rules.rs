@@ -178,7 +178,7 @@ fn only_a_later_success_of_the_very_same_request_counts() {
     let renewed = [token(400, "Bearer old"), token(200, "Bearer new")];
     assert!(Learned::from(har(&renewed), &[]).retries("GET /a", 400, STARTING));
     let slow = [
-        at(200, "2026-01-01T10:01:00Z"),
+        at(200, "2026-01-01T11:01:00+0100"),
         at(400, "2026-01-01T10:00:00Z"),
     ];
     assert!(
@@ -302,6 +302,10 @@ fn a_har_reads_the_same_however_it_was_saved() {
     assert!(clean.retries("GET /a", 400, "Dienst überlastet"));
     for bytes in as_saved(&calls) {
         assert_eq!(Learned::from(bytes, &[]).yaml, clean.yaml);
+    }
+    for status in ["400.0", r#""400""#] {
+        let respelled = calls.replace("400", status);
+        assert_eq!(Learned::from(respelled, &[]).yaml, clean.yaml);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod buffer;
+mod capture;
 mod confirm;
 mod detach;
 mod gate;

@@ -1,0 +1,67 @@
+// Numbers and states as a person reads them, and the small parts that rows are made of.
+
+/** @param {number} ms */
+function duration(ms) {
+  const seconds = Math.floor(ms / 1000);
+  if (ms < 1000) return `${Math.max(ms, 0)} ms`;
+  if (seconds < 60) return `${(Math.floor(ms / 100) / 10).toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+}
+
+/** @param {number} ms */
+function ago(ms) {
+  const minutes = Math.floor(ms / 60_000);
+  if (minutes < 1) return `${Math.floor(ms / 1000)} s ago`;
+  return minutes < 120 ? `${minutes} min ago` : `${Math.floor(minutes / 60)} h ago`;
+}
+
+/** @param {number} bytes */
+function size(bytes) {
+  if (bytes < 1024) return `${bytes} B`;
+  return bytes < 2 ** 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+
+/** @param {number} n @param {string} one @param {string} many */
+const count = (n, one, many = `${one}s`) => `${n.toLocaleString("en")} ${n === 1 ? one : many}`;
+
+/** @param {(string | false | null | undefined)[]} parts */
+const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
+/** @param {number[]} numbers */
+const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
+
+/** @param {Upstream[]} upstreams */
+const named = (upstreams) =>
+  upstreams.length > 2 ? count(upstreams.length, "upstream") : upstreams.map(({ name }) => name).join(" and ");
+
+/** @param {string} state */
+const mark = (state) => element(`i.mark.${state}`);
+
+/** @param {string} state @param {string} label */
+const badge = (state, label = state) => element(`span.badge.${state}`, {}, mark(state), label.replace("_", " "));
+
+/** @param {string} name @param {string} label @param {Node[]} shapes */
+const picture = (name, label, shapes) =>
+  element(`span.picture.${name}`, { role: "img", "aria-label": label, title: label }, ...shapes);
+
+/** abide's own text, in which backticks mark what a person would type. @param {string} sentence */
+const prose = (sentence) => sentence.split("`").map((piece, n) => (n % 2 ? element("code", {}, piece) : piece));
+
+/** @param {string} caption @param {string[]} lines */
+const copyable = (caption, lines) =>
+  element(
+    "div.copyable",
+    {},
+    element("p.quiet", {}, ...prose(caption)),
+    element("pre", {}, ...lines.map((line) => element("div", {}, line))),
+    element("button", { type: "button" }, "Copy"),
+  );
+
+// A page that came over plain HTTP from another machine has no clipboard, but the text is then selected.
+document.addEventListener("click", ({ target }) => {
+  const block = target instanceof HTMLButtonElement && target.closest(".copyable")?.querySelector("pre");
+  if (!block) return;
+  getSelection()?.selectAllChildren(block);
+  navigator.clipboard?.writeText(block.innerText).catch(() => {});
+});
