@@ -280,9 +280,9 @@ rules:
       status: [400, 409, 412, 423]
       body: |-
         (?ix) \b (state|status) (\ (is|of|currently))* [\ :=\[\\"']+
-            ((creat|updat|modify|provision|initializ|upgrad|reboot|pend)ing | (create_|update_\w*)?in_progress) \b [^-]
+            ((creat|updat|modify|provision|initializ|upgrad|reboot|start|pend)ing | (create_|update_\w*)?in_progress) \b [^-]
           | \b (is|are|currently|still) \ in \ (an?\ |the\ )? [\[\\"']*
-            ((creat|updat|modify|provision|initializ|upgrad|reboot|pend)ing | backing-up | (create_|update_\w*)in_progress) [\]\\"']* \ (state|status)
+            ((creat|updat|modify|provision|initializ|upgrad|reboot|start|pend)ing | backing-up | (create_|update_\w*)in_progress) [\]\\"']* \ (state|status)
       not:
         - {code: *failures}
         - {message: [pending deletion, pending acceptance, pending confirmation, must be in, not in state, failed]}
@@ -698,8 +698,9 @@ rules:
         ValidationException: Lambda function
       not: {message: 'perform: eks:'}
 
-  # These calls are given a new role, key or domain, and fail in too many words to list.
-  - name: aws-any-refusal-json
+  # The provider retries these calls on the code alone. Most such errors are typos, so a message must
+  # at least speak of rights.
+  - name: aws-new-role-json
     safe_to_resend: true
     deadline: 15s
     request:
@@ -711,9 +712,10 @@ rules:
           - 'Logs_\d+\.PutDestination'
           - 'SageMaker\.Create(DeviceFleet|FlowDefinition|Model|Project|Workteam)'
           - 'secretsmanager\.RotateSecret'
-    response: &any-refusal
+    response: &new-role
       status: [400, 403]
       code: [AccessDeniedException, BadRequestException, 'InvalidParameter*', InvalidRequestException, ValidationException]
+      message: [role, permission, access, assume, trust, principal, authoriz, grant, stage identifier]
       not:
         message: [failed to satisfy constraint, Access Denied to API Version, 'User: * is not authorized to perform']
 
@@ -728,7 +730,7 @@ rules:
       status: 400
       errors: {InvalidParameter: [role, principal]}
 
-  - name: aws-any-refusal-rest
+  - name: aws-new-role-rest
     safe_to_resend: true
     deadline: 15s
     request:
@@ -738,16 +740,16 @@ rules:
         - '^/instance/[^/]+/bot$' # Connect
         - '^/2022-01-01/osis/createPipeline$' # OpenSearch Ingestion
         - '^/accounts/\d+/vpc-connections$' # QuickSight
-    response: *any-refusal
+    response: *new-role
 
-  - name: aws-any-refusal-host
+  - name: aws-new-role-host
     safe_to_resend: true
     deadline: 15s
     request:
       method: [POST, PUT]
       host: '^(dlm|(api\.)?airflow)\.'
       path: '^/(policies|environments/[^/]+)$'
-    response: *any-refusal
+    response: *new-role
 
   - name: aws-new-bucket
     deadline: 15s
@@ -777,7 +779,7 @@ rules:
         DirectConnectClientException: has non-deleted Private IP VPN
         DistributionNotDisabled: '*'
         FileSystemInUse: '*'
-        InvalidBucketState: '*'
+        InvalidBucketState: is in an invalid state
         InvalidGatewayRequestException: The specified gateway is not connected
         InvalidGlobalClusterState*: is not empty
         InvalidGroup.InUse: '*'
@@ -824,10 +826,19 @@ rules:
       headers:
         X-Amz-Target:
           - '.*\.Delete(Certificate|(Organization)?(ConfigRule|ConformancePack)|RemediationConfiguration|ServiceAction|Namespace|Table|Backup)'
-          - '.*\.(UpdateTable|PutClusterCapacityProviders|PutOrganizationConformancePack)'
+          - '.*\.(PutClusterCapacityProviders|PutOrganizationConformancePack)'
     response:
       status: 4xx
       code: [ResourceInUse, ResourceInUseException]
+
+  # To CreateTable, the same words mean that the name is taken.
+  - name: aws-table-busy
+    safe_to_resend: true
+    request: {headers: {X-Amz-Target: 'DynamoDB_\d+\.UpdateTable'}}
+    response:
+      status: 400
+      errors: {ResourceInUseException: [is being created, is being updated, are being, still in use]}
+      not: {message: Table is being deleted}
 
   - name: aws-delete-in-use-rest
     deadline: 30s
@@ -941,6 +952,8 @@ routes:
       json:
         $['clientToken','ClientToken','clientRequestToken','ClientRequestToken','IdempotencyToken','idempotencyToken','CreatorRequestId','creatorRequestId','CreationToken','UpdaterRequestId','ProvisionToken','TerminateToken','ExecuteToken']: '[^{\[].+'
       not:
+        # The busiest calls have no token, which spares searching their bodies.
+        - headers: {X-Amz-Target: 'DynamoDB_\d+\.(\w+Item|Query|Scan)|AmazonSQS\.\w+|\w+\.Put(Record\w*|LogEvents|Events)'}
         - *customers-own
         # Here the field is something else, or its purpose is not documented.
         - headers: {X-Amz-Target: '.*(ThirdPartyJob\w*|\.StartSandbox|StatisticAnnotation|\.RejectAccountLinkInvitation)'}

@@ -2,7 +2,7 @@
 #
 # Only the outermost code decides: the details of a failed deployment can name a transient one.
 #
-# Azure Service Operator also retries missing resources, unregistered providers, locks, quotas and
+# Azure Service Operator also retries other missing resources, unregistered providers, locks, quotas and
 # denied access, since it never gives up. Those wait for a person or for the SDK, so they pass.
 #
 # Sources:
@@ -163,6 +163,7 @@ rules:
         - state is not terminal
         - not in a terminal
         - Etag conflict
+        - There was a conflict while
         - try again later
         - retry later
         - try again in a few
@@ -246,6 +247,11 @@ rules:
         InvalidSubscriptionRegistrationState: '*'
         WorkspaceNotFound: '*'
         '*': It may take a few minutes after starting a VM
+
+  - name: azure-new-parent
+    deadline: 15s
+    request: {method: PUT}
+    response: {status: 404, code: ParentResourceNotFound}
 
   - name: azure-role-assignment-propagation
     deadline: 30s

@@ -72,7 +72,7 @@ rules:
     safe_to_resend: true
     response:
       status: 500
-      body: 'Internal error occurred: failed calling (admission )?webhook .*(no endpoints available|connection refused|connection reset|no route to host|i/o timeout|TLS handshake timeout|context deadline exceeded|: EOF)'
+      body: 'Internal error occurred: failed calling (admission )?webhook .*(no endpoints available|No agent available|connection refused|connection reset|no route to host|i/o timeout|TLS handshake timeout|context deadline exceeded|: EOF)'
 
   # Two creates raced to update a ResourceQuota's usage. The stale version is the server's own.
   - name: kubernetes-quota-conflict

@@ -11,6 +11,11 @@ use crate::harness::{Abide, Reply, Sandbox, Upstream, eventually, request};
 
 const CORPUS: &str = include_str!("../fixtures/error-corpus.jsonl");
 const CAPTURED: &str = include_str!("../fixtures/captured.jsonl");
+const LONG_TAIL: &str = include_str!("../fixtures/long-tail.jsonl");
+const SAMPLES: &str = concat!(
+    include_str!("../fixtures/first-sample.jsonl"),
+    include_str!("../fixtures/second-sample.jsonl"),
+);
 const PRESET_CASES: &str = concat!(
     include_str!("../fixtures/cluster-cases.jsonl"),
     include_str!("../fixtures/preset-cases.jsonl"),
@@ -34,6 +39,7 @@ struct Case {
     body: String,
     body_base64: String,
     verdict: String,
+    kind: String,
 }
 
 impl Case {
@@ -77,34 +83,26 @@ fn cases(lines: &str) -> Vec<Case> {
         .collect()
 }
 
+fn explain_case(sandbox: &Sandbox, case: &Case) -> serde_json::Value {
+    let headers: Vec<String> = case
+        .request_headers
+        .iter()
+        .map(|(name, value)| format!("-H{name}: {value}"))
+        .collect();
+    // A verdict says nothing about the wait, so any wait must fit.
+    let mut args = vec!["--preset", &case.preset, "--deadline", "24h"];
+    args.extend(["-X", &case.method, "--path", &case.path]);
+    args.extend(headers.iter().map(String::as_str));
+    args.extend(["--data-file", "request-body"]);
+    sandbox.write("request-body", case.request_body());
+    explain(sandbox, &args, case.response())
+}
+
 /// Checks each verdict, and returns the rules that decided.
 fn explain_all(cases: &[Case]) -> BTreeSet<String> {
     let (sandbox, mut rules, mut wrong) = (Sandbox::new(), BTreeSet::new(), Vec::new());
     for case in cases {
-        // A verdict says nothing about the wait, so any wait must fit.
-        let mut args = vec![
-            "--preset",
-            &case.preset,
-            "--deadline",
-            "24h",
-            "-X",
-            &case.method,
-            "--path",
-            &case.path,
-        ];
-        let headers: Vec<String> = case
-            .request_headers
-            .iter()
-            .map(|(name, value)| format!("-H{name}: {value}"))
-            .collect();
-        args.extend(
-            headers
-                .iter()
-                .map(String::as_str)
-                .chain(["--data-file", "request-body"]),
-        );
-        sandbox.write("request-body", case.request_body());
-        let report = explain(&sandbox, &args, case.response());
+        let report = explain_case(&sandbox, case);
         wrong.extend((report["action"] != case.verdict).then(|| format!("{}: {report}", case.id)));
         rules.extend(report["rule"].as_str().map(str::to_owned));
     }
@@ -139,6 +137,35 @@ fn explain_gives_the_responses_of_real_servers_their_verdicts() {
     let captured = cases(CAPTURED);
     assert_eq!(captured.len(), 52);
     explain_all(&captured);
+}
+
+#[test]
+fn explain_gives_the_long_tail_its_verdicts() {
+    let long_tail = cases(LONG_TAIL);
+    assert_eq!(long_tail.len(), 70);
+    explain_all(&long_tail);
+}
+
+#[test]
+fn of_the_errors_that_users_reported_only_the_known_few_are_misjudged() {
+    let (sandbox, mut misjudged) = (Sandbox::new(), Vec::new());
+    for case in cases(SAMPLES) {
+        if explain_case(&sandbox, &case)["action"] != case.verdict {
+            misjudged.push(format!("{}: {}", case.kind, case.id));
+        }
+    }
+    misjudged.sort();
+    // Terraform's provider retries the first, and the second is a POST that may have been billed.
+    // The others are a read's "not found", which is an answer.
+    let known = [
+        "permanent: aws-option-group-in-use",
+        "transient: aws-converse-500",
+        "transient: aws-new-resource",
+        "transient: aws-new-vpc",
+        "transient: azure-new-group",
+        "transient: digitalocean-new-droplet",
+    ];
+    assert_eq!(misjudged, known);
 }
 
 #[test]
