@@ -16,6 +16,8 @@ pub enum Unread {
     Unverified,
     /// abide has no TLS in common with one of the two sides.
     OtherTls,
+    /// The host broke off abide's own handshake.
+    NoHandshake,
     Refused,
     NotHttp,
     /// The client's TLS names another host than its CONNECT did.
@@ -145,6 +147,7 @@ impl fmt::Display for Unread {
             Self::ClientCertificate => "it asks for a client certificate",
             Self::Unverified => "its certificate does not verify against your roots",
             Self::OtherTls => "abide cannot speak the TLS of the host or of its client",
+            Self::NoHandshake => "abide's own TLS handshake with it kept failing",
             Self::Refused => {
                 "a client refused abide's certificate; have it trust $ABIDE_CA, or put the host in NO_PROXY"
             }

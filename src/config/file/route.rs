@@ -31,7 +31,7 @@ sections! {
     }
 
     pub struct Timeouts {
-        /// For DNS, TCP and TLS together. Default: 5s.
+        /// For DNS, TCP and TLS together. Default: 5s, or 30s with `intercept: '*'`.
         pub connect: Option<OrNone<Period>>,
         /// From the end of the request to the response head. Default: 10m.
         pub response: Option<OrNone<Period>>,

@@ -139,7 +139,7 @@ impl Connect {
             Err(failure) if failure.kind == FailureKind::Certificate => Unread::Unverified,
             Err(failure) if failure.is_misconfiguration() => Unread::OtherTls,
             // The host may only be in trouble, so the next connection looks again.
-            Err(_) => return Checked::Unreadable(Unread::OtherTls),
+            Err(_) => return Checked::Unreadable(Unread::NoHandshake),
         };
         self.decide(Verdict::Tunnel(why));
         Checked::Unreadable(why)
