@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{StatusCode, Version};
 
 use crate::message::{Fields, ResponseHead};
 
@@ -40,6 +40,15 @@ pub enum Mismatch {
 impl Representation {
     /// `None` unless the response can be told apart from every other version of the resource.
     pub fn of(head: &ResponseHead) -> Option<Self> {
+        let representation = Self::read(head)?;
+        // The server may have compressed the range, and then Content-Range does not count the body's bytes.
+        let may_be_encoded_range = head.status == StatusCode::PARTIAL_CONTENT
+            && !representation.content_encoding.is_empty()
+            && head.fields.content_length().is_none();
+        (!may_be_encoded_range).then_some(representation)
+    }
+
+    fn read(head: &ResponseHead) -> Option<Self> {
         let validator = strong_validator(&head.fields)?;
         let length = head.fields.content_length();
         let (start, end, total) = match head.status {
@@ -100,7 +109,7 @@ impl Representation {
         if strong_validator(&head.fields) != Some(&self.validator) {
             return Err(Mismatch::Changed);
         }
-        let other = Self::of(head).ok_or(Mismatch::Range)?;
+        let other = Self::read(head).ok_or(Mismatch::Range)?;
         if other.content_encoding != self.content_encoding {
             return Err(Mismatch::Encoding);
         }
@@ -112,8 +121,11 @@ impl Representation {
             return Err(Mismatch::Changed);
         }
         let position = self.start + offset;
-        let is_partial = head.status == StatusCode::PARTIAL_CONTENT;
-        let has_unknown_end = is_partial && self.end.or(other.total).is_none();
+        // With no length known, only a whole response that marks its own end can show that nothing is missing.
+        let marks_end =
+            head.version == Version::HTTP_2 || head.fields.lists("transfer-encoding", "chunked");
+        let has_unknown_end =
+            self.end.or(other.total).is_none() && !(head.status == StatusCode::OK && marks_end);
         if other.start > position || other.end.is_some_and(|end| end < position) || has_unknown_end
         {
             return Err(Mismatch::Range);

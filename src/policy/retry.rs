@@ -102,6 +102,7 @@ pub struct Retry<R, F> {
     reached: u32,
     holds: u32,
     malformed: u32,
+    /// How many endpoints have proved to be set up wrongly since the last response.
     misconfigured: u32,
     in_doubt: bool,
     /// When each rule that has its own deadline first matched.
@@ -207,6 +208,7 @@ impl<R, F> Retry<R, F> {
         terms: &Terms,
         moment: Moment,
     ) -> Result<Pause, Reason> {
+        self.misconfigured = 0;
         self.attempts += 1;
         self.reached += 1;
         self.failures += 1;

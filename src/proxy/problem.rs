@@ -24,6 +24,8 @@ pub struct Problem {
     pub gave_up: Option<Reason>,
     /// Whether an attempt may have run and not been answered.
     pub in_doubt: bool,
+    /// The client has most likely left, and is answered only in case it has not.
+    pub client_gone: bool,
 }
 
 impl Problem {
@@ -34,11 +36,19 @@ impl Problem {
             message: message.into(),
             gave_up: None,
             in_doubt: false,
+            client_gone: false,
         }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "http_request_error", message)
+    }
+
+    pub fn client_left(message: impl Into<String>) -> Self {
+        Self {
+            client_gone: true,
+            ..Self::bad_request(message)
+        }
     }
 
     /// Nothing was sent, and asking again later may work.
@@ -75,9 +85,8 @@ impl Problem {
         }
     }
 
-    /// An upload that breaks off is a client that has left. It is answered only in case it has not.
     pub fn is_client_gone(&self) -> bool {
-        self.status == StatusCode::BAD_REQUEST
+        self.client_gone
     }
 
     /// The Databricks SDKs resend a write on these two phrases, and some causes quote the operator's words.
@@ -174,7 +183,7 @@ impl From<UploadError> for Problem {
                 "http_request_error",
                 error.to_string(),
             ),
-            UploadError::Broken => Self::bad_request(error.to_string()),
+            UploadError::Broken => Self::client_left(error.to_string()),
             UploadError::NoRoom(_) => {
                 Self::unavailable("proxy_internal_error", format!("{error}; nothing was sent"))
                     .giving_up(Reason::Overloaded)

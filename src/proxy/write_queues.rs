@@ -86,17 +86,21 @@ impl QueueSlot {
         self.turn.cancelled().await;
     }
 
-    /// The request has turned out not to be a saved write, so nothing need wait behind it.
+    /// The request has turned out not to be a saved write. It keeps its place only if it is behind one.
     pub fn demote(&self) {
-        self.stop_writing(false);
+        self.change(|queue, index| queue[index].is_write = false);
+        if self.may_go() {
+            self.leave();
+        }
     }
 
     /// Gives the place up before the slot is dropped.
     pub fn leave(&self) {
-        self.stop_writing(true);
+        self.change(|queue, index| _ = queue.remove(index));
     }
 
-    fn stop_writing(&self, leave: bool) {
+    /// `change` is given the queue and this slot's index, and must leave no write there.
+    fn change(&self, change: impl FnOnce(&mut VecDeque<Entry>, usize)) {
         let mut table = self.queues.table.lock();
         let Some(queue) = table.queues.get_mut(&self.key) else {
             return;
@@ -104,12 +108,10 @@ impl QueueSlot {
         let Ok(index) = queue.binary_search_by_key(&self.serial, |entry| entry.serial) else {
             return;
         };
-        if std::mem::take(&mut queue[index].is_write) {
+        if queue[index].is_write {
             self.queues.writes.fetch_sub(1, Relaxed);
         }
-        if leave {
-            queue.remove(index);
-        }
+        change(queue, index);
         let before_first_write = queue.iter().take_while(|entry| !entry.is_write).count();
         for entry in queue.iter().take(before_first_write.max(1)) {
             entry.turn.cancel();

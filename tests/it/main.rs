@@ -22,6 +22,7 @@ mod grpc;
 mod harness;
 mod http2;
 mod http2_connections;
+mod imports;
 mod isolation;
 mod learn;
 mod lifecycle;

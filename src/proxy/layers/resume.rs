@@ -3,6 +3,7 @@
 //! The response's body asks the inner service for the rest. `policy::resume` says whether what
 //! comes back is more of the same.
 
+use std::cmp::Ordering;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -133,33 +134,26 @@ impl<S: ProxyService<Arc<Request>>> Download<S> {
         Some(self.representation.length()?.saturating_sub(self.sent))
     }
 
-    /// The next frame. An end that comes too soon is an error like any other.
+    /// The next frame. The first response is passed on just as it is, until it breaks.
     fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let remaining = self.remaining();
-        // A later response may go on beyond the range that the client asked for.
-        if remaining == Some(0) && self.last_break.is_some() {
+        // A later response may stop short of the range that the client asked for, or go on beyond it.
+        let wanted = self.remaining().filter(|_| self.last_break.is_some());
+        if wanted == Some(0) {
             return Poll::Ready(None);
         }
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose();
-        Poll::Ready(match frame.map(|frame| frame.map(Frame::into_data)) {
-            Ok(Some(Ok(mut data))) => {
-                data.truncate(
-                    remaining
-                        .unwrap_or(u64::MAX)
-                        .try_into()
-                        .unwrap_or(usize::MAX),
-                );
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        Poll::Ready(match frame.map(Frame::into_data) {
+            Some(Ok(mut data)) => {
+                data.truncate(wanted.unwrap_or(u64::MAX).min(data.len() as u64) as usize);
                 self.note_sent(&data);
                 Some(Ok(Frame::data(data)))
             }
-            Err(_) if remaining == Some(0) => None,
-            Err(error) => Some(Err(error)),
-            Ok(_) if remaining > Some(0) => Some(Err(BodyError::Closed)),
-            Ok(Some(Err(trailers))) => Some(Ok(trailers)),
-            Ok(None) => None,
+            _ if wanted.is_some() => Some(Err(BodyError::Closed)),
+            Some(Err(trailers)) => Some(Ok(trailers)),
+            None => None,
         })
     }
 
@@ -173,6 +167,17 @@ impl<S: ProxyService<Arc<Request>>> Download<S> {
     /// Replaces the broken body with the rest of it, or else fails with the error that broke it.
     async fn resume(mut self: Box<Self>, error: BodyError) -> Result<Box<Self>, BodyError> {
         self.body = Payload::default();
+        match self
+            .representation
+            .length()
+            .map(|length| length.cmp(&self.sent))
+        {
+            // The body has outrun its head, so nothing is known of where it ends.
+            Some(Ordering::Less) => return Err(error),
+            // Only the mark of its end was lost.
+            Some(Ordering::Equal) => return Ok(self),
+            Some(Ordering::Greater) | None => {}
+        }
         match self.find_rest().await {
             Ok(()) => {
                 self.request

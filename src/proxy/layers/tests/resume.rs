@@ -73,3 +73,41 @@ async fn only_a_get_is_resumed_and_only_where_that_is_on() {
         assert!(read.is_err() && ranges.is_empty(), "{keys} {line}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_does_not_break_is_never_held_to_its_content_range() {
+    let fixture = Fixture::new("");
+    for (coding, body) in [
+        ("identity", "45"),
+        ("gzip", "45"),
+        ("gzip", "longer than the range"),
+    ] {
+        let fields = [REST[0], REST[1], ("content-encoding", coding)];
+        let inner = Fake::new([Ok(fixture.answer(
+            206,
+            &fields,
+            arriving(&[body], Then::Ends),
+        ))]);
+        let answer = layer(inner).handle(fixture.request("GET /")).await.unwrap();
+        assert_eq!(text(answer.response.body).await.unwrap(), body);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_of_unknown_length_goes_on_only_in_one_that_marks_its_end() {
+    let fixture = Fixture::new("");
+    for (framing, is_resumed) in [
+        (("transfer-encoding", "chunked"), true),
+        (("connection", "close"), false),
+    ] {
+        let again = || fixture.answer(200, &[WHOLE[0], framing], Payload::whole("0123456"));
+        let first = fixture.answer(200, &WHOLE[..1], arriving(&["0123"], Then::Breaks));
+        let answer = layer(Fake::new([first, again(), again()].map(Ok)))
+            .handle(fixture.request("GET /"))
+            .await;
+        assert_eq!(
+            text(answer.unwrap().response.body).await.is_ok(),
+            is_resumed
+        );
+    }
+}

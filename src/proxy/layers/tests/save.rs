@@ -48,3 +48,12 @@ async fn a_later_change_that_is_not_saved_marks_an_undelivered_write_as_replaced
         );
     }
 }
+
+#[tokio::test]
+async fn a_request_that_turns_out_not_to_be_saved_holds_no_write_up() {
+    let fixture = Fixture::new("");
+    let (request, _first) = detached_write(&fixture);
+    let mut unsaved = layer(Fake::new([])).handle(request).boxed();
+    assert!((&mut unsaved).now_or_never().is_none());
+    assert!(detached_write(&fixture).1.slot.may_go());
+}
