@@ -7,6 +7,8 @@ use std::io::{self, ErrorKind};
 pub enum BodyError {
     #[error("the connection or stream ended")]
     Closed,
+    #[error("the stream was reset ({0:?})")]
+    Reset(h2::Reason),
     #[error("its framing is malformed")]
     Malformed,
     #[error("nothing arrived for too long")]
@@ -30,7 +32,10 @@ impl From<hyper::Error> for BodyError {
 }
 
 impl From<h2::Error> for BodyError {
-    fn from(_: h2::Error) -> Self {
-        Self::Closed
+    fn from(error: h2::Error) -> Self {
+        let reason = error
+            .reason()
+            .filter(|_| error.is_reset() && error.is_remote());
+        reason.map_or(Self::Closed, Self::Reset)
     }
 }

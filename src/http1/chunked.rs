@@ -6,8 +6,8 @@ use memchr::{memchr, memmem};
 
 use crate::message::MAX_FIELDS;
 
-/// For a chunk's size line, and for all the trailers together.
-const MAX_METADATA: usize = 16 << 10;
+const MAX_SIZE_LINE: usize = 16 << 10;
+const MAX_TRAILERS: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("its chunked encoding is malformed")]
@@ -66,8 +66,8 @@ impl Decoder {
 
 /// Reads `1f;extension\r\n`.
 fn take_size(input: &mut BytesMut) -> Result<Option<u64>, Malformed> {
-    let Some(end) = memchr(b'\n', &input[..input.len().min(MAX_METADATA)]) else {
-        return wait_for_more(input);
+    let Some(end) = memchr(b'\n', &input[..input.len().min(MAX_SIZE_LINE)]) else {
+        return wait_for_more(input, MAX_SIZE_LINE);
     };
     let line = input[..end].strip_suffix(b"\r").ok_or(Malformed)?;
     let digits = line.iter().take_while(|byte| byte.is_ascii_hexdigit());
@@ -88,8 +88,8 @@ fn take_end(input: &mut BytesMut) -> Result<Option<Piece>, Malformed> {
         input.advance(2);
         return Ok(Some(Piece::End(None)));
     }
-    let Some(last_line) = memmem::find(&input[..input.len().min(MAX_METADATA)], b"\r\n\r\n") else {
-        return wait_for_more(input);
+    let Some(last_line) = memmem::find(&input[..input.len().min(MAX_TRAILERS)], b"\r\n\r\n") else {
+        return wait_for_more(input, MAX_TRAILERS);
     };
     let block = input.split_to(last_line + 4);
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_FIELDS];
@@ -106,8 +106,8 @@ fn take_end(input: &mut BytesMut) -> Result<Option<Piece>, Malformed> {
     Ok(Some(Piece::End(Some(trailers))))
 }
 
-fn wait_for_more<T>(input: &[u8]) -> Result<Option<T>, Malformed> {
-    if input.len() < MAX_METADATA {
+fn wait_for_more<T>(input: &[u8], limit: usize) -> Result<Option<T>, Malformed> {
+    if input.len() < limit {
         Ok(None)
     } else {
         Err(Malformed)

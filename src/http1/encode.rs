@@ -8,6 +8,22 @@ use crate::message::{Fields, RequestHead, ResponseHead};
 
 const LINE_END: &[u8] = b"\r\n";
 
+/// A peer that merges trailers into the head would take these for the message's own (RFC 9110, 6.5.1).
+const NOT_IN_TRAILERS: [&str; 12] = [
+    "authorization",
+    "cache-control",
+    "content-encoding",
+    "content-length",
+    "content-range",
+    "content-type",
+    "host",
+    "max-forwards",
+    "set-cookie",
+    "te",
+    "trailer",
+    "transfer-encoding",
+];
+
 /// `origin` is empty, except for a proxy that takes absolute targets.
 pub fn request(head: &RequestHead, origin: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(head.method.as_str().as_bytes());
@@ -45,7 +61,10 @@ pub fn chunk_end(out: &mut Vec<u8>) {
     out.extend_from_slice(LINE_END);
 }
 
-pub fn last_chunk(trailers: &Fields, out: &mut Vec<u8>) {
+pub fn last_chunk(mut trailers: Fields, out: &mut Vec<u8>) {
+    for name in NOT_IN_TRAILERS {
+        trailers.remove(name);
+    }
     out.extend_from_slice(b"0\r\n");
-    fields(trailers, out);
+    fields(&trailers, out);
 }

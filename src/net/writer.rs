@@ -115,7 +115,7 @@ where
         let data = match frame.map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(data))) => data,
             Some(Ok(Err(frame))) => {
-                trailers = frame.trailers_ref().map(|map| Box::new(Fields::from(map)));
+                trailers = frame.trailers_ref().map(Fields::from);
                 break;
             }
             Some(Err(_)) => {
@@ -146,7 +146,7 @@ where
         Encoding::Length(1..) => is_broken = true,
         Encoding::Chunked { trailers: wanted } => {
             let trailers = trailers.filter(|_| wanted);
-            encode::last_chunk(trailers.as_deref().unwrap_or(&Fields::default()), &mut out);
+            encode::last_chunk(trailers.unwrap_or_default(), &mut out);
         }
         Encoding::Length(0) | Encoding::UntilClose => {}
     }

@@ -85,10 +85,6 @@ impl Problem {
         }
     }
 
-    pub fn is_client_gone(&self) -> bool {
-        self.client_gone
-    }
-
     /// The Databricks SDKs resend a write on these two phrases, and some causes quote the operator's words.
     fn shown_message(&self) -> String {
         let message = self.message.replace("Timed out after", "Gave up after");

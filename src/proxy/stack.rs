@@ -33,10 +33,10 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(observe::layer)
         .layer_fn(buffer::layer)
         .layer_fn(capture::layer)
-        .layer_fn(resume::layer)
         .layer_fn(confirm::layer)
         .layer_fn(save::layer)
         .layer_fn(order::layer)
+        .layer_fn(resume::layer)
         .layer_fn(retry::layer)
         // From here on, once for each attempt.
         .layer_fn(gate::layer)

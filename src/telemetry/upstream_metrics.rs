@@ -62,7 +62,6 @@ impl UpstreamMetrics {
         }
     }
 
-    /// How many requests have ended.
     /// How many requests are waiting now.
     pub fn waiting(&self) -> i64 {
         self.waiting.get()

@@ -378,3 +378,22 @@ fn an_answer_that_comes_during_the_upload_reaches_the_client() {
         }
     }
 }
+
+#[test]
+fn a_large_trailer_passes_and_one_that_belongs_in_a_head_does_not() {
+    let upstream = Upstream::start(|_, _| {
+        let trailers = format!("Content-Length: 5\r\nX-Large: {}", "x".repeat(20_000));
+        Reply::Raw(
+            format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n{trailers}\r\n\r\n")
+                .into(),
+        )
+    });
+    let abide = Abide::proxy(&upstream.url(), "");
+    let headers = ["TE: trailers", "Transfer-Encoding: chunked"];
+    let response = abide.call("PUT", "/", &headers, "0\r\nHost: other\r\n\r\n");
+    assert_eq!(
+        response.trailers,
+        [("X-Large".to_owned(), "x".repeat(20_000))]
+    );
+    assert_eq!(upstream.seen()[0].trailers, []);
+}

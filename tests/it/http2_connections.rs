@@ -237,3 +237,36 @@ fn half_a_tls_hello_is_timed_out_on_a_listener_and_in_a_tunnel() {
         assert_closed(&mut conn, "half a hello");
     }
 }
+
+#[test]
+fn a_server_that_is_too_busy_to_answer_a_ping_is_waited_for_on_a_new_connection() {
+    let upstream = Upstream::raw(|mut conn| {
+        _ = conn.start_http2_server();
+        while let Ok(frame) = conn.next_frame() {
+            if frame.kind == HEADERS {
+                std::thread::sleep(Duration::from_secs(16));
+                conn.send(whole_head(frame.stream, OK));
+            }
+        }
+    });
+    let response = proxy(&upstream.url()).get("/");
+    assert_eq!((response.status, response.attempts()), (200, None));
+}
+
+#[test]
+fn a_connection_that_has_used_up_its_pings_is_replaced() {
+    let connections = Arc::new(AtomicUsize::new(0));
+    let count = connections.clone();
+    let upstream = Upstream::raw(move |mut conn| {
+        count.fetch_add(1, SeqCst);
+        _ = conn.start_http2_server();
+        while conn.next_frame().is_ok() {}
+    });
+    let abide = proxy(&upstream.url());
+    let mut waiting = Vec::new();
+    eventually("a second connection is made", || {
+        waiting.push(abide.begin("GET", "/", ""));
+        std::thread::sleep(Duration::from_millis(500));
+        connections.load(SeqCst) > 1
+    });
+}

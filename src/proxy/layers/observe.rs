@@ -34,7 +34,7 @@ impl Unfinished {
     fn finish(mut self, mut result: Result<Answer, Problem>) -> Result<Answer, Problem> {
         let Some(call) = self
             .0
-            .take_if(|_| !result.as_ref().is_err_and(Problem::is_client_gone))
+            .take_if(|_| !result.as_ref().is_err_and(|problem| problem.client_gone))
         else {
             return result;
         };

@@ -47,7 +47,7 @@ async fn run(
             detached.slot.demote();
             tokio::select! {
                 biased;
-                () = detached.client_gone.cancelled() => Err(Problem::bad_request("the client left")),
+                () = detached.client_gone.cancelled() => Err(Problem::client_left("the client left")),
                 result = inner.handle(request.clone()) => result,
             }
         }

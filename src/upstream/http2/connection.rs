@@ -63,6 +63,7 @@ pub(super) struct State {
     pub retired: bool,
     /// When the first request was sent since the upstream was last heard from.
     pub unanswered_since: Option<Instant>,
+    pub has_answered: bool,
     /// Sent since the last response.
     pub pings: u32,
 }
@@ -128,6 +129,7 @@ impl Activity {
                 last_used: Instant::now(),
                 retired: false,
                 unanswered_since: None,
+                has_answered: false,
                 pings: 0,
             }),
             silent: CancellationToken::new(),
@@ -140,7 +142,10 @@ impl Activity {
         let is_overdue = state
             .unanswered_since
             .is_some_and(|since| since.elapsed() >= PING_AFTER);
-        let is_due = is_overdue && state.waiting > 0 && state.pings < MAX_PINGS;
+        let is_in_doubt = is_overdue && state.waiting > 0;
+        // With no PING left, nothing can tell a slow server from a dead one.
+        state.retired |= is_in_doubt && state.pings == MAX_PINGS;
+        let is_due = is_in_doubt && state.pings < MAX_PINGS;
         state.pings += u32::from(is_due);
         is_due
     }

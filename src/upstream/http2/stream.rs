@@ -63,6 +63,10 @@ impl Stream {
     ) -> Result<Box<Response>, Http2Error> {
         let method = head.method.clone();
         let (mut arriving, mut task) = self.begin(*head, url, upload)?;
+        // Silence may also be a busy server, or a PING stuck behind a large upload. So a request leaves only
+        // a connection that was old when it came, and only if sending it again is cheap and safe.
+        let is_reused = self.connection.activity.state.lock().has_answered;
+        let leaves_if_silent = is_reused && idempotent && upload.last_moved().is_none();
         let mut timer = pin!(sleep(timeouts.response));
         let result = tokio::select! {
             biased;
@@ -70,8 +74,7 @@ impl Stream {
             failure = poll_fn(|cx| task.poll_failure(cx, timer.as_mut(), upload, timeouts.response)) => {
                 Err(Http2Error::Failed(failure))
             }
-            // A write keeps waiting: the server may only be busy, and giving up would leave it in doubt.
-            () = self.connection.activity.silent.cancelled(), if idempotent => {
+            () = self.connection.activity.silent.cancelled(), if leaves_if_silent => {
                 let text = "the HTTP/2 connection went silent, and did not answer a PING";
                 Err(Http2Error::Failed(Failure::new(FailureKind::Closed, text)))
             }
@@ -135,6 +138,7 @@ impl Stream {
         state.waiting -= 1;
         state.unanswered_since = None;
         state.pings = 0;
+        state.has_answered = true;
         state.retired |= status == StatusCode::MISDIRECTED_REQUEST;
     }
 }

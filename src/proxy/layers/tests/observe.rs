@@ -7,7 +7,7 @@ async fn every_request_ends_exactly_once() {
     let results = [
         Ok(fixture.status(400)),
         Err(Problem::shutting_down()),
-        Err(Problem::bad_request("the upload broke off")),
+        Err(Problem::client_left("the upload broke off")),
     ];
     let service = layer(Fake::new(results));
     // The fourth is never answered, and is dropped.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Method, Version};
+use http::{Method, StatusCode, Version};
 use http_body::Body;
 
 use crate::body::Payload;
@@ -67,7 +67,7 @@ pub async fn respond(
     is_takeover: bool,
 ) -> Sent {
     let encoding = frame(asked, &mut response);
-    let (is_reusable, unfinished_interim) = settle_upload(client);
+    let (is_reusable, unfinished_interim) = settle_upload(client, response.head.status);
     let keep_alive =
         is_reusable && encoding != Encoding::UntilClose && !client.registration.is_closing();
     let keep_alive = is_takeover || announce_persistence(asked, &mut response, keep_alive);
@@ -176,12 +176,14 @@ fn frame(asked: &Asked, response: &mut Response) -> Encoding {
 }
 
 /// Whether the request's body lets the connection carry another, and what is left of a 100 that was begun.
-fn settle_upload(client: &Client) -> (bool, &'static [u8]) {
+fn settle_upload(client: &Client, status: StatusCode) -> (bool, &'static [u8]) {
     let mut state = client.connection.lock();
     match std::mem::take(&mut state.interim) {
         // The client was never asked for its body, and may send it or not.
         CONTINUE => (false, b""),
-        rest => (state.body() != BodyState::Abandoned, rest),
+        // An upload that is still being read goes on after a success, and is cut off after anything else.
+        rest if state.body() == BodyState::Reading => (status.is_success(), rest),
+        rest => (state.body() == BodyState::Complete, rest),
     }
 }
 
