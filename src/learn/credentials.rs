@@ -91,9 +91,10 @@ fn looks_secret(value: &[u8]) -> bool {
 }
 
 impl Credentials {
-    /// Those in a request's query and headers.
+    /// Those in a request's path, query and headers.
     pub fn of(head: &RequestHead) -> Self {
         let mut credentials = Self::default();
+        credentials.add_path(head.uri.path());
         credentials.add_query(head.uri.query().unwrap_or_default().as_bytes());
         for (name, value) in head.fields.iter() {
             credentials.add_header(&String::from_utf8_lossy(name).to_ascii_lowercase(), value);
@@ -168,6 +169,33 @@ impl Credentials {
         self.add(password);
         if password.len() <= 1 || user.len() >= PIECE {
             self.add(user);
+        }
+    }
+
+    /// A webhook's URL is its password. What tells it from an id is a word before it, such as `hooks` or `token`.
+    pub fn add_path(&mut self, path: &str) {
+        const INTRODUCERS: [&str; 4] = ["hook", "token", "/services/T", "/bot"];
+        let start = INTRODUCERS.iter().filter_map(|word| path.find(word)).min();
+        for part in path[start.unwrap_or(path.len())..].split(['/', ':']) {
+            let has_both_cases =
+                part.contains(char::is_uppercase) && part.contains(char::is_lowercase);
+            let has_digits = part.contains(|c: char| c.is_ascii_digit());
+            if part.len() >= 20 && (looks_secret(part.as_bytes()) || has_both_cases && has_digits) {
+                self.add(part.as_bytes());
+            }
+        }
+    }
+
+    /// Keys that a response hands out. A value has to look like one, since an error's code may be called `errorKey`.
+    pub fn add_handed_out(&mut self, body: &[u8]) {
+        for field in fields::split(body) {
+            let value = &body[field.value.clone()];
+            if is_credential_name(field.name.as_bytes())
+                && !value.contains(&b' ')
+                && looks_secret(value)
+            {
+                self.add(value);
+            }
         }
     }
 

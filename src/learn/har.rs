@@ -189,6 +189,7 @@ impl Entry {
         let mut credentials = Credentials::default();
         if status >= 400 {
             credentials.add_user_and_password(url.user.as_bytes());
+            credentials.add_path(url.path);
             credentials.add_query(url.query.as_bytes());
             credentials.add_body(&sent);
             for (name, value) in headers.iter().chain(&form) {

@@ -241,6 +241,36 @@ fn a_credential_is_blanked_however_it_is_repeated() {
 }
 
 #[test]
+fn a_webhooks_key_is_blanked_in_its_path_and_an_id_is_not() {
+    for (path, is_secret) in [
+        ("/services/T0001/B0001/@", true),
+        ("/api/webhooks/12/@/messages", true),
+        ("/bot123:@/sendMessage", true),
+        ("/v1/payments/@", false),
+        ("/v1/@/tokens", false),
+    ] {
+        let sent = path.replace('@', "aB3dE5fG7hJ9kL1mN2pQ4rS6");
+        let mut credentials = Credentials::default();
+        credentials.add_path(&sent);
+        let shown = credentials.blank_whole(&sent);
+        assert_eq!(
+            shown == path.replace('@', "[redacted]"),
+            is_secret,
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn a_key_that_an_error_hands_out_is_blanked_and_its_code_is_not() {
+    let body = r#"{"errorKey":"shard.is.moving","resume_token":"aB3dE5fG7hJ9kL1mN2pQ"}"#;
+    let mut credentials = Credentials::default();
+    credentials.add_handed_out(body.as_bytes());
+    let expected = body.replace("aB3dE5fG7hJ9kL1mN2pQ", "[redacted]");
+    assert_eq!(credentials.blank_text(body), expected);
+}
+
+#[test]
 fn of_an_aws_signature_only_the_secret_parts_are_blanked() {
     let mut credentials = Credentials::default();
     let signed = "AWS4-HMAC-SHA256 Credential=AKIDEXAMPLE/20260101/eu-west-1/cloudformation/aws4_request, \

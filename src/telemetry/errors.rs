@@ -102,8 +102,9 @@ impl Errors {
 }
 
 fn read(exchange: &Exchange, count: u64) -> (ErrorRow, Quote) {
-    let credentials = exchange.credentials();
     let sample = exchange.sample();
+    let mut credentials = exchange.credentials();
+    credentials.add_handed_out(&sample.bytes);
     let path = credentials.blank_text(exchange.request.uri.path());
     let path = shortened(&path).to_owned();
     let fields = &exchange.response.fields;

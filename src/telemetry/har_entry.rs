@@ -9,6 +9,7 @@ use crate::learn::credentials::{Credentials, pairs};
 use crate::learn::fingerprint::{BodyDigest, Fingerprint, Key, OPERATION_HEADERS};
 use crate::message::Fields;
 use crate::policy::envelope::CODE_HEADERS;
+use crate::policy::matcher::Sample;
 
 const RESPONSE_HEADERS: [&str; 3] = ["retry-after", "grpc-status", "content-type"];
 const MAX_PARAMETERS: usize = 50;
@@ -34,7 +35,9 @@ pub fn write(exchange: &Exchange, key: &Key) -> String {
     let request_headers = headers(&request.fields, request_headers, &credentials);
     let response_headers = RESPONSE_HEADERS.into_iter().chain(CODE_HEADERS);
 
-    if exchange.role == Role::Error {
+    let sample = (exchange.role == Role::Error).then(|| exchange.sample());
+    if let Some(sample) = &sample {
+        credentials.add_handed_out(&sample.bytes);
         credentials.add_content(query, &exchange.sent_start());
     }
     let took = exchange.took.as_millis() as u64;
@@ -57,14 +60,14 @@ pub fn write(exchange: &Exchange, key: &Key) -> String {
             "httpVersion": format!("{:?}", response.version),
             "cookies": [],
             "headers": headers(&response.fields, response_headers, &credentials),
-            "content": content(exchange, &credentials),
+            "content": content(&response.fields, sample, &credentials),
             "redirectURL": "",
             "headersSize": -1,
             "bodySize": -1,
         },
         "cache": {},
         "timings": {"send": 0, "wait": took, "receive": 0},
-        "_digest": fingerprint(exchange, key, query),
+        "_digest": fingerprint(exchange, key, &path),
     });
     entry.to_string()
 }
@@ -82,16 +85,14 @@ fn headers<'a>(
     names.filter_map(header).collect()
 }
 
-fn content(exchange: &Exchange, credentials: &Credentials) -> Value {
-    let fields = &exchange.response.fields;
+fn content(fields: &Fields, sample: Option<Sample>, credentials: &Credentials) -> Value {
     let mut content = json!({
         "size": fields.content_length().unwrap_or(0),
         "mimeType": credentials.blank_text(fields.text("content-type").unwrap_or_default()),
     });
-    if exchange.role != Role::Error {
+    let Some(sample) = sample else {
         return content;
-    }
-    let sample = exchange.sample();
+    };
     let bytes = credentials.blank(&sample.bytes);
     content["size"] = bytes.len().into();
     if let Ok(text) = str::from_utf8(&bytes) {
@@ -106,7 +107,15 @@ fn content(exchange: &Exchange, credentials: &Credentials) -> Value {
     content
 }
 
-fn fingerprint(exchange: &Exchange, key: &Key, query: &[u8]) -> Fingerprint {
+fn fingerprint(exchange: &Exchange, key: &Key, shown_path: &str) -> Fingerprint {
+    let uri = &exchange.request.uri;
+    let query = uri.query().unwrap_or_default().as_bytes();
+    // Two paths may look alike once they are blanked.
+    let hidden_path = if uri.path() == shown_path {
+        ""
+    } else {
+        uri.path()
+    };
     let mut digest = BodyDigest::default();
     let is_read = exchange.is_sent_whole && exchange.sent.write_to(&mut digest).is_ok();
     // A body that was not all seen is like no other.
@@ -120,6 +129,6 @@ fn fingerprint(exchange: &Exchange, key: &Key, query: &[u8]) -> Fingerprint {
     key.fingerprint(
         query,
         fields.iter().map(|(name, value)| (name.as_str(), *value)),
-        &[&body],
+        &[&body, hidden_path.as_bytes()],
     )
 }

@@ -92,6 +92,24 @@ fn it_is_private_and_holds_no_credential_query_value_or_request_body() {
 }
 
 #[test]
+fn webhooks_are_told_apart_though_their_keys_are_in_no_output() {
+    let upstream = Upstream::start(|_, earlier| Reply::new([200, 409, 200][earlier], "Not yet"));
+    let sandbox = Sandbox::new();
+    let mut run = failing_run(&sandbox, &upstream, &["-v", "--record", "calls.har"]);
+    for key in ["1", "1", "2"] {
+        post(&run, &format!("/hooks/hiddenB3dE5fG7hJ9kL1mN{key}"), "");
+    }
+    run.finish();
+    let recorded = fs::read_to_string(sandbox.path("calls.har")).unwrap();
+    assert!(!(recorded + &run.stderr()).contains("hidden"));
+    let learned = sandbox.run(&["learn", "calls.har"]);
+    assert!(
+        learned.stderr.contains("0 rules from 1 error"),
+        "{learned:?}"
+    );
+}
+
+#[test]
 fn another_key_gives_other_digests_and_learn_says_so() {
     let (upstream, sandbox) = (echoing(), Sandbox::new());
     for folder in ["one", "two"] {
