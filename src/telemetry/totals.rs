@@ -25,6 +25,8 @@ pub struct Sums {
     pub destinations: BTreeMap<Destination, HostTotals>,
     /// The ids of the saved writes that this process could not deliver.
     pub undelivered: Vec<String>,
+    /// Grows with every request and every tunnel.
+    uses: u64,
     /// The time in which at least one request was waiting, up to the end of the last such stretch.
     waited: Duration,
     /// How many are waiting, and since when any has been.
@@ -71,6 +73,11 @@ impl Totals {
     pub fn sums(&self) -> Sums {
         self.0.lock().clone()
     }
+
+    /// A number that stays the same only while the proxy is not used.
+    pub fn uses(&self) -> u64 {
+        self.0.lock().uses
+    }
 }
 
 impl Subscriber for Totals {
@@ -79,6 +86,7 @@ impl Subscriber for Totals {
             Event::Request(request, event) => self.0.lock().add(request, event),
             Event::Tunnelled { host, why } => {
                 let mut sums = self.0.lock();
+                sums.uses += 1;
                 let totals = sums.of_host(host);
                 totals.tunnelled = true;
                 if why != Unread::NotIntercepted {
@@ -124,6 +132,7 @@ impl Sums {
     }
 
     fn add(&mut self, request: &RequestInfo<'_>, event: &RequestEvent<'_>) {
+        self.uses += 1;
         match *event {
             RequestEvent::WaitBegan(_) => self.waiting.get_or_insert((0, Instant::now())).0 += 1,
             RequestEvent::WaitEnded => match &mut self.waiting {

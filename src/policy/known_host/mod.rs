@@ -156,3 +156,6 @@ impl fmt::Display for Unread {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;
