@@ -64,13 +64,16 @@ upstreams:
           blocked_on: {status: 401}     # waiting cannot cure this
         - url: http://127.0.0.1:9000/ready # another server; it is sent no credentials
         - tcp: true
+          direct: true                  # go around any proxy in the environment
       headers: {X-Probe: abide}         # e.g.; for every `path` probe, a preset's included
       passes: 3                         # consecutive rounds in which every probe passed
+      stable_for: 0s                    # how long those passes must also span
       failures: 2                       # consecutive failed rounds that end readiness
       interval: 1s                      # while not ready
       ready_interval: 10s               # once ready; none stops probing until the gate closes
       timeout: 5s
       quorum: 1                         # ready endpoints needed, or all
+      give_up_after: none               # after this long unready, requests fail at once
 
     routes:                             # e.g.; for each key, the first matching route that sets it wins
       - name: state-write
@@ -78,6 +81,7 @@ upstreams:
         deadline: 30m
         timeouts: {response: 1m}
         idempotent: true                # running it twice is harmless
+        check_redirects: true           # retry a 307 or 308 whose target refuses connections
         outlive_client: true            # save it, and finish it even if the client leaves
       - name: delete
         request: {method: DELETE}

@@ -13,6 +13,7 @@
 description: Anthropic overload (529) and rate limits, without retrying a spend limit.
 deadline: 4m # the Python SDK waits 600 s
 client_timeout: 10m
+error_members: {error: {message: '{{message}}', type: api_error}}
 
 hosts: api.anthropic.com
 env:

@@ -19,6 +19,7 @@
 description: Azure operations in progress, directory replication lag and throttling.
 deadline: 4m # azure-core waits 300 s
 client_timeout: 5m
+error_members: {error: {code: ProxyError, message: '{{message}}'}}
 rewrite_urls: [Azure-AsyncOperation, Operation-Location]
 
 hosts:

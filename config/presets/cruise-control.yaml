@@ -13,6 +13,7 @@
 #   strimzi/strimzi-kafka-operator: CruiseControlApiImpl.java
 description: Cruise Control while it gathers metrics, is at capacity or runs another execution.
 deadline: 2m # Strimzi sets no timeout by default
+error_members: {errorMessage: '{{message}}'}
 
 env:
   - {name: CRUISE_CONTROL_URL, scheme: http}

@@ -12,6 +12,7 @@
 description: Elasticsearch back-pressure and elections, with searches treated as reads.
 deadline: 8s # the 8.x Python client waits 10 s
 client_timeout: 10s
+error_members: {error: {type: proxy_error, reason: '{{message}}', root_cause: [{type: proxy_error, reason: '{{message}}'}]}}
 
 hosts:
   - '*.found.io'

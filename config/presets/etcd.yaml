@@ -8,6 +8,7 @@
 #   etcd 3.4.16: its responses, and the messages in its binary
 description: etcd elections, with ranges treated as reads and no timed-out write resent.
 deadline: 25s # etcdctl waits 5 s, unless it is given --command-timeout
+error_members: {error: '{{message}}'}
 
 env:
   - {name: ETCDCTL_ENDPOINTS, scheme: http, list: true, ca: ETCDCTL_CACERT, cert: ETCDCTL_CERT, key: ETCDCTL_KEY}

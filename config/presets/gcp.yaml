@@ -16,6 +16,7 @@
 description: Google Cloud rate limits (403s included), operations in progress and unready resources.
 deadline: 50s # google-api-python-client waits 60 s
 client_timeout: 60s
+error_members: {error: {code: '{{status}}', message: '{{message}}'}}
 
 hosts: '*.googleapis.com'
 env:

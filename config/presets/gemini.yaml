@@ -8,6 +8,7 @@
 # Not checked against a source: the billing phrases.
 description: Gemini overload and rate limits by the minute, without retrying a daily quota.
 deadline: 4m # the SDKs set no timeout
+error_members: {error: {code: '{{status}}', message: '{{message}}'}}
 
 hosts: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com]
 env:

@@ -28,6 +28,7 @@ hosts:
 
 # A starting server accepts connections, and answers 403 and 404 until this passes.
 readiness:
+  give_up_after: 1m # client-go sends a request 11 times while it gets a Retry-After
   passes: 1
   probes:
     - path: /readyz

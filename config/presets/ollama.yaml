@@ -8,6 +8,7 @@
 # Not checked against a source: ollama-quota-spent.
 description: Ollama with a full queue, or a model runner that is starting or has stopped.
 deadline: 5m # the clients set no timeout, and a large model takes minutes to load
+error_members: {error: '{{message}}'}
 
 hosts: ollama.com
 env:

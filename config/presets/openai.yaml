@@ -14,6 +14,7 @@
 description: OpenAI rate limits and overload, without retrying a spent quota.
 deadline: 4m # the Node SDK waits about 300 s, the Python SDK 600 s
 client_timeout: 5m
+error_members: {error: {message: '{{message}}', type: proxy_error}}
 
 hosts: [api.openai.com, '*.api.openai.com', '*.openai.azure.com']
 env:

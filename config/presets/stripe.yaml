@@ -8,6 +8,7 @@
 description: Stripe lock timeouts and rate limits, and failed writes that have an idempotency key.
 deadline: 1m # the SDKs wait 80 s
 client_timeout: 80s
+error_members: {error: {type: api_error, message: '{{message}}'}}
 
 hosts: [api.stripe.com, files.stripe.com, connect.stripe.com, meter-events.stripe.com]
 

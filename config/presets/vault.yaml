@@ -12,6 +12,7 @@
 description: Vault and OpenBao while sealed, electing a leader or catching up on replication.
 deadline: 50s # the Go client and the CLI wait 60 s
 client_timeout: 60s
+error_members: {errors: ['{{message}}']}
 
 hosts: '*.hashicorp.cloud'
 env:
@@ -137,3 +138,7 @@ routes:
   - name: vault-list
     request: {method: LIST}
     idempotent: true
+
+  # During an election, a standby redirects to the leader that has died.
+  - name: vault-redirect
+    check_redirects: true

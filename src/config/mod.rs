@@ -23,8 +23,10 @@ mod url;
 
 pub use self::added::{Added, AddedUpstream};
 pub use self::compile::confirm::Confirm;
+pub use self::compile::error_members::ErrorMembers;
 pub use self::compile::listeners::{Listen, Purpose};
 pub use self::compile::plan::Plan;
+pub use self::compile::preset_probes::PresetProbe;
 pub use self::compile::probe::{HttpProbe, Probe};
 pub use self::compile::route::{Route, Timeouts};
 pub use self::compile::tls::{CRYPTO, Identity, ListenTls, Tls};

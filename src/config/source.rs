@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::compile::listeners::{Admin, Listeners, Purpose};
 use super::compile::top::{self, Config};
@@ -66,12 +65,6 @@ impl Source {
             Config::compile(file, &self.flags.added, self.purpose, inputs, &mut warnings)
                 .map_err(explain)?;
         config.file.clone_from(&self.file);
-        if self.flags.waits {
-            let upstreams = config.upstreams.iter_mut().filter_map(Arc::get_mut);
-            for upstream in upstreams.filter(|upstream| upstream.intercept.is_empty()) {
-                upstream.readiness.require_preset_probes(&upstream.urls);
-            }
-        }
         warnings.extend(lint::typing_mistakes(&root));
         // One value may be compiled several times: for several upstreams, or for several hosts.
         let mut seen = HashSet::new();

@@ -23,7 +23,7 @@ pub struct Gate {
     pub budget: Budget,
 }
 
-/// The gate will not open by waiting.
+/// The gate will not open by waiting, or has given up.
 #[derive(Debug)]
 pub struct Blocked;
 
@@ -47,7 +47,9 @@ impl Gate {
             state.configure(settings(config), endpoints(state, config, urls));
             let endpoints = state.endpoints().iter();
             endpoints
-                .map(|endpoint| Prober::new(&self.driver, endpoint, config, events))
+                .map(|endpoint| {
+                    Prober::new(&self.driver, endpoint, config, settings(config), events)
+                })
                 .collect()
         });
         let mut tasks = JoinSet::new();
@@ -91,7 +93,7 @@ impl Gate {
         Watcher(&self.driver)
     }
 
-    /// Makes endpoints without probes prove that they accept connections, eagerly while the result is held.
+    /// Makes endpoints without probes prove that they are ready, eagerly while the result is held.
     pub fn verify(&self) -> Watcher<'_> {
         self.driver.update(GateState::distrust_unprobed);
         self.watch()
@@ -99,6 +101,11 @@ impl Gate {
 
     pub fn state(&self) -> State {
         self.driver.with(|state| state.state())
+    }
+
+    /// Whether `permit` would fail at once.
+    pub fn rejects_requests(&self) -> bool {
+        self.driver.with(|state| state.rejects_requests())
     }
 
     pub fn status(&self) -> GateStatus {
@@ -135,6 +142,8 @@ fn settings(config: &Upstream) -> Settings {
         has_probes: !config.readiness.probes.is_empty(),
         has_hold_rules: config.rules.iter().any(|rule| rule.action == Action::Hold),
         thresholds: config.readiness.thresholds,
+        stable_for: config.readiness.stable_for,
+        give_up_after: config.readiness.give_up_after,
         quorum: config.readiness.quorum,
         max_concurrent: config.max_concurrent,
         backoff: config.backoff,

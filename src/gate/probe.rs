@@ -22,6 +22,8 @@ pub struct Miss {
     /// Whether waiting cannot help.
     pub blocking: bool,
     pub text: String,
+    /// Absent if no response came.
+    pub status: Option<u16>,
     /// How long the server asked to be left alone.
     pub delay: Option<Duration>,
 }
@@ -41,6 +43,7 @@ impl From<Failure> for Miss {
         Self {
             blocking: failure.is_misconfiguration(),
             text: failure.text,
+            status: None,
             delay: None,
         }
     }
@@ -143,6 +146,7 @@ fn judge(probe: &HttpProbe, response: &ResponseView<'_>) -> Result<(), Miss> {
     Err(Miss {
         blocking,
         text: format!("{} answered {status}{detail}", probe.label),
+        status: Some(status),
         delay: server_delay(&[], response, SystemTime::now()).filter(|_| is_throttled),
     })
 }

@@ -10,8 +10,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, 
 
 use super::driver::{Driver, EndpointState};
 use super::probe::{self, Miss};
-use crate::config::{BaseUrl, Probe, Transport, Upstream};
+use crate::config::{BaseUrl, PresetProbe, Probe, Transport, Upstream};
 use crate::message::Fields;
+use crate::policy::gate::{ProbeResult, Settings};
 use crate::policy::readiness::Round;
 use crate::telemetry::{Event, Events};
 use crate::upstream::{self, Endpoint, Failure};
@@ -28,6 +29,7 @@ pub struct Prober {
     label: String,
     endpoint: Arc<Endpoint>,
     config: Arc<Upstream>,
+    settings: Settings,
     events: Events,
 }
 
@@ -36,6 +38,7 @@ impl Prober {
         driver: &Arc<Driver>,
         endpoint: &EndpointState,
         config: &Arc<Upstream>,
+        settings: Settings,
         events: &Events,
     ) -> Self {
         Self {
@@ -44,6 +47,7 @@ impl Prober {
             label: endpoint.label.clone(),
             endpoint: endpoint.handle.clone(),
             config: config.clone(),
+            settings,
             events: events.clone(),
         }
     }
@@ -57,7 +61,14 @@ impl Prober {
             self.driver
                 .until(self.id, EndpointState::is_disconnected)
                 .await;
-            Box::pin(self.reconnect()).await;
+            // A command that waits is not here because a connection has failed.
+            let is_verifying = self.read(|own| own.is_verifying) == Some(true);
+            if !is_verifying || !self.has_preset_probes() {
+                Box::pin(self.reconnect()).await;
+            }
+            if self.has_preset_probes() {
+                Box::pin(self.probe_until_ready()).await;
+            }
         }
     }
 
@@ -128,14 +139,63 @@ impl Prober {
             else {
                 return false;
             };
-            let thresholds = self.config.readiness.thresholds;
             own.record_round(
                 round,
                 miss.map(|miss| miss.text),
-                thresholds,
+                &self.settings,
                 Instant::now().into_std(),
             );
             passed && own.is_ready()
+        })
+    }
+
+    fn preset_probes(&self) -> impl Iterator<Item = &PresetProbe> {
+        self.config.readiness.preset_probes.at(&self.endpoint.url)
+    }
+
+    fn has_preset_probes(&self) -> bool {
+        self.preset_probes().next().is_some()
+    }
+
+    /// A preset's probes run only while the endpoint is closed.
+    async fn probe_until_ready(&self) {
+        let epoch_if_closed = |own: &EndpointState| own.is_disconnected().then_some(own.epoch);
+        while let Some(epoch) = self.read(epoch_if_closed).flatten() {
+            let checks = self.preset_probes().map(|probe| self.check_preset(probe));
+            let results = join_all(checks).await;
+            if self.record_preset_round(&results, epoch) {
+                return;
+            }
+            sleep(self.config.readiness.interval).await;
+        }
+    }
+
+    async fn check_preset(&self, probe: &PresetProbe) -> ProbeResult {
+        let miss = self.check(&probe.probe).await.err();
+        ProbeResult {
+            status: miss.as_ref().and_then(|miss| miss.status),
+            blocking: miss.as_ref().is_some_and(|miss| miss.blocking),
+            failure: miss.map(|miss| miss.text),
+            has_credential: probe.has_credential,
+        }
+    }
+
+    /// Records a round that began in `epoch`. Returns whether the endpoint is ready.
+    fn record_preset_round(&self, results: &[ProbeResult], epoch: u64) -> bool {
+        self.driver.update(|state| {
+            let is_current = |own: &&mut EndpointState| own.is_disconnected() && own.epoch == epoch;
+            let Some(own) = state.endpoint(self.id).filter(is_current) else {
+                return false;
+            };
+            let now = Instant::now().into_std();
+            for reason in own.record_preset_round(results, &self.settings, now) {
+                self.events.publish(Event::ProbeSetAside {
+                    upstream: &self.config.name,
+                    endpoint: &self.label,
+                    reason: &reason,
+                });
+            }
+            own.is_ready()
         })
     }
 
@@ -143,6 +203,7 @@ impl Prober {
         let limit = self.config.readiness.timeout;
         match probe {
             Probe::Tcp => Ok(upstream::dial(&self.endpoint.url, limit).await.map(drop)?),
+            Probe::DirectTcp => Ok(upstream::dial_directly(&self.endpoint.url, limit).await?),
             Probe::Http(probe) => {
                 let other = probe.origin.clone().map(|origin| self.other_server(origin));
                 let endpoint = other.as_ref().unwrap_or(&self.endpoint);
@@ -166,7 +227,7 @@ impl Prober {
         Endpoint::new(origin, Arc::new(transport), None)
     }
 
-    /// Without probes, an endpoint that could not be reached is ready again as soon as it can be.
+    /// Returns once the endpoint can be reached again. That makes it ready, unless a preset's probes have a say.
     async fn reconnect(&self) {
         // A request has only just failed to connect, so the first try waits too.
         let mut ticks = interval_at(Instant::now() + CONNECT_EVERY, CONNECT_EVERY);
@@ -184,7 +245,12 @@ impl Prober {
                         skipped = 0;
                     }
                 }
-                Some(result) = connects.next() => self.record_connect(result),
+                Some(result) = connects.next() => {
+                    if result.is_ok() && self.has_preset_probes() {
+                        return;
+                    }
+                    self.record_connect(result);
+                }
             }
         }
     }
@@ -205,7 +271,7 @@ impl Prober {
             own.record_round(
                 round,
                 Some(failure.text),
-                self.config.readiness.thresholds,
+                &self.settings,
                 Instant::now().into_std(),
             );
         });

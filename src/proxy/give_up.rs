@@ -22,7 +22,13 @@ pub fn unsent(request: &Request, reason: Reason) -> Problem {
     let gate = request.call.target.gate.status();
     let problem = match reason {
         Reason::Blocked => {
-            let message = format!("upstream {name} is blocked: {}", gate.cause());
+            // A gate that has given up is still waiting.
+            let state = if gate.state == State::Waiting {
+                "not ready"
+            } else {
+                "blocked"
+            };
+            let message = format!("upstream {name} is {state}: {}", gate.cause());
             Problem::new(StatusCode::BAD_GATEWAY, "destination_unavailable", message)
         }
         Reason::NotReady => {

@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
 use crate::body::{Payload, Quota, Resource, UploadError};
+use crate::config::ErrorMembers;
 use crate::message::ResponseHead;
 use crate::policy::reason::Reason;
 use crate::upstream::{Failure, FailureKind, Response};
@@ -95,14 +96,20 @@ impl Problem {
     }
 
     pub fn into_response(self) -> Box<Response> {
+        self.into_response_with(&ErrorMembers::default())
+    }
+
+    /// With the members in which a service's own clients look for the cause.
+    pub fn into_response_with(self, members: &ErrorMembers) -> Box<Response> {
         let message = self.shown_message();
-        let body = json!({
+        let mut body = json!({
             "type": "about:blank",
             "title": self.status.canonical_reason(),
             "status": self.status.as_u16(),
             "detail": message,
             "message": message,
         });
+        members.add_to(&mut body, self.status.as_u16(), &message);
         let mut response = reply(self.status, "application/problem+json", format!("{body}\n"));
         let fields = &mut response.head.fields;
         fields.append("proxy-status", format!("abide; error={}", self.error));

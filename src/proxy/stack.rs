@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tower::ServiceBuilder;
 
 use super::layers::{
-    attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, respond,
-    resume, retry, save, send, unproven,
+    attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, redirect,
+    respond, resume, retry, save, send, unproven,
 };
 use super::request::{Arrival, Call};
 use super::service::ProxyService;
@@ -43,6 +43,7 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(unproven::layer)
         .layer_fn(overtaken::layer)
         .layer_fn(attempt::layer)
+        .layer_fn(redirect::layer)
         .layer_fn(inspect::layer)
         .service(send::service());
     detach::layer(request)

@@ -111,6 +111,8 @@ impl Config {
                 passes: rng.u32(1..4),
                 failures: rng.u32(1..3),
             },
+            stable_for: Duration::from_millis(pick(rng, &[0, 0, 0, 250])),
+            give_up_after: (rng.u8(..4) == 0).then(|| millis(rng, 1..1_000)),
             quorum: if has_probes {
                 rng.usize(1..=endpoints)
             } else {

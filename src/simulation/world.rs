@@ -184,7 +184,7 @@ impl<'s> World<'s> {
                 endpoint.record_round(
                     round,
                     (round != Round::Passed).then(String::new),
-                    settings.thresholds,
+                    &settings,
                     self.now,
                 );
             }

@@ -25,7 +25,13 @@ pub enum Event<'a> {
         upstream: &'a str,
         change: &'a Change,
     },
-    /// A round of probes has ended.
+    /// A preset's probe no longer counts, since it has only been denied.
+    ProbeSetAside {
+        upstream: &'a str,
+        endpoint: &'a str,
+        reason: &'a str,
+    },
+    /// A round of the user's probes has ended.
     Probed {
         endpoint: &'a str,
         passed: bool,

@@ -50,6 +50,13 @@ impl Subscriber for RequestLog {
                 let host = host.authority.as_str();
                 info!(target: log::REQUEST, host, reason = %why, "tunnelled");
             }
+            Event::ProbeSetAside {
+                upstream,
+                endpoint,
+                reason,
+            } => {
+                warn!(target: log::GATE, upstream, endpoint, reason, "a preset's probe is set aside");
+            }
             _ => {}
         }
     }

@@ -50,6 +50,8 @@ pub struct HostTotals {
     pub failed: u64,
     /// Requests that were held or retried, and whose client left.
     pub abandoned: u64,
+    /// The longest that any of those clients waited, which is likely to be its timeout.
+    pub abandoned_after_ms: u64,
     /// Breaks in a download that the client did not see.
     pub resumed: u64,
     /// Responses that the client saw break off.
@@ -171,7 +173,12 @@ impl HostTotals {
             Outcome::Recovered => self.recovered += 1,
             Outcome::Failed => self.failed += 1,
             // Tools cancel healthy requests all the time, such as a watch that has seen enough.
-            Outcome::Cancelled => self.abandoned += u64::from(request.counts.interventions > 0),
+            Outcome::Cancelled if request.counts.interventions == 0 => {}
+            Outcome::Cancelled => {
+                self.abandoned += 1;
+                let took = ending.took.as_millis() as u64;
+                self.abandoned_after_ms = self.abandoned_after_ms.max(took);
+            }
             Outcome::GaveUp => {
                 self.gave_up += 1;
                 let reason = ending.gave_up.map_or("error", Reason::as_str);
@@ -192,6 +199,7 @@ impl HostTotals {
         self.gave_up += other.gave_up;
         self.failed += other.failed;
         self.abandoned += other.abandoned;
+        self.abandoned_after_ms = self.abandoned_after_ms.max(other.abandoned_after_ms);
         self.resumed += other.resumed;
         self.broken += other.broken;
         for (rule, count) in other.retries {

@@ -20,7 +20,7 @@ use super::failure::{Failure, FailureKind, find_cause};
 use super::proxy_env::{self, Proxy, ProxyKind};
 use super::{tls, tls_failure};
 use crate::body::blocking;
-use crate::config::{BaseUrl, Tls};
+use crate::config::{BaseUrl, FOREVER, Tls};
 use crate::http1::parse;
 use crate::net::{Connection, Socket};
 use crate::policy::host;
@@ -41,6 +41,22 @@ struct DnsError(#[source] io::Error);
 /// A stream to the URL's host and port, without TLS.
 pub async fn dial(url: &BaseUrl, limit: Duration) -> Result<Connection, Failure> {
     Ok(within(limit, open(url, true, limit)).await?.connection)
+}
+
+/// Only connects, and goes around any proxy.
+pub async fn dial_directly(url: &BaseUrl, limit: Duration) -> Result<(), Failure> {
+    within(limit, tcp(url, limit)).await.map(drop)
+}
+
+/// Whether a connection to the URL's host and port fails outright. Silence proves nothing, and nor does a name that
+/// does not resolve here or a host that is behind a proxy.
+pub async fn refuses_connections(url: &BaseUrl, limit: Duration) -> bool {
+    if !matches!(proxy_env::proxy_for(url), Ok(None)) {
+        return false;
+    }
+    // The outer limit comes first, so that a timeout is not taken for a failure.
+    let connected = timeout(limit, tcp(url, FOREVER)).await;
+    matches!(connected, Ok(Err(failure)) if failure.kind == FailureKind::Connect)
 }
 
 pub(super) async fn within<T>(

@@ -16,7 +16,7 @@ mod tls_failure;
 mod upload_task;
 
 pub use self::connector::HttpVersion;
-pub use self::dial::dial;
+pub use self::dial::{dial, dial_directly, refuses_connections};
 pub use self::endpoint::{Endpoint, SendOptions};
 pub use self::failure::{Failure, FailureKind};
 pub use self::link::{Handshake, Link};

@@ -108,3 +108,16 @@ def test_a_permanent_error_is_handed_over_at_once(sandbox: Sandbox, workspace: W
 
     assert "InvalidParameterValue: Node type Tiny is not supported" in sdk.fails()
     assert workspace.creates == 1
+
+
+def test_run_wait_starts_the_sdk_once_the_workspace_has_stopped_flapping(
+    sandbox: Sandbox, workspace: Workspace, server: Server
+) -> None:
+    server.stop()
+    sdk = sandbox.start(*abide_run("--wait"), *CREATE_CLUSTER)
+    sdk.runs_until(lambda: "DATABRICKS_HOST is waiting" in sdk.stderr, "it waits")
+    server.start()
+
+    assert sdk.succeeds().split() == workspace.clusters == ["cluster-1"]
+    assert workspace.listings == []
+    assert "4 of 5 passes" in sdk.stderr

@@ -72,7 +72,7 @@ def test_opentofu_saves_its_state_while_minio_restarts(sandbox: Sandbox) -> None
     sandbox.start("tofu", "init").succeeds()
 
     apply = sandbox.start(
-        *abide_run("--env AWS_ENDPOINT_URL --preset minio,aws --preserve-host"),
+        *abide_run(""),
         "tofu",
         "apply",
         "-auto-approve",

@@ -93,7 +93,6 @@ impl Session {
         let mut setup = Setup::discover(args.kubeconfig).map_err(Error::Usage)?;
         let mut options = args.options;
         options.flags.added = setup.additions(args.env);
-        options.flags.waits = args.wait;
         options.flags.verbose = args.verbose;
         let (config, watcher) = load(options, file)?;
         log::configure(config.log);

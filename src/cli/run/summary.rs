@@ -28,6 +28,9 @@ pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
     lines.extend(bounded(
         hosts.filter_map(|host| Some(named(host, unread(&host.totals)?))),
     ));
+    lines.extend(bounded(troubled().filter_map(|host| {
+        Some(named(host, impatient_client(&host.totals)?))
+    })));
     if command_failed {
         lines.extend(bounded(troubled().filter_map(|host| {
             let cause = host.totals.last_failure.as_ref()?;
@@ -108,6 +111,16 @@ pub fn broken(host: &HostTotals) -> Option<String> {
 
 pub fn give_ups(host: &HostTotals) -> Option<String> {
     (host.gave_up > 0).then(|| format!("gave up on {} ({})", host.gave_up, counts(&host.give_ups)))
+}
+
+fn impatient_client(host: &HostTotals) -> Option<String> {
+    let waited = human(Duration::from_millis(host.abandoned_after_ms));
+    (host.abandoned > 0).then(|| {
+        format!(
+            "a client left after {waited}, while abide was still trying; raise the client's timeout, \
+             start it later with --wait, or give a shorter --deadline so that it gets an answer"
+        )
+    })
 }
 
 pub fn unread(host: &HostTotals) -> Option<String> {

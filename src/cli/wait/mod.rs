@@ -71,8 +71,7 @@ pub async fn for_server(
 }
 
 /// The targets and the configured upstreams, or with neither, the services that the environment names.
-fn choose(targets: &[String], mut options: Options, file: Option<PathBuf>) -> Result<Vec<Awaited>> {
-    options.flags.waits = true;
+fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result<Vec<Awaited>> {
     let targets = parse_targets(targets)?;
     let flags = options.flags.clone();
     // Like --upstream, targets are complete, so a file that happens to lie here is not mixed in.

@@ -14,8 +14,8 @@ use crate::policy::readiness::State;
 use crate::telemetry::{human, printable};
 
 const POLL: Duration = Duration::from_millis(25);
-/// Until a first probe has had this long to answer, "waiting" is not news.
-const FIRST_ANSWER: Duration = Duration::from_millis(200);
+/// Until a first probe has had this long to answer, "waiting" is not news, and no timeout ends the wait.
+const FIRST_ANSWER: Duration = Duration::from_millis(300);
 /// Without a terminal, a line is repeated this often, so that a CI job does not look hung.
 const REPEAT: Duration = Duration::from_secs(30);
 
@@ -68,7 +68,7 @@ pub async fn until_ready(awaited: Vec<Awaited>, timeout: Duration) -> Result {
         if waiting.is_empty() {
             return Ok(());
         }
-        if started.elapsed() >= timeout {
+        if started.elapsed() >= timeout.max(FIRST_ANSWER) {
             return Err(Error::Failed(waiting.join("; ")));
         }
         sleep(POLL).await;
@@ -97,16 +97,31 @@ fn caveats(upstream: &Upstream) -> Vec<String> {
 }
 
 fn cause(upstream: &Upstream, status: &GateStatus) -> String {
+    match (status.state, &status.endpoints[..]) {
+        (State::Ready, _) => {}
+        // The gate's own reason may speak of requests, and there are none yet.
+        (State::Waiting, [only]) => return only.reason.clone(),
+        _ => return status.cause(),
+    }
     let readiness = &upstream.readiness;
-    let of_preset = upstream
-        .urls
+    let urls = upstream.urls.iter();
+    let of_preset = urls.flat_map(|url| readiness.preset_probes.at(url));
+    let mut probes = readiness
+        .probes
         .iter()
-        .flat_map(|url| readiness.preset_probes.at(url));
-    let mut probes = readiness.probes.iter().chain(of_preset);
-    if status.state == State::Ready && probes.all(|probe| matches!(probe, Probe::Tcp)) {
+        .chain(of_preset.map(|own| &own.probe));
+    if !probes.any(|probe| matches!(probe, Probe::Http(_))) {
         return "only a connection was checked".into();
     }
-    status.cause()
+    // With several endpoints the gate's reason is only a count, which would hide a probe that is set aside.
+    let ready = status
+        .endpoints
+        .iter()
+        .find(|own| own.state == State::Ready);
+    match ready.filter(|_| status.endpoints.len() > 1) {
+        Some(endpoint) => format!("{}; {}: {}", status.reason, endpoint.url, endpoint.reason),
+        None => status.cause(),
+    }
 }
 
 /// One upstream's progress: redrawn in place on a terminal, and otherwise printed when it changes.

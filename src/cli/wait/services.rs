@@ -4,7 +4,8 @@ use std::env;
 use std::sync::Arc;
 
 use crate::cli::error::{Error, Result};
-use crate::config::claims::{AddressVariable, BUILT_IN};
+use crate::cli::output;
+use crate::config::claims::{Address, AddressVariable, BUILT_IN};
 use crate::config::{BaseUrl, Config, Flags, Inputs, Purpose, Source, presets};
 use crate::proxy::{Shared, Upstream};
 use crate::server::StartError;
@@ -82,6 +83,9 @@ pub fn required_from_environment(flags: &Flags) -> Result<Vec<Awaited>> {
     }
     for (preset, claim) in BUILT_IN.iter().filter(|(name, _)| named.contains(name)) {
         if claim.variables.iter().all(|own| own.addresses().is_empty()) {
+            if let Some(why) = claim.variables.iter().find_map(why_unusable) {
+                return Err(Error::Usage(why));
+            }
             let remedy = match claim.variables.first() {
                 Some(variable) => format!("put its URL in {}, or give a target", variable.name),
                 None => "give a target".to_owned(),
@@ -111,6 +115,9 @@ fn add_from_environment(
     for (preset, claim) in BUILT_IN.iter() {
         for variable in &claim.variables {
             let Some(first) = variable.addresses().into_iter().next() else {
+                if let Some(why) = why_unusable(variable) {
+                    output::note(format_args!("abide: not waited for: {why}"));
+                }
                 continue;
             };
             let is_new = !awaited.iter().any(|own| own.is_at(&first.origin));
@@ -121,6 +128,12 @@ fn add_from_environment(
         }
     }
     Ok(())
+}
+
+/// Why a variable that is set gives no address. The value is not shown, since it may hold a password.
+fn why_unusable(variable: &AddressVariable) -> Option<String> {
+    let why = Address::in_variable(&variable.name)?.err()?;
+    Some(format!("{}: {}", variable.name, why.replace('\n', "; ")))
 }
 
 /// The flags that reach a service as its own tools would. The user's come first.

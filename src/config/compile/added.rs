@@ -102,6 +102,11 @@ fn policy_of(upstream: &file::Upstream) -> file::Upstream {
         timeouts: upstream.timeouts.clone(),
         retry: upstream.retry.clone(),
         routes,
+        readiness: file::Readiness {
+            stable_for: upstream.readiness.stable_for,
+            give_up_after: upstream.readiness.give_up_after,
+            ..file::Readiness::default()
+        },
         ..file::Upstream::default()
     }
 }

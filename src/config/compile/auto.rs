@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tracing::error;
 
+use super::listeners::Purpose;
 use super::preset_file;
 use super::upstream::{PerHost, Upstream};
 use crate::config::claims::{BUILT_IN, Claim};
@@ -29,17 +30,18 @@ pub fn is_auto(name: &Text) -> bool {
 pub fn compile(
     name: &Text,
     written: &file::Upstream,
+    purpose: Purpose,
     inputs: &mut Inputs,
     warnings: &mut Vec<Fault>,
 ) -> Result<Upstream, Fault> {
-    let chooser = Chooser::new(name, written, inputs)?;
+    let chooser = Chooser::new(name, written, purpose, inputs)?;
     let urls = written.url.iter();
     let urls: Vec<BaseUrl> = urls.filter_map(|url| BaseUrl::parse(url).ok()).collect();
     let chosen = chooser.choose(&urls);
     if !written.retry.disable_rules.is_empty() && chosen.len() < chooser.candidates.len() {
         // A disabled rule may belong to a preset that only some hosts get.
         let all = chooser.written_with(0..chooser.candidates.len());
-        Upstream::compile(name, &all, inputs, &mut Vec::new())?;
+        Upstream::compile(name, &all, purpose, inputs, &mut Vec::new())?;
     }
     let mut upstream = chooser.compile(&chosen, inputs, warnings)?;
     if !upstream.intercept.is_empty() && !chooser.candidates.is_empty() {
@@ -59,6 +61,7 @@ pub fn compile(
 struct Chooser {
     name: Text,
     written: file::Upstream,
+    purpose: Purpose,
     /// In the order in which their rules are tried.
     candidates: Vec<Candidate>,
 }
@@ -80,7 +83,12 @@ enum Kind {
 }
 
 impl Chooser {
-    fn new(name: &Text, written: &file::Upstream, inputs: &mut Inputs) -> Result<Self, Fault> {
+    fn new(
+        name: &Text,
+        written: &file::Upstream,
+        purpose: Purpose,
+        inputs: &mut Inputs,
+    ) -> Result<Self, Fault> {
         let mut candidates = Vec::new();
         for name in written.presets.iter().filter(|name| !is_auto(name)) {
             let (_, preset) = preset_file::load(name, inputs)?;
@@ -112,6 +120,7 @@ impl Chooser {
         Ok(Self {
             name: name.clone(),
             written: written.clone(),
+            purpose,
             candidates,
         })
     }
@@ -175,11 +184,12 @@ impl Chooser {
                 retry: file::Retry::default(),
                 ..written.clone()
             };
-            let rules = Upstream::compile(&self.name, &plain, inputs, &mut Vec::new())?.rules;
+            let rules =
+                Upstream::compile(&self.name, &plain, self.purpose, inputs, &mut Vec::new())?.rules;
             let exists = |name: &Text| rules.iter().any(|rule| *rule.name == name.value);
             written.retry.disable_rules.retain(exists);
         }
-        Upstream::compile(&self.name, &written, inputs, warnings)
+        Upstream::compile(&self.name, &written, self.purpose, inputs, warnings)
     }
 }
 

@@ -4,6 +4,7 @@
 pub mod added;
 mod auto;
 pub mod confirm;
+pub mod error_members;
 pub mod listeners;
 mod matchers;
 pub mod plan;

@@ -13,6 +13,8 @@ use crate::config::url::BaseUrl;
 #[derive(Debug, Default)]
 pub struct PresetProbes {
     probes: Vec<PresetProbe>,
+    /// For an endpoint to which none of those may be sent.
+    fallback: Option<PresetProbe>,
     /// The servers that may be sent what a variable holds.
     trusted: Vec<BaseUrl>,
     /// Why each probe that is not here was left out.
@@ -20,8 +22,10 @@ pub struct PresetProbes {
 }
 
 #[derive(Debug)]
-struct PresetProbe {
-    probe: Probe,
+pub struct PresetProbe {
+    pub probe: Probe,
+    /// Whether a variable or the user gave it a header.
+    pub has_credential: bool,
     /// The variable that went into it, which is likely to hold a token.
     variable: Option<String>,
 }
@@ -29,13 +33,17 @@ struct PresetProbe {
 impl PresetProbes {
     pub(super) fn compile(preset: &file::Preset, upstream: &file::Upstream) -> Result<Self, Fault> {
         let mut all = Self::default();
+        let headers = &upstream.readiness.headers;
         for (index, written) in preset.readiness.probes.iter().enumerate() {
             let mut written = written.clone();
-            written.value.add_headers(&upstream.readiness.headers);
+            written.value.add_headers(headers);
             match fill_variables(&mut written) {
                 Ok(variable) => {
-                    let probe = Probe::compile(index, &written)?;
-                    all.probes.push(PresetProbe { probe, variable });
+                    all.probes.push(PresetProbe {
+                        probe: Probe::compile(index, &written)?,
+                        has_credential: variable.is_some() || !headers.0.is_empty(),
+                        variable,
+                    });
                 }
                 Err(unset) => all.left_out.push(format!("{unset} is not set")),
             }
@@ -46,13 +54,13 @@ impl PresetProbes {
         Ok(all)
     }
 
-    /// Removes the probes that may be sent to all of `urls`.
-    pub(super) fn take_for(&mut self, urls: &[BaseUrl]) -> Vec<Probe> {
-        let trusted = urls.iter().all(|url| self.trusts(url));
-        let allowed = self
-            .probes
-            .extract_if(.., |probe| trusted || probe.variable.is_none());
-        allowed.map(|probe| probe.probe).collect()
+    /// Adds a probe that only connects, so that every endpoint has passes to count.
+    pub(super) fn add_connection(&mut self) {
+        self.fallback = Some(PresetProbe {
+            probe: Probe::Tcp,
+            has_credential: false,
+            variable: None,
+        });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,11 +68,12 @@ impl PresetProbes {
     }
 
     /// The probes that may be sent to an endpoint.
-    pub fn at(&self, url: &BaseUrl) -> impl Iterator<Item = &Probe> + use<'_> {
+    pub fn at(&self, url: &BaseUrl) -> impl Iterator<Item = &PresetProbe> + use<'_> {
         let trusted = self.trusts(url);
-        let allowed = self.probes.iter();
-        let allowed = allowed.filter(move |probe| trusted || probe.variable.is_none());
-        allowed.map(|probe| &probe.probe)
+        let is_allowed = move |probe: &&PresetProbe| trusted || probe.variable.is_none();
+        let allowed = self.probes.iter().filter(is_allowed);
+        let has_none = allowed.clone().next().is_none();
+        allowed.chain(self.fallback.as_ref().filter(|_| has_none))
     }
 
     /// Why any others may not.

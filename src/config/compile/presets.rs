@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use http::HeaderName;
 
+use super::error_members::ErrorMembers;
 use super::route::Route;
 use super::{preset_file, rules};
 use crate::config::file;
-use crate::config::file::values::Text;
+use crate::config::file::values::{OrNone, Text};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
 use crate::policy::rule::Rule;
@@ -20,6 +21,8 @@ pub struct Presets {
     pub rewrite_urls: Vec<HeaderName>,
     pub deadline: Option<Duration>,
     pub client_timeout: Option<Duration>,
+    pub give_up_after: Option<Duration>,
+    pub error_members: ErrorMembers,
     /// The first that has probes. One server is one service, so the probes of two are not mixed.
     pub with_probes: Option<file::Preset>,
 }
@@ -49,6 +52,9 @@ impl Presets {
         // Each deadline sits below some client's timeout, so only the shortest sits below them all.
         self.deadline = shortest(self.deadline, preset.deadline.map(Into::into));
         self.client_timeout = shortest(self.client_timeout, preset.client_timeout.map(Into::into));
+        let give_up_after = preset.readiness.give_up_after.and_then(OrNone::duration);
+        self.give_up_after = self.give_up_after.or(give_up_after);
+        self.error_members.extend(&preset.error_members);
         if self.with_probes.is_none() && !preset.readiness.probes.is_empty() {
             self.with_probes = Some(preset);
         }

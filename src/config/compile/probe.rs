@@ -14,11 +14,17 @@ use crate::policy::matcher::ResponseMatcher;
 #[derive(Debug)]
 pub enum Probe {
     Tcp,
+    /// A connection that goes around the proxy in the environment.
+    DirectTcp,
     Http(Box<HttpProbe>),
 }
 
 impl Probe {
     pub(super) fn compile(index: usize, written: &Located<file::Probe>) -> Result<Self, Fault> {
+        if written.direct && !written.tcp {
+            return Err(written
+                .fault("only a `tcp` probe can be `direct`\nlist the host in NO_PROXY instead"));
+        }
         if !written.tcp {
             let probe = HttpProbe::compile(format!("probe {}", index + 1), written)?;
             return Ok(Self::Http(Box::new(probe)));
@@ -37,7 +43,11 @@ impl Probe {
                  make the HTTP check a probe of its own",
             ));
         }
-        Ok(Self::Tcp)
+        Ok(if written.direct {
+            Self::DirectTcp
+        } else {
+            Self::Tcp
+        })
     }
 }
 

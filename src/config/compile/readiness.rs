@@ -2,30 +2,36 @@
 
 use std::time::Duration;
 
+use super::listeners::Purpose;
 use super::preset_probes::PresetProbes;
 use super::presets::Presets;
 use super::probe::Probe;
 use crate::config::file;
 use crate::config::file::values::OrNone;
 use crate::config::load::diagnostic::Fault;
-use crate::config::url::BaseUrl;
 use crate::policy::readiness::Thresholds;
 
 #[derive(Debug)]
 pub struct Readiness {
     /// The user's own. With any, the gate starts closed, and they run for as long as abide does.
     pub probes: Vec<Probe>,
-    /// Without those, these are what a command waits for.
+    /// Without those, the gate starts open, and these decide when it reopens after an outage.
     pub preset_probes: PresetProbes,
     pub thresholds: Thresholds,
+    pub stable_for: Duration,
     pub interval: Duration,
     pub ready_interval: Option<Duration>,
     pub timeout: Duration,
     pub quorum: usize,
+    pub give_up_after: Option<Duration>,
 }
 
 impl Readiness {
-    pub(super) fn compile(upstream: &file::Upstream, presets: &Presets) -> Result<Self, Fault> {
+    pub(super) fn compile(
+        upstream: &file::Upstream,
+        presets: &Presets,
+        purpose: Purpose,
+    ) -> Result<Self, Fault> {
         let own = &upstream.readiness;
         let quorum = quorum(own, upstream.url.len().max(1))?;
         let mut probes = Vec::new();
@@ -44,10 +50,23 @@ impl Readiness {
             preset = &probing.readiness;
             preset_probes = PresetProbes::compile(probing, upstream)?;
         }
+        let stable_for = own.stable_for.or(preset.stable_for);
+        let stable_for = stable_for.map_or(Duration::ZERO, |span| span.0);
         if probes.is_empty() && preset_probes.is_empty() {
             refuse_headers(own)?;
         }
+        if probes.is_empty() && !stable_for.is_zero() {
+            preset_probes.add_connection();
+        }
 
+        // A server that runs for months should not give up, and nor should a user who asked for patience.
+        let has_deadline = upstream.deadline.is_some()
+            || upstream.routes.iter().any(|route| route.deadline.is_some());
+        let preset_may_give_up = purpose == Purpose::Private && !has_deadline;
+        let give_up_after = match own.give_up_after {
+            Some(given) => given.duration(),
+            None => presets.give_up_after.filter(|_| preset_may_give_up),
+        };
         let interval = own.interval.or(preset.interval);
         let timeout = own.timeout.or(preset.timeout);
         Ok(Self {
@@ -57,18 +76,15 @@ impl Readiness {
                 passes: own.passes.or(preset.passes).map_or(3, Into::into),
                 failures: own.failures.or(preset.failures).map_or(2, Into::into),
             },
+            stable_for,
             interval: interval.map_or(Duration::from_secs(1), Into::into),
             ready_interval: own
                 .ready_interval
                 .map_or(Some(Duration::from_secs(10)), OrNone::duration),
             timeout: timeout.map_or(Duration::from_secs(5), Into::into),
             quorum,
+            give_up_after,
         })
-    }
-
-    /// Makes the preset's probes count as the user's own.
-    pub(in crate::config) fn require_preset_probes(&mut self, urls: &[BaseUrl]) {
-        self.probes.extend(self.preset_probes.take_for(urls));
     }
 }
 

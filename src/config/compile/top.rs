@@ -66,7 +66,7 @@ impl Config {
         let several_listen = listening.count() > 1;
         let mut upstreams = Vec::new();
         for (name, written) in &declared {
-            let mut upstream = auto::compile(name, written, inputs, warnings)?;
+            let mut upstream = auto::compile(name, written, purpose, inputs, warnings)?;
             added::set_tls(&mut upstream, added);
             if upstream.intercept.is_empty() {
                 let listen = listeners.upstream(name, written.listen.as_ref(), several_listen)?;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::listeners::Listen;
+use super::error_members::ErrorMembers;
+use super::listeners::{Listen, Purpose};
 use super::presets::Presets;
 use super::readiness::Readiness;
 use super::route::{Route, Timeouts};
@@ -54,6 +55,7 @@ pub struct Upstream {
     pub resume: bool,
     /// The silence that counts as a break in a download that can be resumed.
     pub download_idle: Option<Duration>,
+    pub error_members: ErrorMembers,
     /// Present with `intercept` and presets, since not every host gets the same ones.
     pub per_host: Option<Arc<dyn PerHost>>,
 }
@@ -72,6 +74,7 @@ impl Upstream {
     pub(super) fn compile(
         name: &Text,
         written: &file::Upstream,
+        purpose: Purpose,
         inputs: &mut Inputs,
         warnings: &mut Vec<Fault>,
     ) -> Result<Self, Fault> {
@@ -81,7 +84,7 @@ impl Upstream {
         let own_rules = rules::own_rules(retry)?;
         let mut routes = Route::compile_all(&written.routes)?;
         let presets = Presets::compile(&written.presets, inputs)?;
-        let readiness = Readiness::compile(written, &presets)?;
+        let readiness = Readiness::compile(written, &presets, purpose)?;
         routes.extend(presets.routes);
 
         let deadline = written
@@ -104,6 +107,7 @@ impl Upstream {
         Ok(Self {
             name: name.as_str().into(),
             readiness,
+            error_members: presets.error_members,
             urls,
             intercept: each(&written.intercept, host_pattern)?,
             listen: None,

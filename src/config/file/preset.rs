@@ -3,7 +3,7 @@
 use super::readiness::Readiness;
 use super::route::Route;
 use super::rule::Rule;
-use super::values::{Located, Period, Text};
+use super::values::{Entries, Located, Period, Text, Tree};
 
 sections! {
     /// A built-in rule set.
@@ -18,6 +18,8 @@ sections! {
         pub deadline: Option<Period>,
         /// How long the service's clients wait for an answer. A longer `deadline` gets a warning.
         pub client_timeout: Option<Period>,
+        /// Members for abide's own JSON errors. They may use `{{message}}` and `{{status}}`.
+        pub error_members: Entries<Tree>,
         pub rewrite_urls: Vec<Text>,
         pub rules: Vec<Located<Rule>>,
         pub routes: Vec<Located<Route>>,

@@ -1,7 +1,7 @@
 //! Readiness and probes.
 
 use super::rule::ResponseMatcher;
-use super::values::{Count, Entries, Located, OrNone, Period, Quorum, Text, Verb};
+use super::values::{Count, Entries, Located, OrNone, Period, Quorum, Span, Text, Verb};
 
 sections! {
     pub struct Readiness {
@@ -11,6 +11,8 @@ sections! {
         pub headers: Entries<Text>,
         /// Consecutive passed rounds that make an endpoint ready. Default: 3.
         pub passes: Option<Count>,
+        /// How long those passes must also span. Default: 0s.
+        pub stable_for: Option<Span>,
         /// Consecutive failed rounds that end readiness. Default: 2.
         pub failures: Option<Count>,
         /// Between rounds while not ready. Default: 1s.
@@ -21,6 +23,8 @@ sections! {
         pub timeout: Option<Period>,
         /// Ready endpoints needed, or `all`. Above 1 needs probes. Default: 1.
         pub quorum: Option<Located<Quorum>>,
+        /// After this long unready, requests fail at once until it is ready again. Default: none, or under `run` the preset's.
+        pub give_up_after: Option<OrNone<Period>>,
     }
 
     /// One of `path`, `url` and `tcp`.
@@ -31,6 +35,8 @@ sections! {
         pub url: Option<Text>,
         /// Only connect to the endpoint.
         pub tcp: bool,
+        /// With `tcp`: go around any proxy in the environment.
+        pub direct: bool,
         /// The HTTP method. Default: GET.
         pub method: Option<Verb>,
         /// Headers to send.

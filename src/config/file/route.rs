@@ -26,6 +26,8 @@ sections! {
         pub resume: Option<bool>,
         /// Save the write to disk, and finish it even if the client leaves.
         pub outlive_client: Option<bool>,
+        /// Retry a 307 or 308 whose target refuses connections. Default: false.
+        pub check_redirects: Option<bool>,
         /// Answer only once the change can be seen.
         pub confirm: Option<Located<Confirm>>,
     }

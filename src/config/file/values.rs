@@ -3,6 +3,7 @@
 //! A message's second line is its remedy.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -381,4 +382,13 @@ impl<'de, S: Deserialize<'de>, M: Deserialize<'de>> Visitor<'de> for EitherVisit
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
         M::deserialize(MapAccessDeserializer::new(map)).map(Either::Long)
     }
+}
+
+/// Text, in lists and maps of any shape.
+#[derive(Debug, Clone, serde::Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Tree {
+    Text(String),
+    List(Vec<Tree>),
+    Map(BTreeMap<String, Tree>),
 }

@@ -41,6 +41,12 @@ pub struct Flags {
     /// A probe passes only if its response's body matches
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     pub probe_body: Option<String>,
+    /// The probes must pass for this long without a break
+    #[arg(long, value_name = "DURATION")]
+    pub stable_for: Option<String>,
+    /// After this long unready, fail requests at once; or `none`
+    #[arg(long, value_name = "DURATION")]
+    pub give_up_after: Option<String>,
     /// How long to keep trying [default: the preset's, or 25s]
     #[arg(long, value_name = "DURATION")]
     pub deadline: Option<String>,
@@ -59,9 +65,6 @@ pub struct Flags {
     /// Whether every request is logged.
     #[arg(skip)]
     pub verbose: bool,
-    /// Whether a command is waiting for the upstreams.
-    #[arg(skip)]
-    pub waits: bool,
     /// The one target of `abide wait` that these flags describe.
     #[arg(skip)]
     pub target: Option<Target>,
@@ -73,26 +76,26 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Only the flags that say how to probe a server, without those that say which.
+    /// These flags without those that name a server or a listener.
     pub fn for_probing(&self) -> Self {
         Self {
-            presets: self.presets.clone(),
-            probes: self.probes.clone(),
-            probe_headers: self.probe_headers.clone(),
-            probe_body: self.probe_body.clone(),
-            ca: self.ca.clone(),
-            cert: self.cert.clone(),
-            key: self.key.clone(),
-            waits: true,
-            ..Self::default()
+            upstream: Vec::new(),
+            intercept: Vec::new(),
+            listen: None,
+            admin: None,
+            fallback_url: None,
+            added: Added::default(),
+            ..self.clone()
         }
     }
 
     /// The flags that apply to one target of `abide wait`.
     pub fn for_target(&self, target: Target) -> Self {
-        let mut flags = Self::default();
-        if target.is_http() {
-            flags = self.for_probing();
+        let mut flags = self.for_probing();
+        if !target.is_http() {
+            flags.probes.clear();
+            flags.probe_headers.clear();
+            flags.probe_body = None;
         }
         flags.upstream = vec![target.url.clone()];
         flags.target = Some(target);
@@ -164,7 +167,6 @@ impl Flags {
         let only_admin = Self {
             admin: self.admin.clone(),
             added: self.added.clone(),
-            waits: self.waits,
             ..Self::default()
         };
         *self != only_admin
@@ -246,6 +248,12 @@ impl Flags {
         if let Some(regex) = &self.probe_body {
             expect_body(upstream, regex)?;
         }
+        if let Some(span) = &self.stable_for {
+            Flag("--stable-for").set(upstream, &["readiness", "stable_for"], span)?;
+        }
+        if let Some(period) = &self.give_up_after {
+            Flag("--give-up-after").set(upstream, &["readiness", "give_up_after"], period)?;
+        }
         Ok(())
     }
 
@@ -253,7 +261,11 @@ impl Flags {
         let flag = Flag("TARGET");
         let mut probe = flag.map();
         match &target.check {
-            Check::Connection => flag.set(&mut probe, &["tcp"], "true")?,
+            Check::Connection => {
+                // It is likely to be a database, whose clients use no HTTP proxy either.
+                flag.set(&mut probe, &["tcp"], "true")?;
+                flag.set(&mut probe, &["direct"], "true")?;
+            }
             Check::Path(path) => flag.set(&mut probe, &["path"], path)?,
             Check::Server if !self.probes.is_empty() || !self.presets.is_empty() => return Ok(()),
             Check::Server => {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::set_aside::{Denials, ProbeResult};
 use super::status::EndpointStatus;
 use crate::policy::backoff::Backoff;
 use crate::policy::readiness::{Health, Round, State, Thresholds};
@@ -19,9 +20,13 @@ const MAX_HOLD: Duration = Duration::from_secs(3600);
 /// What a gate takes from its upstream's configuration.
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
+    /// Whether the user gave any. A preset's do not count.
     pub has_probes: bool,
     pub has_hold_rules: bool,
     pub thresholds: Thresholds,
+    /// How long the passes must also span.
+    pub stable_for: Duration,
+    pub give_up_after: Option<Duration>,
     pub quorum: usize,
     pub max_concurrent: usize,
     pub backoff: Backoff,
@@ -63,10 +68,16 @@ pub struct EndpointState<E> {
     /// Traffic has met a bad certificate, which not every kind of probe would see.
     pub needs_handshake: bool,
     pub last_round: Option<Instant>,
+    /// A command is waiting for it to prove that it is ready.
+    pub is_verifying: bool,
     /// The state that was last reported.
     pub(super) announced: Option<State>,
     trials: Option<Trials>,
     last_failure: Option<String>,
+    /// When the present run of passes began.
+    passing_since: Option<Instant>,
+    /// One for each of the preset's probes.
+    pub(super) denials: Vec<Denials>,
     history: VecDeque<bool>,
 }
 
@@ -89,6 +100,9 @@ impl<E> EndpointState<E> {
             announced: trusted.then_some(State::Ready),
             trials: None,
             last_failure: None,
+            is_verifying: false,
+            passing_since: None,
+            denials: Vec::new(),
             history: VecDeque::new(),
         }
     }
@@ -122,10 +136,17 @@ impl<E> EndpointState<E> {
         &mut self,
         round: Round,
         failure: Option<String>,
-        thresholds: Thresholds,
+        settings: &Settings,
         now: Instant,
     ) {
-        self.health = self.health.after(round, thresholds);
+        let was_ready = self.is_ready();
+        self.health = self.health.after(round, settings.thresholds);
+        let since = self.passing_since.unwrap_or(now);
+        self.passing_since = (round == Round::Passed).then_some(since);
+        if !was_ready && self.is_ready() && now < since + settings.stable_for {
+            self.health.state = State::Waiting;
+        }
+        self.is_verifying &= !self.is_ready();
         self.needs_handshake &= !self.is_ready();
         self.last_round = Some(now);
         if failure.is_some() {
@@ -137,16 +158,68 @@ impl<E> EndpointState<E> {
         self.history.push_back(round == Round::Passed);
     }
 
+    /// Records a round of a preset's probes. Returns why it has set any of them aside.
+    pub fn record_preset_round(
+        &mut self,
+        results: &[ProbeResult],
+        settings: &Settings,
+        now: Instant,
+    ) -> Vec<String> {
+        self.denials.resize_with(results.len(), Denials::default);
+        let mut newly_set_aside = Vec::new();
+        let mut failed = Vec::new();
+        for (denials, result) in self.denials.iter_mut().zip(results) {
+            if denials.record(result, self.is_verifying, now) {
+                newly_set_aside.extend(denials.set_aside.clone());
+            }
+            let is_ignored = denials.set_aside.is_some() && result.status.is_some();
+            if result.failure.is_some() && !is_ignored {
+                failed.push(result);
+            }
+        }
+        // The user did not ask for these probes, so what they are answered never turns a request away.
+        let blocks = |result: &ProbeResult| {
+            result.blocking && (self.is_verifying || result.status.is_none())
+        };
+        let worst = failed.into_iter().min_by_key(|result| !blocks(result));
+        let round = match worst {
+            None => Round::Passed,
+            Some(result) if blocks(result) => Round::Blocking,
+            Some(_) => Round::Failed,
+        };
+        let mut settings = *settings;
+        if self.are_all_set_aside() {
+            settings.thresholds.passes = 1;
+        }
+        let failure = worst.and_then(|result| result.failure.clone());
+        self.record_round(round, failure, &settings, now);
+        newly_set_aside
+    }
+
+    fn are_all_set_aside(&self) -> bool {
+        self.denials.iter().all(|own| own.set_aside.is_some())
+    }
+
     pub fn open(&mut self) {
+        self.is_verifying = false;
         self.health = Health::READY;
         self.trials = None;
         self.needs_handshake = false;
     }
 
     pub(super) fn close(&mut self, failure: String) {
-        self.health = self.health.distrusted();
-        self.epoch += 1;
+        self.distrust();
         self.last_failure = Some(failure);
+    }
+
+    /// Makes it earn its passes again.
+    pub(super) fn distrust(&mut self) {
+        if self.is_ready() {
+            self.denials.iter_mut().for_each(Denials::end_outage);
+        }
+        self.health = self.health.distrusted();
+        self.passing_since = None;
+        self.epoch += 1;
     }
 
     /// Only a trial can open a held endpoint, since any other request was sent before it closed.
@@ -202,21 +275,39 @@ impl<E> EndpointState<E> {
     }
 
     pub(super) fn reason(&self, settings: &Settings) -> String {
-        let passes = format!(
-            "{} of {} passes",
-            self.health.passes, settings.thresholds.passes
-        );
-        match (&self.last_failure, self.health.state) {
-            (_, State::Ready) if !settings.has_probes => "no probes, and no sign of trouble".into(),
-            (Some(failure), State::Ready) if self.health.failures > 0 => {
+        if self.is_ready() {
+            return self.why_ready(settings);
+        }
+        let needed = settings.thresholds.passes;
+        let mut passes = format!("{} of {needed} passes", self.health.passes.min(needed));
+        if !settings.stable_for.is_zero() {
+            let span = humantime::format_duration(settings.stable_for);
+            passes = format!("{passes}, which must span {span}");
+        }
+        match (&self.last_failure, self.health.passes) {
+            (Some(failure), 0) => failure.clone(),
+            (Some(failure), _) => format!("{passes}; last failure: {failure}"),
+            (None, 0) if !settings.has_probes => "connecting".into(),
+            (None, _) => passes,
+        }
+    }
+
+    fn why_ready(&self, settings: &Settings) -> String {
+        if !settings.has_probes && self.health.passes == 0 {
+            return "no probes, and no sign of trouble".into();
+        }
+        let set_aside = self.denials.iter().find_map(|own| own.set_aside.as_ref());
+        match (&self.last_failure, set_aside) {
+            (Some(failure), _) if self.health.failures > 0 => {
                 format!("the last round failed: {failure}")
             }
-            (_, State::Ready) => "probes pass".into(),
-            (Some(failure), _) if self.health.passes > 0 => {
-                format!("{passes}; last failure: {failure}")
+            (_, Some(why)) if self.are_all_set_aside() => {
+                format!(
+                    "only a connection was checked, since the preset's probe is set aside: {why}"
+                )
             }
-            (Some(failure), _) => failure.clone(),
-            (None, _) => passes,
+            (_, Some(why)) => format!("probes pass, with one set aside: {why}"),
+            (_, None) => "probes pass".into(),
         }
     }
 

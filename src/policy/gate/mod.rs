@@ -4,10 +4,15 @@
 //! calls `advance` again at `wake_at`.
 
 mod endpoint;
+mod give_up;
 mod ramp;
+mod set_aside;
 mod state;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use self::endpoint::{EndpointState, Evidence, Settings};
+pub use self::set_aside::ProbeResult;
 pub use self::state::{Action, Change, GateState, Grant, Rank, Ticket};
 pub use self::status::GateStatus;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::endpoint::{EndpointState, Evidence, Settings};
+use super::give_up::GiveUpClock;
 use super::ramp::Ramp;
 use super::status::GateStatus;
 use crate::policy::readiness::{self, State};
@@ -33,7 +34,7 @@ pub struct Grant<E> {
 #[derive(Debug)]
 pub enum Action<E, W> {
     Release(W, Grant<E>),
-    /// The gate will not open by waiting.
+    /// The gate will not open by waiting, or has given up.
     Reject(W),
     Report(Change),
 }
@@ -66,6 +67,7 @@ pub struct GateState<E, W> {
     /// Those who wait for the gate outside its queue, such as a held request in its backoff.
     watchers: usize,
     ramp: Option<Ramp>,
+    give_up: GiveUpClock,
     wake_at: Option<Instant>,
     in_flight: usize,
     /// The index of the endpoint that was chosen last.
@@ -85,6 +87,7 @@ impl<E: Clone, W> GateState<E, W> {
             queue: BTreeMap::new(),
             watchers: 0,
             ramp: None,
+            give_up: GiveUpClock::default(),
             wake_at: None,
             in_flight: 0,
             rotation: 0,
@@ -107,6 +110,8 @@ impl<E: Clone, W> GateState<E, W> {
                     let mut kept = previous.swap_remove(index);
                     kept.handle = handle;
                     kept.label = label;
+                    // The preset's probes may be others now.
+                    kept.denials.clear();
                     kept
                 }
                 None => EndpointState::new(self.next_serial(), handle, label, &settings),
@@ -135,6 +140,14 @@ impl<E: Clone, W> GateState<E, W> {
         self.endpoints.iter_mut().find(|endpoint| endpoint.id == id)
     }
 
+    /// Whether a request that joined the queue now would be rejected.
+    pub fn rejects_requests(&self) -> bool {
+        // A held endpoint can only be opened by a request, so each may have to be its trial.
+        let is_held = |endpoint: &EndpointState<E>| endpoint.next_trial().is_some();
+        self.state == State::Blocked
+            || (self.give_up.is_over() && !self.endpoints.iter().any(is_held))
+    }
+
     /// When `advance` has to be called, if nothing else happens first.
     pub fn wake_at(&self) -> Option<Instant> {
         self.wake_at
@@ -157,11 +170,12 @@ impl<E: Clone, W> GateState<E, W> {
         }
     }
 
-    /// Makes endpoints without probes prove that they accept connections.
+    /// Makes endpoints without probes prove that they are ready: by a preset's probes, or else by a connection.
     pub fn distrust_unprobed(&mut self) {
         if !self.settings.has_probes {
             for endpoint in &mut self.endpoints {
-                endpoint.close("connecting".into());
+                endpoint.distrust();
+                endpoint.is_verifying = true;
             }
         }
     }
@@ -254,7 +268,8 @@ impl<E: Clone, W> GateState<E, W> {
 
     /// Acts on whatever has changed.
     pub fn advance(&mut self, now: Instant) -> Vec<Action<E, W>> {
-        if !self.is_awaited() || self.state == State::Ready {
+        let is_unwatched = !self.is_awaited() && !self.give_up.is_over();
+        if is_unwatched || self.state == State::Ready {
             // Nobody is waiting to make a trial, so the end of the delay is all there is to go on.
             self.end_holds(|next| next <= now);
         }
@@ -264,24 +279,36 @@ impl<E: Clone, W> GateState<E, W> {
             self.ramp = Some(Ramp::new(now));
         }
         self.state = state;
+        let had_given_up = self.give_up.is_over();
+        let gives_up_at = self
+            .give_up
+            .advance(state, self.settings.give_up_after, now);
+        if self.give_up.is_over() && !had_given_up {
+            // The state is the same, but what it means for requests is news.
+            self.announced = None;
+        }
 
         let mut actions = Vec::new();
         self.report_changes(&mut actions);
         match state {
             State::Ready => self.release(now, &mut actions),
             State::Waiting => self.start_trials(now, &mut actions),
-            State::Blocked => {
-                let waiters = std::mem::take(&mut self.queue).into_values();
-                actions.extend(waiters.map(|waiter| Action::Reject(waiter.waker)));
-            }
-            State::Paused => {}
+            State::Blocked | State::Paused => {}
+        }
+        if state == State::Blocked || self.give_up.is_over() {
+            let waiters = std::mem::take(&mut self.queue).into_values();
+            actions.extend(waiters.map(|waiter| Action::Reject(waiter.waker)));
         }
 
         let is_releasing = state == State::Ready && !self.queue.is_empty();
         self.ramp.take_if(|ramp| !is_releasing || ramp.is_over(now));
         let trials = self.endpoints.iter().filter_map(EndpointState::next_trial);
         let tick = self.ramp.as_ref().map(|ramp| ramp.next_tick(now));
-        self.wake_at = trials.chain(tick).filter(|at| *at > now).min();
+        self.wake_at = trials
+            .chain(tick)
+            .chain(gives_up_at)
+            .filter(|at| *at > now)
+            .min();
         actions
     }
 
@@ -358,6 +385,17 @@ impl<E: Clone, W> GateState<E, W> {
     }
 
     fn reason(&self) -> String {
+        let reason = self.reason_for_state();
+        match self.settings.give_up_after {
+            Some(limit) if self.give_up.is_over() && self.state == State::Waiting => format!(
+                "requests fail at once, since it has been unready for {} (give_up_after): {reason}",
+                humantime::format_duration(limit)
+            ),
+            _ => reason,
+        }
+    }
+
+    fn reason_for_state(&self) -> String {
         if let Some(reason) = &self.paused {
             return reason.clone();
         }

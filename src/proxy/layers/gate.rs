@@ -59,10 +59,12 @@ fn admit_at_once(attempt: &Attempt) -> Option<Permit<'_>> {
 async fn hold(attempt: &Attempt) -> Result<Permit<'_>, Reason> {
     let request = &attempt.request;
     let gate = &request.call.target.gate;
+    if gate.rejects_requests() {
+        return Err(Reason::Blocked);
+    }
     let waiting = match gate.state() {
-        State::Blocked => return Err(Reason::Blocked),
         State::Ready => Waiting::begin(&request.call, Wait::Queued)?,
-        State::Waiting | State::Paused => {
+        State::Waiting | State::Paused | State::Blocked => {
             Waiting::begin(&request.call, Wait::Held(&gate.status().cause()))?
         }
     };

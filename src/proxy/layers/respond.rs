@@ -31,7 +31,10 @@ fn respond(call: &Call, result: Result<Answer, Problem>) -> Box<Response> {
         Err(problem) if call.head.fields.is_grpc() => {
             (problem.gave_up, problem.into_grpc_response())
         }
-        Err(problem) => (problem.gave_up, problem.into_response()),
+        Err(problem) => (
+            problem.gave_up,
+            problem.into_response_with(&call.config().error_members),
+        ),
     };
     add_own_fields(call, gave_up, &mut response.head.fields);
     response

@@ -10,7 +10,6 @@ use tower::service_fn;
 
 use super::capture;
 use crate::body::Claim;
-use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
 use crate::policy::retry::{Event, Moment, Next, Pause, Retry, Tell};
 use crate::proxy::answer::{Answer, Attempted, Interrupted, Judged};
@@ -191,7 +190,7 @@ impl<'r> Attempts<'r> {
 
         let gate = &call.target.gate;
         let is_gated = request.plan.terms.gated;
-        if is_gated && gate.state() == State::Blocked {
+        if is_gated && gate.rejects_requests() {
             return Err(Reason::Blocked);
         }
         let _watcher = (is_gated && self.machine.holds() > 0).then(|| gate.watch());

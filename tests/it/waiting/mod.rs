@@ -1,5 +1,6 @@
 //! `abide wait`, `run --wait`, a preset's probes, and what ends a wait.
 
+mod outages;
 mod presets;
 mod targets;
 

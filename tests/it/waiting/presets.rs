@@ -117,6 +117,19 @@ fn a_token_goes_only_to_the_server_that_it_is_for() {
 }
 
 #[test]
+fn a_variable_that_holds_no_url_is_not_passed_over_in_silence() {
+    let sandbox = Sandbox::new().env("VAULT_ADDR", "http://app:hunter2@bad host");
+    for (args, code) in [
+        (&["wait", "--preset=vault"][..], 2),
+        (&["run", "--wait", "--", "true"], 0),
+    ] {
+        let ran = sandbox.run(args);
+        assert_ran(&ran, code, &["VAULT_ADDR: invalid URL"]);
+        assert!(!ran.stderr.contains("hunter2"));
+    }
+}
+
+#[test]
 fn the_users_probes_replace_the_presets() {
     let (vault, _) = with_health_at("/v1/sys/health", 503);
     let ran = Sandbox::new().run(&["wait", "--preset=vault", &format!("{}/own", vault.url())]);

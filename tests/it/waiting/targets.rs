@@ -1,6 +1,7 @@
 //! `abide wait TARGET... -- CMD`, and the flags that shape a probe.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
@@ -78,6 +79,15 @@ fn a_url_without_a_path_only_has_to_answer_without_a_server_error() {
 }
 
 #[test]
+fn a_tcp_target_goes_around_an_http_proxy() {
+    let proxy = Upstream::start(|_, _| Reply::new(200, ""));
+    let sandbox = Sandbox::new().env("HTTP_PROXY", proxy.url());
+    let ran = sandbox.run(&["wait", "tcp://db.invalid:5432", "--timeout=1s"]);
+    assert_ran(&ran, 1, &["is not ready"]);
+    assert!(proxy.seen().is_empty());
+}
+
+#[test]
 fn a_bad_target_or_flag_exits_2_and_names_the_cause() {
     let sandbox = Sandbox::new();
     sandbox.write(
@@ -96,6 +106,8 @@ fn a_bad_target_or_flag_exits_2_and_names_the_cause() {
         ),
         ("http://app:12/hunter2@db.invalid/", "`%2F`"),
         ("http://", "invalid URL"),
+        ("db.invalid:5432 --give-up-after soon", "--give-up-after: "),
+        ("db.invalid:5432 --preset valut", "vault"),
         ("db.invalid:5432 migrate", "a command goes after `--`"),
         ("db.invalid:5432 --probe-body up", "need an HTTP target"),
         (
@@ -105,6 +117,10 @@ fn a_bad_target_or_flag_exits_2_and_names_the_cause() {
         (
             "http://a.invalid/ --probe-header hunter2",
             "--probe-header: expected `Name: value`",
+        ),
+        (
+            "http://a.invalid/ --stable-for 5",
+            "--stable-for: a duration needs a unit",
         ),
         (
             "https://a.invalid/ --ca absent.pem",
@@ -121,6 +137,10 @@ fn a_bad_target_or_flag_exits_2_and_names_the_cause() {
         (
             "--upstream http://a.invalid --probe-header A:hunter2",
             "there is no probe",
+        ),
+        (
+            "--upstream http://a.invalid --give-up-after 0s",
+            "--give-up-after: ",
         ),
         (
             "-c two.yaml --probe-header A:hunter2",
@@ -195,6 +215,22 @@ fn a_path_in_a_flag_is_relative_to_the_shell_and_the_host_can_be_kept() {
         .call("GET / HTTP/1.1\r\nHost: kept.test\r\n\r\n");
     assert_eq!(response.status, 200);
     assert_eq!(server.seen()[0].header("host"), Some("kept.test"));
+}
+
+#[test]
+fn stable_for_makes_any_kind_of_wait_last() {
+    let (server, _) = with_health_at("/", 200);
+    let url = server.url();
+    for what in [
+        &[&*url][..],
+        &[&server.address.to_string()],
+        &["--upstream", &url],
+    ] {
+        let started = Instant::now();
+        let ran = Sandbox::new().run(&[&["wait", "--stable-for=2500ms"], what].concat());
+        assert_ran(&ran, 0, &[]);
+        assert!(started.elapsed() >= Duration::from_millis(2500), "{ran:?}");
+    }
 }
 
 #[test]

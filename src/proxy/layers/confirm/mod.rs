@@ -219,6 +219,7 @@ impl Watch<'_> {
             return Ok(Some(Miss {
                 blocking: false,
                 text: "no endpoint is ready".into(),
+                status: None,
                 delay: None,
             }));
         }

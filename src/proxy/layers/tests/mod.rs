@@ -10,6 +10,7 @@ mod inspect;
 mod observe;
 mod order;
 mod overtaken;
+mod redirect;
 mod respond;
 mod resume;
 mod retry;
