@@ -15,6 +15,13 @@ use tokio::time::timeout;
 /// How often a shortage is announced again while someone waits.
 const REPEAT: Duration = Duration::from_millis(100);
 
+/// macOS reports no hard limit, and yet may refuse a soft one above its `OPEN_MAX`.
+const HIGHEST_LIMIT: Option<u64> = if cfg!(target_os = "macos") {
+    Some(10_240)
+} else {
+    None
+};
+
 static SHARES: OnceLock<Shares> = OnceLock::new();
 static SHORTAGE: Notify = Notify::const_new();
 
@@ -34,10 +41,17 @@ pub struct Permit {
 /// below `limits.waiting`. Returns the limit as it was.
 pub fn raise_limit() -> Rlimit {
     let before = getrlimit(Resource::Nofile);
-    set_limit(Rlimit {
-        current: before.maximum,
-        ..before
-    });
+    let highest = before.maximum.into_iter().chain(HIGHEST_LIMIT).min();
+    if highest.is_none()
+        || before
+            .current
+            .is_some_and(|current| Some(current) < highest)
+    {
+        set_limit(Rlimit {
+            current: highest,
+            ..before
+        });
+    }
     before
 }
 

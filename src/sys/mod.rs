@@ -1,7 +1,9 @@
 //! Everything that names the operating system.
 
+pub mod closed_port;
 pub mod descriptors;
 pub mod files;
+mod ignored_signals;
 pub mod process;
 pub mod service_manager;
 pub mod signals;

@@ -9,6 +9,8 @@ pub use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::timeout;
 
+pub use super::ignored_signals::is_ignored;
+
 /// Signals that no longer have their default effect on this process.
 pub struct Signals {
     streams: Vec<(Signal, unix::Signal)>,
@@ -53,15 +55,6 @@ impl Signals {
     pub async fn discard_pending(&mut self) {
         while timeout(Duration::ZERO, self.next()).await.is_ok() {}
     }
-}
-
-/// Whether this process ignores `signal`, as under `nohup`. Without `/proc` the answer is no.
-pub fn is_ignored(signal: Signal) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask & (1 << (signal.as_raw() - 1)) != 0)
 }
 
 /// Makes a write beyond `ulimit -f` fail like one to a full disk. By default it kills the process.

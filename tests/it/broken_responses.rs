@@ -56,6 +56,7 @@ fn an_http2_body_that_ends_short_of_its_length_is_broken() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "the harness cannot send a reset")]
 fn a_body_that_ends_with_the_connection_is_broken_by_a_reset() {
     let upstream = Upstream::raw(|mut conn| {
         conn.read().unwrap();

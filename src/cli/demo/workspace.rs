@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +16,9 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::net::TcpSocket;
 use tokio::time::sleep;
+
+use crate::sys::closed_port::ClosedPort;
 
 pub const LIST: &str = "/api/2.0/clusters/list-node-types";
 pub const CREATE: &str = "/api/2.0/clusters/create";
@@ -42,14 +43,13 @@ struct State {
 impl Workspace {
     /// The port is taken at once, and refuses connections for `down`.
     pub fn provision(down: Duration) -> io::Result<Arc<Self>> {
-        let socket = TcpSocket::new_v4()?;
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let port = ClosedPort::reserve()?;
         let workspace = Arc::new(Self {
-            address: socket.local_addr()?,
+            address: port.address,
             state: Mutex::default(),
         });
         workspace.relapse();
-        tokio::spawn(workspace.clone().serve(socket, down));
+        tokio::spawn(workspace.clone().serve(port, down));
         Ok(workspace)
     }
 
@@ -62,9 +62,9 @@ impl Workspace {
         self.state.lock().clusters
     }
 
-    async fn serve(self: Arc<Self>, socket: TcpSocket, down: Duration) -> io::Result<()> {
+    async fn serve(self: Arc<Self>, port: ClosedPort, down: Duration) -> io::Result<()> {
         sleep(down).await;
-        let listener = socket.listen(128)?;
+        let listener = port.listen()?;
         loop {
             let (workspace, (stream, _)) = (self.clone(), listener.accept().await?);
             let service = service_fn(move |request| {

@@ -85,8 +85,15 @@ impl Conn {
     }
 
     /// Sends a TCP reset now, though other handles keep the socket open.
+    #[cfg(target_os = "linux")]
     pub fn reset(&mut self) {
         rustix::net::connect_unspec(self.stream()).unwrap();
+    }
+
+    /// Elsewhere a socket cannot be reset while it is open, so it is shut down.
+    #[cfg(not(target_os = "linux"))]
+    pub fn reset(&mut self) {
+        _ = self.stream().shutdown(std::net::Shutdown::Both);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
@@ -55,8 +56,11 @@ pub struct Upstream {
     pub address: SocketAddr,
     /// Bound but not listening: it keeps the port while the upstream is down.
     _reservation: Socket,
+    /// macOS ignores a connection to a socket that is only bound. To one that is connected here, it refuses it.
+    _reservations_peer: Option<TcpListener>,
     serve: Serve,
     seen: Arc<Mutex<Vec<Message>>>,
+    is_stopping: Arc<AtomicBool>,
     running: Mutex<Option<(TcpListener, JoinHandle<Vec<TcpStream>>)>>,
 }
 
@@ -103,11 +107,20 @@ impl Upstream {
             .unwrap();
         reservation.set_reuse_port(true).unwrap();
         let address = reservation.local_addr().unwrap().as_socket().unwrap();
+        let mut peer = None;
+        if cfg!(target_os = "macos") {
+            let peer = peer.insert(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+            reservation
+                .connect(&peer.local_addr().unwrap().into())
+                .unwrap();
+        }
         Self {
             address,
             _reservation: reservation,
+            _reservations_peer: peer,
             serve,
             seen,
+            is_stopping: Arc::default(),
             running: Mutex::default(),
         }
     }
@@ -137,9 +150,13 @@ impl Upstream {
         socket.listen(4096).unwrap();
         let (listener, serve) = (TcpListener::from(socket), self.serve.clone());
         let handle = listener.try_clone().unwrap();
+        let is_stopping = self.is_stopping.clone();
+        is_stopping.store(false, Ordering::SeqCst);
         let accepting = thread::spawn(move || {
             let mut open: Vec<(TcpStream, JoinHandle<()>)> = Vec::new();
-            while let Ok((stream, _)) = listener.accept() {
+            while let Ok((stream, _)) = listener.accept()
+                && !is_stopping.load(Ordering::SeqCst)
+            {
                 open.retain(|(_, thread)| !thread.is_finished());
                 let (serve, kept, closer) = (
                     serve.clone(),
@@ -160,7 +177,11 @@ impl Upstream {
     /// Closes every connection, and refuses new ones.
     pub fn down(&self) {
         if let Some((listener, accepting)) = self.running.lock().unwrap().take() {
-            _ = SockRef::from(&listener).shutdown(Shutdown::Both);
+            // Only on Linux does this end an `accept`.
+            if SockRef::from(&listener).shutdown(Shutdown::Both).is_err() {
+                self.is_stopping.store(true, Ordering::SeqCst);
+                _ = TcpStream::connect(self.address);
+            }
             accepting
                 .join()
                 .unwrap()

@@ -214,6 +214,7 @@ fn bad_input_is_named_and_starts_nothing() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs /dev/full")]
 fn a_proxy_whose_variables_could_not_be_delivered_is_stopped() {
     let sandbox = Sandbox::new().env("GITHUB_ENV", "/dev/full");
     let ran = sandbox.run(&["start", "--format", "github", "--report", "report.json"]);
