@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::error::{Error, Result};
 use super::options::default_file;
 use super::{client, output};
-use crate::config::{load_admin, parse_address};
+use crate::config::{ListenAddress, load_admin};
 use crate::gate::GateStatus;
 use crate::policy::readiness::State;
 use crate::server::Status;
@@ -99,7 +99,7 @@ fn status_rows(status: &Status) -> Vec<Vec<String>> {
     let mut rows = vec![headings.map(String::from).to_vec()];
     for upstream in &status.upstreams {
         let gate = &upstream.gate;
-        let listen = upstream.listen.as_ref().map(ToString::to_string);
+        let listen = upstream.listen.clone();
         rows.push(vec![
             upstream.name.clone(),
             gate.state.to_string(),
@@ -219,8 +219,8 @@ impl AdminClient {
 
 /// A listener on every interface is reached through loopback. A host name is left for DNS.
 fn address_to_dial(text: &str) -> String {
-    match parse_address(text) {
-        Ok(address) if address.ip().is_unspecified() => {
+    match ListenAddress::parse(text) {
+        Ok(ListenAddress::Tcp(address)) if address.ip().is_unspecified() => {
             format!("{}:{}", Ipv4Addr::LOCALHOST, address.port())
         }
         Ok(address) => address.to_string(),

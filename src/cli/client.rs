@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
 use crate::body::Upload;
-use crate::config::{BaseUrl, Timeouts};
+use crate::config::{BaseUrl, SocketPath, Timeouts};
 use crate::message::{Fields, RequestHead};
 use crate::upstream::{Endpoint, Failure, FailureKind, Response, SendOptions};
 
@@ -44,7 +44,7 @@ pub async fn send(
     endpoint.send(addressed, upload, options).await
 }
 
-/// A request without a body, to a plain HTTP address.
+/// A request without a body, to a plain HTTP `host:port` or a `unix:` address.
 pub async fn call(
     address: &str,
     method: Method,
@@ -53,7 +53,11 @@ pub async fn call(
     limit: Duration,
 ) -> Result<Fetched, Failure> {
     let invalid = |what: &str| Failure::new(FailureKind::Setup, format!("the {what} is invalid"));
-    let url = BaseUrl::parse(&format!("http://{address}")).map_err(|_| invalid("address"))?;
+    let url = match SocketPath::strip_scheme(address) {
+        Some(_) => BaseUrl::parse_endpoint(address),
+        None => BaseUrl::parse(&format!("http://{address}")),
+    };
+    let url = url.map_err(|_| invalid("address"))?;
     let mut head = RequestHead::new(method, target.parse().map_err(|_| invalid("name"))?);
     if let Some(token) = token {
         let value =

@@ -40,7 +40,12 @@ impl From<Diagnostic> for Error {
 
 impl From<StartError> for Error {
     fn from(error: StartError) -> Self {
-        Self::Failed(error.to_string())
+        match &error {
+            StartError::Listen { error: cause, .. } if cause.kind() == ErrorKind::NotFound => {
+                Self::Usage(error.to_string())
+            }
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::env;
 use std::sync::LazyLock;
 
+use super::address::SocketPath;
 use super::load::diagnostic::Fault;
 use super::url::BaseUrl;
 use super::{file, presets};
@@ -98,6 +99,13 @@ impl Address {
         if value.trim().is_empty() {
             return None;
         }
+        if SocketPath::strip_scheme(&value).is_some() {
+            return Some(BaseUrl::parse_endpoint(&value).map(|origin| Self {
+                origin,
+                url: value,
+                has_scheme: true,
+            }));
+        }
         let mut scheme = "https";
         if !value.contains("://") {
             let mut known = BUILT_IN.iter().flat_map(|(_, claim)| &claim.variables);
@@ -127,6 +135,14 @@ impl Address {
     pub fn is_at(&self, url: &BaseUrl) -> bool {
         url.same_origin(&self.origin)
             || (!self.has_scheme && url.authority == self.origin.authority)
+    }
+
+    /// What it adds to `url`, if it lies under that.
+    pub fn rest_under(&self, url: &BaseUrl) -> Option<&str> {
+        if self.origin.socket.is_some() || url.socket.is_some() {
+            return url.same_origin(&self.origin).then_some("");
+        }
+        url.relative(&self.url)
     }
 
     /// The `user:password@` of the URL, or nothing.

@@ -10,6 +10,7 @@
 //! points at its line.
 
 mod added;
+mod address;
 pub mod claims;
 mod compile;
 mod file;
@@ -22,6 +23,7 @@ mod source;
 mod url;
 
 pub use self::added::{Added, AddedUpstream};
+pub use self::address::{ListenAddress, SocketPath};
 pub use self::compile::confirm::Confirm;
 pub use self::compile::error_members::ErrorMembers;
 pub use self::compile::listeners::{Listen, Purpose};
@@ -32,7 +34,7 @@ pub use self::compile::route::{Route, Timeouts};
 pub use self::compile::tls::{CRYPTO, Identity, ListenTls, Tls};
 pub use self::compile::top::{Config, Limits, Log};
 pub use self::compile::upstream::{Inspect, Transport, Upstream};
-pub use self::file::values::{FOREVER, parse_address};
+pub use self::file::values::FOREVER;
 pub use self::file::{LogFormat, LogLevel, LogRequests, Protocol};
 pub use self::headers::is_credential;
 pub use self::load::diagnostic::Diagnostic;

@@ -78,8 +78,8 @@ impl Source {
 
 /// Where `abide serve` would put its admin listener.
 pub fn load_admin(file: Option<&Path>) -> Result<Option<Admin>, Diagnostic> {
-    load_key(file, "admin", |file, _| {
-        Listeners::new(Purpose::Serve).admin(file.admin)
+    load_key(file, "admin", |file, inputs| {
+        Listeners::new(Purpose::Serve).admin(file.admin, inputs)
     })
 }
 

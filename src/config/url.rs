@@ -8,6 +8,7 @@ use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
+use super::address::{ListenAddress, SocketPath};
 use crate::policy::host;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub struct BaseUrl {
     pub basic_auth: Option<HeaderValue>,
     /// Whether the path came from an expansion, and must not be shown.
     pub secret_path: bool,
+    /// Where connections go instead of to the host, which is then `localhost`.
+    pub socket: Option<SocketPath>,
 }
 
 impl BaseUrl {
@@ -101,6 +104,18 @@ impl BaseUrl {
         })
     }
 
+    /// Also reads `unix:PATH[:/BASE]`. It is for the user's own text: no client or upstream may name a socket.
+    pub fn parse_endpoint(text: &str) -> Result<Self, &'static str> {
+        let Some(rest) = SocketPath::strip_scheme(text) else {
+            return Self::parse(text);
+        };
+        let (path, base) = rest.split_once(":/").unwrap_or((rest, ""));
+        Ok(Self {
+            socket: Some(SocketPath::parse(path)?),
+            ..Self::parse(&format!("http://localhost/{base}"))?
+        })
+    }
+
     pub fn origin(scheme: Scheme, authority: Authority) -> Self {
         Self {
             scheme,
@@ -108,6 +123,7 @@ impl BaseUrl {
             path: String::new(),
             basic_auth: None,
             secret_path: false,
+            socket: None,
         }
     }
 
@@ -126,6 +142,11 @@ impl BaseUrl {
     }
 
     pub fn same_origin(&self, other: &Self) -> bool {
+        self.is_named_alike(other) && self.socket == other.socket
+    }
+
+    /// A server on a Unix socket calls itself by its Host header.
+    fn is_named_alike(&self, other: &Self) -> bool {
         (&self.scheme, self.host(), self.port()) == (&other.scheme, other.host(), other.port())
     }
 
@@ -137,13 +158,22 @@ impl BaseUrl {
                     rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
                 let scheme = scheme.strip_suffix(':').unwrap_or(self.scheme.as_str());
                 let (origin, _) = Self::split(&format!("{scheme}://{authority}")).ok()?;
-                self.same_origin(&origin).then_some(target)?
+                self.is_named_alike(&origin).then_some(target)?
             }
             _ => reference.starts_with('/').then_some(reference)?,
         };
         target
             .strip_prefix(&self.path)
             .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
+    }
+
+    /// Like `reaches`, for a listener of either kind.
+    pub fn reaches_listener(&self, listener: &ListenAddress) -> bool {
+        match (&self.socket, listener) {
+            (Some(socket), ListenAddress::Unix(path)) => socket.is_same_file(path),
+            (None, ListenAddress::Tcp(address)) => self.reaches(*address),
+            _ => false,
+        }
     }
 
     /// Whether a connection to this URL would arrive at `listener`, as far as can be told without DNS.
@@ -166,12 +196,11 @@ impl BaseUrl {
 /// Safe to show: no credentials, and no path that came from an expansion.
 impl fmt::Display for BaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}://{}{}",
-            self.scheme,
-            self.authority,
-            if self.secret_path { "" } else { &self.path }
-        )
+        let path = if self.secret_path { "" } else { &self.path };
+        match &self.socket {
+            None => write!(f, "{}://{}{path}", self.scheme, self.authority),
+            Some(socket) if path.is_empty() => write!(f, "{socket}"),
+            Some(socket) => write!(f, "{socket}:{path}"),
+        }
     }
 }

@@ -8,19 +8,32 @@ use super::environment::{Environment, inherited};
 use super::tools;
 use super::trust::{self, Certificate};
 use crate::config::claims::{self, Address, AddressVariable};
-use crate::config::{AddedUpstream, BaseUrl, Identity, ListenTls, Tls, Upstream};
+use crate::config::{AddedUpstream, BaseUrl, Identity, ListenAddress, ListenTls, Tls, Upstream};
 use crate::policy::host;
 use crate::sys::temp::Readers;
 
 /// An upstream that has a listener of its own.
 pub struct Listener<'a> {
     pub upstream: &'a Upstream,
-    pub address: SocketAddr,
+    pub address: &'a ListenAddress,
 }
 
 impl Listener<'_> {
     pub fn url(&self) -> String {
-        format!("{}://{}", self.scheme(), self.address)
+        self.url_with("", "")
+    }
+
+    fn url_with(&self, user_info: &str, rest: &str) -> String {
+        match self.address {
+            ListenAddress::Tcp(address) => {
+                format!(
+                    "{}://{user_info}{}{rest}",
+                    self.scheme(),
+                    reachable(*address)
+                )
+            }
+            ListenAddress::Unix(path) => format!("unix://{}", path.absolute().display()),
+        }
     }
 
     fn scheme(&self) -> &str {
@@ -36,15 +49,11 @@ impl Listener<'_> {
             let address = Address::in_variable(name).and_then(Result::ok);
             let under = address.as_ref().and_then(|address| {
                 let mut urls = self.upstream.urls.iter();
-                let rest = urls.find_map(|url| url.relative(&address.url))?;
+                let rest = urls.find_map(|url| address.rest_under(url))?;
                 Some((address.user_info(), rest))
             });
             let (user_info, rest) = under.unwrap_or_default();
-            let scheme = self.scheme();
-            environment.set(
-                name,
-                format!("{scheme}://{user_info}{}{rest}", self.address),
-            );
+            environment.set(name, self.url_with(user_info, rest));
         }
     }
 }

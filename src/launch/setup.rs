@@ -92,7 +92,7 @@ impl Setup {
         for site in sites.iter() {
             let upstream = &*site.upstream.config;
             intercepted.extend(&upstream.intercept);
-            if let Some(address) = site.address().map(reachable) {
+            if let Some(address) = site.address() {
                 listeners.push(Listener { upstream, address });
             }
         }
@@ -120,9 +120,10 @@ impl Setup {
         for service in &self.unproxied {
             // One that the user has named in `env` is already set.
             if let Some(listener) = named(&service.upstream.name)
+                && let Some(address) = listener.address.tcp()
                 && !environment.variables().contains_key(&service.upstream.name)
             {
-                service.export(listener.address, run_ca, &mut environment)?;
+                service.export(reachable(address), run_ca, &mut environment)?;
             }
         }
         if let Some((clusters, control)) = self.clusters.as_ref().zip(control) {

@@ -1,4 +1,4 @@
-//! A TCP stream that several owners can read, write and watch.
+//! A stream that several owners can read, write and watch.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
@@ -8,21 +8,21 @@ use std::task::{Context, Poll, ready};
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::TcpStream;
 
 use crate::sys::descriptors::Permit;
+use crate::sys::stream::Stream;
 
 /// The stream closes when its last clone is dropped.
 #[derive(Clone)]
 pub struct Socket(Arc<Counted>);
 
 struct Counted {
-    stream: TcpStream,
+    stream: Stream,
     _descriptor: Permit,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, descriptor: Permit) -> Self {
+    pub fn new(stream: Stream, descriptor: Permit) -> Self {
         Self(Arc::new(Counted {
             stream,
             _descriptor: descriptor,
@@ -35,7 +35,7 @@ impl Socket {
         self.stream().try_io(Interest::READABLE, || Ok(())).is_ok()
     }
 
-    pub fn stream(&self) -> &TcpStream {
+    pub fn stream(&self) -> &Stream {
         &self.0.stream
     }
 }

@@ -40,7 +40,8 @@ enum Socket {
 }
 
 impl Installer {
-    pub fn listen(&self, bound: Bound, handler: Arc<dyn Handler>, closing: CancellationToken) {
+    pub fn listen(&self, mut bound: Bound, handler: Arc<dyn Handler>, closing: CancellationToken) {
+        bound.remove_file_on(&closing);
         let registry = Registry::new(self.connections.clone());
         let quota = self.state.shared.quota.clone();
         self.workers.listen(
@@ -104,20 +105,20 @@ impl Installer {
         own: Option<Arc<ReverseProxy>>,
         orphans: &mut Vec<Arc<ReverseProxy>>,
     ) -> Result<Option<Prepared>, StartError> {
-        let Some(listen) = upstream.listen else {
+        let Some(listen) = &upstream.listen else {
             self.state.authority()?;
             return Ok(None);
         };
         // A renamed upstream takes over the listener of its old name.
         let adopt = || {
             orphans
-                .extract_if(.., |orphan| orphan.configured == listen)
+                .extract_if(.., |orphan| orphan.configured == *listen)
                 .next()
         };
         let socket = match own.or_else(adopt) {
             Some(kept) => Socket::Kept(kept),
             None => Socket::New(
-                listen,
+                listen.clone(),
                 listener::bind(&format!("upstream `{}`", upstream.name), listen)?,
             ),
         };
@@ -141,7 +142,7 @@ impl Installer {
         let target = upstream.target(None).ok()?;
         match socket {
             Socket::Kept(listener) => {
-                if Some(listener.configured) != config.listen {
+                if Some(&listener.configured) != config.listen.as_ref() {
                     warn!(
                         upstream = &*config.name,
                         key = "listen",
@@ -157,7 +158,7 @@ impl Installer {
                 info!(upstream = &*config.name, address = %bound.address, url = urls.join(","), "listening");
                 let listener = Arc::new(ReverseProxy {
                     configured,
-                    address: bound.address,
+                    address: bound.address.clone(),
                     target: ArcSwap::new(target),
                     tls: ArcSwapOption::new(tls),
                     closing: self.closing.child_token(),

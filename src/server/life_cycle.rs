@@ -67,16 +67,17 @@ impl Server {
         let admin = config
             .admin
             .as_ref()
-            .map(|admin| listener::bind("the admin listener", admin.listen))
+            .map(|admin| listener::bind("the admin listener", &admin.listen))
             .transpose()?;
         let forward = config
             .forward_proxy
+            .as_ref()
             .map(|listen| listener::bind("the forward proxy", listen))
             .transpose()?;
         let state = Arc::new(State {
             shared: Shared::new(&config, subscribers)?,
-            admin: admin.as_ref().map(|bound| bound.address),
-            forward_proxy: forward.as_ref().map(|bound| bound.address),
+            admin: admin.as_ref().map(|bound| bound.address.clone()),
+            forward_proxy: forward.as_ref().and_then(|bound| bound.address.tcp()),
             scoped_authorities: Default::default(),
             admin_token: Mutex::default(),
             upstreams: ArcSwap::default(),

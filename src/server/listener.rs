@@ -1,11 +1,9 @@
 //! Binding and accepting.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
@@ -13,10 +11,12 @@ use tracing::{error, warn};
 use super::error::StartError;
 use super::inbound::{self, Client, Handler, Registry};
 use crate::body::Quota;
-use crate::config::Listen;
+use crate::config::{Listen, ListenAddress, SocketPath};
 use crate::net::Socket;
 use crate::sys;
 use crate::sys::descriptors::{self, Permit};
+use crate::sys::socket_file::{self, SocketFile};
+use crate::sys::stream::{Acceptor, Stream};
 use crate::telemetry::log;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -24,8 +24,9 @@ const MAX_ADMIN_CONNECTIONS: usize = 256;
 
 /// A socket that listens, and whose connections nobody accepts yet.
 pub struct Bound {
-    socket: std::net::TcpListener,
-    pub address: SocketAddr,
+    socket: socket2::Socket,
+    file: Option<SocketFile>,
+    pub address: ListenAddress,
 }
 
 /// What is done with a socket's connections.
@@ -39,30 +40,56 @@ pub struct Listener {
     pub is_admin: bool,
 }
 
-pub fn bind(owner: &str, listen: Listen) -> Result<Bound, StartError> {
-    let open = |address: SocketAddr| {
-        let socket = sys::socket::listen(address)?;
-        Ok(Bound {
-            address: socket.local_addr()?,
-            socket,
-        })
-    };
+pub fn bind(owner: &str, listen: &Listen) -> Result<Bound, StartError> {
     let move_aside = |error: io::Error| match error.kind() {
-        ErrorKind::AddrInUse if listen.movable => open((listen.address.ip(), 0).into()),
+        ErrorKind::AddrInUse if listen.movable => Bound::open(&match listen.address {
+            ListenAddress::Tcp(taken) => ListenAddress::Tcp((taken.ip(), 0).into()),
+            ListenAddress::Unix(_) => ListenAddress::Unix(SocketPath::temporary()),
+        }),
         _ => Err(error),
     };
-    let bound = open(listen.address).or_else(move_aside);
+    let bound = Bound::open(&listen.address).or_else(move_aside);
     bound.map_err(|error| StartError::Listen {
         owner: owner.to_owned(),
-        address: listen.address,
+        address: listen.address.clone(),
         error,
     })
 }
 
+impl Bound {
+    fn open(address: &ListenAddress) -> io::Result<Self> {
+        let (socket, file) = match address {
+            ListenAddress::Tcp(address) => (sys::socket::listen(*address)?, None),
+            ListenAddress::Unix(path) => {
+                let (socket, file) = socket_file::listen(path.path())?;
+                (socket, Some(file))
+            }
+        };
+        let port = socket.local_addr()?.as_socket();
+        Ok(Self {
+            address: port.map_or_else(|| address.clone(), ListenAddress::Tcp),
+            socket,
+            file,
+        })
+    }
+
+    /// Has the current runtime remove the socket's file, on `closing` or when that runtime ends. A worker's runtime
+    /// could not, since the process exits without waiting for it.
+    pub fn remove_file_on(&mut self, closing: &CancellationToken) {
+        if let Some(file) = self.file.take() {
+            let closing = closing.clone();
+            tokio::spawn(async move {
+                closing.cancelled().await;
+                drop(file);
+            });
+        }
+    }
+}
+
 impl Listener {
     /// Accepts on the current runtime until it is closed. `dispatch` calls `serve` for each connection.
-    pub async fn run(self, bound: Bound, mut dispatch: impl FnMut(&Self, TcpStream, Permit)) {
-        let socket = match TcpListener::from_std(bound.socket) {
+    pub async fn run(self, bound: Bound, mut dispatch: impl FnMut(&Self, Stream, Permit)) {
+        let socket = match Acceptor::new(bound.socket) {
             Ok(socket) => socket,
             Err(error) => return error!(address = %bound.address, %error, "cannot accept"),
         };
@@ -94,7 +121,7 @@ impl Listener {
     }
 
     /// Starts a connection's task on the current runtime.
-    pub fn serve(&self, stream: TcpStream, permit: Permit) {
+    pub fn serve(&self, stream: Stream, permit: Permit) {
         let client = Client::new(
             Socket::new(stream, permit),
             self.quota.limits().stall,
@@ -107,10 +134,10 @@ impl Listener {
 }
 
 /// The next connection. Running out of descriptors only slows this down.
-async fn accept(socket: &TcpListener) -> TcpStream {
+async fn accept(socket: &Acceptor) -> Stream {
     loop {
         match socket.accept().await {
-            Ok((stream, _)) => return stream,
+            Ok(stream) => return stream,
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 warn!(target: log::REQUEST, %error, "cannot accept a connection; pausing");

@@ -69,7 +69,7 @@ impl Watcher {
         };
         log::configure(config.log);
         let first = &server.first_config;
-        let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.listen);
+        let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.listen.clone());
         let fixed = [
             ("admin.listen", admin(&config) != admin(first)),
             ("forward_proxy", config.forward_proxy != first.forward_proxy),
@@ -130,8 +130,8 @@ impl Watcher {
 /// The `listen` keys that no longer say where their upstreams listen.
 fn moved_listeners(server: &Server) -> Vec<String> {
     let has_moved = |bound: &&BoundUpstream| {
-        let listens = bound.listener.as_ref().map(|listener| listener.configured);
-        listens != bound.upstream.config.listen
+        let listens = bound.listener.as_ref().map(|listener| &listener.configured);
+        listens != bound.upstream.config.listen.as_ref()
     };
     let upstreams = server.upstreams();
     let moved = upstreams.iter().filter(has_moved);

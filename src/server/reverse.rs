@@ -1,6 +1,5 @@
 //! An upstream's own listener, where abide is a reverse proxy.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -10,14 +9,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::inbound::{Client, Handler, Reply, Replying};
 use crate::body::Payload;
-use crate::config::Listen;
+use crate::config::{Listen, ListenAddress};
 use crate::message::RequestHead;
 use crate::proxy::{Problem, Target};
 
 /// It outlives reloads, and each request finds the newest target behind it.
 pub struct ReverseProxy {
     pub configured: Listen,
-    pub address: SocketAddr,
+    pub address: ListenAddress,
     pub target: ArcSwap<Target>,
     pub tls: ArcSwapOption<ServerConfig>,
     pub closing: CancellationToken,

@@ -15,13 +15,14 @@ use super::error::StartError;
 use super::reverse::ReverseProxy;
 use crate::body::blocking;
 use crate::config::BaseUrl;
+use crate::config::ListenAddress;
 use crate::policy::host;
 use crate::proxy::{Shared, Upstream};
 use crate::store::{Authority, Survey};
 
 pub struct State {
     pub shared: Arc<Shared>,
-    pub admin: Option<SocketAddr>,
+    pub admin: Option<ListenAddress>,
     pub forward_proxy: Option<SocketAddr>,
     /// Set once, before any client comes, where the tools of a run trust different roots.
     pub scoped_authorities: OnceLock<Vec<ScopedAuthority>>,
@@ -58,8 +59,8 @@ impl BoundUpstream {
         &self.upstream.config.name
     }
 
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.listener.as_ref().map(|listener| listener.address)
+    pub fn address(&self) -> Option<&ListenAddress> {
+        self.listener.as_ref().map(|listener| &listener.address)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The server at one moment: for `GET /status`, the status page and the gauges.
 
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
@@ -27,7 +26,7 @@ pub struct Status {
 pub struct UpstreamStatus {
     pub name: String,
     /// The forward proxy's, for an upstream with `intercept`.
-    pub listen: Option<SocketAddr>,
+    pub listen: Option<String>,
     pub waiting: i64,
     #[serde(flatten)]
     pub gate: GateStatus,
@@ -37,7 +36,10 @@ impl State {
     pub fn status(&self) -> Status {
         let describe = |bound: &BoundUpstream| UpstreamStatus {
             name: bound.name().to_owned(),
-            listen: bound.address().or(self.forward_proxy),
+            listen: match bound.address() {
+                Some(own) => Some(own.to_string()),
+                None => self.forward_proxy.map(|shared| shared.to_string()),
+            },
             waiting: bound.upstream.metrics.waiting(),
             gate: bound.upstream.status(),
         };

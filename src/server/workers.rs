@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 use tokio::time::sleep;
 
@@ -33,7 +32,7 @@ impl Workers {
                 return listener.serve(stream, permit);
             }
             let _context = runtimes[turn].enter();
-            if let Ok(stream) = stream.into_std().and_then(TcpStream::from_std) {
+            if let Ok(stream) = stream.move_to_current_runtime() {
                 listener.serve(stream, permit);
             }
         }));

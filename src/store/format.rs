@@ -57,7 +57,10 @@ pub fn endpoint_key(url: &BaseUrl) -> String {
     } else {
         format!("#{:08x}", crc32fast::hash(url.path.as_bytes()))
     };
-    format!("{}://{host}:{}{base}", url.scheme, url.port())
+    match &url.socket {
+        Some(socket) => format!("unix:{}{base}", socket.absolute().display()),
+        None => format!("{}://{host}:{}{base}", url.scheme, url.port()),
+    }
 }
 
 impl Head {

@@ -8,5 +8,7 @@ pub mod process;
 pub mod service_manager;
 pub mod signals;
 pub mod socket;
+pub mod socket_file;
+pub mod stream;
 pub mod temp;
 pub mod usage;

@@ -2,19 +2,20 @@
 
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 
-const BACKLOG: i32 = 16_384;
+use super::stream::Stream;
+
+pub(super) const BACKLOG: i32 = 16_384;
 
 /// How long a connection is silent before the system checks on its peer.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+pub fn listen(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
@@ -23,24 +24,24 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    Ok(socket.into())
+    Ok(socket)
 }
 
-/// While this is on, closing the connection resets it, even if abide is killed.
-pub fn reset_on_close(stream: &TcpStream, on: bool) {
+/// While this is on, closing the connection resets it, even if abide is killed. A Unix socket has no reset.
+pub fn reset_on_close(stream: &Stream, on: bool) {
     _ = SockRef::from(stream).set_linger(on.then_some(Duration::ZERO));
 }
 
 /// Asks the system itself whether the connection is open with nothing to read. The runtime learns
 /// of a close only on its next turn.
-pub fn is_quiet(stream: &TcpStream) -> bool {
+pub fn is_quiet(stream: &Stream) -> bool {
     let peeked = SockRef::from(stream).peek(&mut [MaybeUninit::uninit()]);
     peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 /// Resolves when the peer has closed or reset the connection, even behind bytes that are unread.
 #[cfg(target_os = "linux")]
-pub async fn peer_closed(stream: &TcpStream) {
+pub async fn peer_closed(stream: &Stream) {
     // Priority interest wakes on a FIN or an RST, and unlike read interest not on pending data.
     let ready = stream.ready(Interest::PRIORITY).await;
     if !ready.is_ok_and(|ready| ready.is_read_closed()) {
@@ -50,7 +51,7 @@ pub async fn peer_closed(stream: &TcpStream) {
 
 /// Resolves when the peer has closed or reset the connection, even behind bytes that are unread.
 #[cfg(not(target_os = "linux"))]
-pub async fn peer_closed(stream: &TcpStream) {
+pub async fn peer_closed(stream: &Stream) {
     // Pending data keeps the stream ready, so this has to look again from time to time.
     while let Ok(ready) = stream.ready(Interest::READABLE).await
         && !ready.is_read_closed()

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +25,12 @@ use crate::config::{BaseUrl, FOREVER, Tls};
 use crate::http1::parse;
 use crate::net::{Connection, Socket};
 use crate::policy::host;
-use crate::sys::{self, descriptors};
+use crate::sys::stream::Stream;
+use crate::sys::{self, descriptors, socket_file};
 
 pub(super) struct Dialed {
     pub connection: Connection,
-    /// The TCP stream under it.
+    /// The socket under it.
     pub socket: Socket,
     /// Present if the peer is a proxy that takes plain requests.
     pub forwarder: Option<&'static Proxy>,
@@ -81,6 +83,9 @@ pub(super) async fn open(
     needs_tunnel: bool,
     limit: Duration,
 ) -> Result<Dialed, Failure> {
+    if let Some(socket) = &url.socket {
+        return unix(socket.path()).await;
+    }
     let Some(proxy) = proxy_env::proxy_for(url)? else {
         return tcp(url, limit).await;
     };
@@ -119,16 +124,38 @@ async fn tcp(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
     let connected = connector.oneshot(uri.build().unwrap_or_default()).await;
     let stream = connected.map_err(|error| tcp_failure(&error))?.into_inner();
     // Towards a closed port in the range of local ones, a socket may be given that very port.
-    if stream.local_addr().ok() == stream.peer_addr().ok() {
+    let is_own_peer = stream.local_addr().ok() == stream.peer_addr().ok();
+    let stream = Stream::Tcp(stream);
+    if is_own_peer {
         sys::socket::reset_on_close(&stream, true);
         return Err(tcp_failure(&io::Error::from(ErrorKind::ConnectionRefused)));
     }
-    let socket = Socket::new(stream, descriptor);
-    Ok(Dialed {
+    Ok(direct(Socket::new(stream, descriptor)))
+}
+
+async fn unix(path: &Path) -> Result<Dialed, Failure> {
+    let descriptor = descriptors::for_upstream();
+    let stream = socket_file::connect(path).await.map_err(unix_failure)?;
+    Ok(direct(Socket::new(stream, descriptor)))
+}
+
+fn direct(socket: Socket) -> Dialed {
+    Dialed {
         connection: Connection::plain(socket.clone()),
         socket,
         forwarder: None,
-    })
+    }
+}
+
+fn unix_failure(error: io::Error) -> Failure {
+    let wrong = |text| Failure::new(FailureKind::Setup, text);
+    match error.kind() {
+        ErrorKind::NotFound => Failure::new(FailureKind::Connect, "the socket file does not exist"),
+        ErrorKind::PermissionDenied => wrong("abide's user has no permission to use the socket"),
+        ErrorKind::NotADirectory => wrong("a part of the socket's path is not a folder"),
+        ErrorKind::Unsupported => wrong("the socket is not a stream socket"),
+        _ => tcp_failure(&error),
+    }
 }
 
 /// `localhost` is both loopback addresses, whatever the hosts file says (RFC 6761).

@@ -68,7 +68,7 @@ pub async fn demo(args: Args) -> Result {
     let proxy = server
         .upstreams()
         .first()
-        .and_then(|site| site.address())
+        .and_then(|site| site.address()?.tcp())
         .ok_or_else(|| Error::Failed("the demo has no listener".into()))?;
     let listed = show(proxy, Method::GET, LIST).await?;
     let created = show(proxy, Method::POST, CREATE).await?;
@@ -98,7 +98,7 @@ pub async fn demo(args: Args) -> Result {
         return Err(Error::Failed("the demo did not go as it should".into()));
     }
 
-    let Some(admin) = server.admin else {
+    let Some(admin) = &server.admin else {
         return print(
             "\nNext: `abide demo --keep` adds a live status page. For the real thing:\n\n   \
                       abide run --preset databricks --env DATABRICKS_HOST -- terraform apply",

@@ -15,7 +15,7 @@ use crate::cli::options::{self, Options};
 use crate::cli::output::count;
 use crate::cli::wait;
 use crate::config::claims::Address;
-use crate::config::{Config, Identity, Purpose};
+use crate::config::{Config, Identity, ListenAddress, Purpose};
 use crate::launch::control::{Caller, ControlListener, Request};
 use crate::launch::{Environment, Setup, child};
 use crate::server::{Server, Watcher};
@@ -131,8 +131,10 @@ impl Session {
     }
 
     async fn greet(&self) {
-        if let Some(address) = self.server.admin {
-            say(format!("status page at http://{address}/"));
+        match &self.server.admin {
+            Some(ListenAddress::Tcp(address)) => say(format!("status page at http://{address}/")),
+            Some(socket) => say(format!("admin listener at {socket}")),
+            None => {}
         }
         if let earlier @ 1.. = self.server.count_undelivered().await {
             let writes = count(earlier, "saved write");

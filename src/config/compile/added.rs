@@ -125,7 +125,7 @@ fn assign_variables(
             .filter(|upstream| !upstream.url.is_empty())
             .collect();
         let holds = |upstream: &file::Upstream, address: &Address| {
-            urls(upstream).any(|url| url.relative(&address.url).is_some())
+            urls(upstream).any(|url| address.rest_under(&url).is_some())
         };
         let owner = match (&mut listening[..], &address) {
             ([only], _) => Some(only),
@@ -170,7 +170,10 @@ fn serves(upstream: &file::Upstream, address: &Address) -> bool {
 }
 
 fn urls(upstream: &file::Upstream) -> impl Iterator<Item = BaseUrl> {
-    upstream.url.iter().flat_map(|url| BaseUrl::parse(url))
+    upstream
+        .url
+        .iter()
+        .flat_map(|url| BaseUrl::parse_endpoint(url))
 }
 
 fn text(value: impl ToString) -> Text {

@@ -54,7 +54,7 @@ impl Config {
         }
 
         let mut listeners = Listeners::new(purpose);
-        let admin = listeners.admin(file.admin)?;
+        let admin = listeners.admin(file.admin, inputs)?;
         let intercepted = declared
             .iter()
             .find_map(|(_, written)| written.intercept.first());
@@ -69,15 +69,21 @@ impl Config {
             let mut upstream = auto::compile(name, written, purpose, inputs, warnings)?;
             added::set_tls(&mut upstream, added);
             if upstream.intercept.is_empty() {
-                let listen = listeners.upstream(name, written.listen.as_ref(), several_listen)?;
+                let listen = listeners.upstream(name, written, several_listen, inputs)?;
                 upstream.listen = Some(listen);
             }
-            let listen = upstream.listen.or(forward_proxy);
+            let listen = upstream.listen.as_ref().or(forward_proxy.as_ref());
             let exposed = listen.is_some_and(|listen| !listen.address.ip().is_loopback());
             if exposed && upstream.lends_credentials() {
                 warnings.push(name.fault(
                     "this upstream adds credentials, and its listener is not on loopback\n\
                      anyone who can connect acts with them; listen on 127.0.0.1",
+                ));
+            }
+            if exposed && upstream.urls.iter().any(|url| url.socket.is_some()) {
+                warnings.push(name.fault(
+                    "this upstream is a Unix socket, and its listener is not on loopback\n\
+                     anyone who can connect uses the socket as abide's user; listen on a `unix:` path",
                 ));
             }
             upstreams.push(Arc::new(upstream));
@@ -87,6 +93,7 @@ impl Config {
                 listeners.refuse_loop(url, text)?;
             }
         }
+        warnings.append(&mut listeners.warnings);
 
         Ok(Self {
             purpose,

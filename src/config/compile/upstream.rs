@@ -102,7 +102,7 @@ impl Upstream {
 
         let mut rules: Vec<Rule> = own_rules.into_iter().map(|rule| rule.value).collect();
         rules.extend(built_in_rules(presets.rules, &retry.disable_rules)?);
-        let urls = base_urls(&written.url)?;
+        let urls = base_urls(&written.url, inputs)?;
         assume_hosts(&urls, &mut rules, &mut routes);
         Ok(Self {
             name: name.as_str().into(),
@@ -288,11 +288,20 @@ fn rewrite_urls(
     Ok(names)
 }
 
-fn base_urls(written: &[Text]) -> Result<Vec<BaseUrl>, Fault> {
+pub(super) fn base_url(text: &Text, inputs: &Inputs) -> Result<BaseUrl, Fault> {
+    let mut url = BaseUrl::parse_endpoint(text).map_err(|why| text.fault(why))?;
+    url.secret_path = text.expanded;
+    if let Some(socket) = &mut url.socket {
+        let located = socket.located_in(inputs.folder_for(text.origin));
+        *socket = located.map_err(|why| text.fault(why))?;
+    }
+    Ok(url)
+}
+
+fn base_urls(written: &[Text], inputs: &Inputs) -> Result<Vec<BaseUrl>, Fault> {
     let mut urls: Vec<BaseUrl> = Vec::new();
     for text in written {
-        let mut url = BaseUrl::parse(text).map_err(|why| text.fault(why))?;
-        url.secret_path = text.expanded;
+        let url = base_url(text, inputs)?;
         let same = |other: &BaseUrl| other.same_origin(&url) && other.path == url.path;
         if urls.iter().any(same) {
             return Err(text.fault(

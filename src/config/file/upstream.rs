@@ -7,9 +7,9 @@ use super::values::{Address, Count, Either, Entries, Located, OrNone, Period, Si
 
 sections! {
     pub struct Upstream {
-        /// The base URL, or a list of equivalent endpoints.
+        /// The base URL or `unix:PATH`, or a list of equivalent endpoints.
         pub url: Vec<Text>,
-        /// Where clients connect. Required with several upstreams; port 0 picks one. Default: 127.0.0.1:8080.
+        /// Where clients connect: a port or `unix:PATH`. Required with several upstreams; port 0 picks one. Default: 127.0.0.1:8080.
         pub listen: Option<Located<Address>>,
         /// Serve TLS: `auto` (signed by abide's local CA), or `{cert, key}`. Default: none.
         pub listen_tls: Option<Located<Either<ListenTlsMode, Identity>>>,

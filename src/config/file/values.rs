@@ -6,7 +6,6 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::{Deref, RangeInclusive};
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
+use crate::config::address::ListenAddress;
 use crate::config::load::de::{LOCATED, OR_NONE, PROVENANCE};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::node::Origin;
@@ -155,24 +155,9 @@ scalar!(Workers, {"anyOf": [{"type": "integer", "minimum": 1, "maximum": 256}, {
     _ => parse_count(text).ok().filter(|count| *count <= 256).map(Some).ok_or("expected a number of workers\nwrite 1 to 256, or `auto`"),
 });
 
-#[derive(Debug, Clone, Copy)]
-pub struct Address(pub SocketAddr);
-scalar!(Address, {"type": "string", "examples": ["127.0.0.1:8080"]}, parse_address);
-
-/// `8080`, `:8080` and `localhost:8080` all mean loopback.
-pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim_start_matches("http://").trim_end_matches('/');
-    let port = match text.rsplit_once(':') {
-        Some((host, port)) if host.is_empty() || host.eq_ignore_ascii_case("localhost") => port,
-        _ => text,
-    };
-    let loopback = port
-        .parse()
-        .map(|port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    loopback.or_else(|_| text.parse()).map_err(|_| {
-        "expected an address and a port up to 65535\nwrite `8080`, `127.0.0.1:8080`, `[::1]:8080`, or `0.0.0.0:8080` for every interface"
-    })
-}
+#[derive(Debug, Clone)]
+pub struct Address(pub ListenAddress);
+scalar!(Address, {"type": "string", "examples": ["127.0.0.1:8080", "unix:/run/abide.sock"]}, ListenAddress::parse);
 
 #[derive(Debug, Clone)]
 pub struct Status(pub RangeInclusive<u16>);

@@ -14,13 +14,13 @@ const PROBES: [&str; 2] = ["readiness", "probes"];
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Instead of a file, or on top of one")]
 pub struct Flags {
-    /// The upstream's base URL; repeat it for equivalent endpoints
+    /// The upstream's base URL, or unix:PATH; repeat it for equivalent endpoints
     #[arg(long, value_name = "URL")]
     pub upstream: Vec<String>,
     /// A host to reach through the forward proxy, such as '*.amazonaws.com', or '*' for all
     #[arg(long, value_name = "HOST", conflicts_with = "upstream")]
     pub intercept: Vec<String>,
-    /// Where clients connect [default for serve: 127.0.0.1:8080]
+    /// Where clients connect: a port, or unix:PATH [default for serve: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
     /// The admin listener, or `none` [default for serve: 127.0.0.1:9901]

@@ -6,6 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::node::Origin;
+
 const MAX_FILE: u64 = 1 << 20;
 
 /// A digest of each file's content. Times would mislead: a ConfigMap changes by swapping a symlink.
@@ -76,6 +78,14 @@ impl Inputs {
     /// Paths are relative to the configuration file.
     pub(in crate::config) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.folder.join(path)
+    }
+
+    /// The folder from which a relative path starts. One in a flag is the shell's.
+    pub(in crate::config) fn folder_for(&self, origin: Origin) -> &Path {
+        match origin {
+            Origin::Flag(_) => Path::new(""),
+            Origin::Node(_) | Origin::Preset => &self.folder,
+        }
     }
 
     pub(in crate::config) fn read(&mut self, path: impl AsRef<Path>) -> io::Result<Vec<u8>> {

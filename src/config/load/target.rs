@@ -1,8 +1,10 @@
 //! A target of `abide wait`: one server, and what to ask of it.
 
+use crate::config::address::SocketPath;
 use crate::config::url::BaseUrl;
 
-const FORMS: &str = "write `tcp://host:port`, `host:port` or `http://host[:port]/path`";
+const FORMS: &str =
+    "write `tcp://host:port`, `host:port`, `unix:/path` or `http://host[:port]/path`";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Target {
@@ -26,6 +28,9 @@ impl Target {
     /// An error's second line is its remedy.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if SocketPath::strip_scheme(text).is_some() {
+            return Ok(Self::unix(text)?);
+        }
         let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
         match scheme.to_ascii_lowercase().as_str() {
             "tcp" => Self::tcp(rest),
@@ -36,6 +41,20 @@ impl Target {
 
     pub fn is_http(&self) -> bool {
         self.check != Check::Connection
+    }
+
+    /// `unix:PATH` asks for a connection, and `unix:PATH:/TARGET` for a response.
+    fn unix(text: &str) -> Result<Self, &'static str> {
+        let rest = SocketPath::strip_scheme(text).unwrap_or_default();
+        let (path, check) = match rest.split_once(":/") {
+            Some((path, target)) => (path, Check::Path(format!("/{target}"))),
+            None => (rest, Check::Connection),
+        };
+        Ok(Self {
+            label: text.split('?').next().unwrap_or_default().to_owned(),
+            url: SocketPath::parse(path)?.to_string(),
+            check,
+        })
     }
 
     fn tcp(address: &str) -> Result<Self, String> {

@@ -58,10 +58,15 @@ fn listener_origin(call: &Call) -> String {
     let scheme = if call.arrival.is_tls { "https" } else { "http" };
     match &call.arrival.address {
         Some(address) => format!("{scheme}://{address}"),
-        None => format!(
-            "{scheme}://{}",
-            call.head.fields.text("host").unwrap_or_default()
-        ),
+        None => {
+            // A client of a Unix socket may have named no host.
+            let host = call
+                .head
+                .fields
+                .text("host")
+                .filter(|host| !host.is_empty());
+            format!("{scheme}://{}", host.unwrap_or("localhost"))
+        }
     }
 }
 

@@ -33,12 +33,7 @@ pub fn admit(head: &RequestHead, token: Option<&str>, client: &Client) -> Result
         }
         return Ok(());
     }
-    if !client
-        .socket
-        .stream()
-        .peer_addr()
-        .is_ok_and(|peer| peer.ip().to_canonical().is_loopback())
-    {
+    if !client.socket.stream().has_local_peer() {
         return Err(refusal(
             StatusCode::FORBIDDEN,
             "off loopback this needs admin.token, and none is set",

@@ -18,7 +18,7 @@ const LINGER_MOST: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Client {
     pub connection: Connection,
-    /// The TCP stream under it.
+    /// The socket under it.
     pub socket: Socket,
     /// False inside an HTTP/2 stream, whose socket carries other requests too.
     pub owns_socket: bool,
@@ -47,7 +47,7 @@ impl Client {
         let address = if names_host {
             None
         } else {
-            self.socket.stream().local_addr().ok()
+            self.socket.stream().local_addr()
         };
         Arrival {
             is_tls: self.is_tls,

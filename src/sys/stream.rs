@@ -1,0 +1,113 @@
+//! A connection and a listening socket, over TCP or a Unix socket.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::task::{Context, Poll};
+
+use bytes::BufMut;
+use socket2::Socket;
+use tokio::io::{Interest, Ready};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+
+/// Its methods are those that tokio's two streams have in common.
+pub enum Stream {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
+
+macro_rules! delegate {
+    ($self:ident.$($call:tt)*) => {
+        match $self {
+            Self::Tcp(stream) => stream.$($call)*,
+            Self::Unix(stream) => stream.$($call)*,
+        }
+    };
+}
+
+impl Stream {
+    #[inline]
+    pub fn poll_read_ready(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_read_ready(cx))
+    }
+
+    #[inline]
+    pub fn poll_write_ready(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_write_ready(cx))
+    }
+
+    #[inline]
+    pub fn try_read_buf(&self, buffer: &mut impl BufMut) -> io::Result<usize> {
+        delegate!(self.try_read_buf(buffer))
+    }
+
+    #[inline]
+    pub fn try_io<T>(
+        &self,
+        interest: Interest,
+        call: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        delegate!(self.try_io(interest, call))
+    }
+
+    pub async fn ready(&self, interest: Interest) -> io::Result<Ready> {
+        delegate!(self.ready(interest).await)
+    }
+
+    /// A Unix socket has none.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(stream) => stream.local_addr().ok(),
+            Self::Unix(_) => None,
+        }
+    }
+
+    /// Whether the peer came over loopback or through a socket file.
+    pub fn has_local_peer(&self) -> bool {
+        match self {
+            Self::Tcp(stream) => {
+                let peer = stream.peer_addr();
+                peer.is_ok_and(|peer| peer.ip().to_canonical().is_loopback())
+            }
+            Self::Unix(_) => true,
+        }
+    }
+
+    /// Leaves the runtime that it was made on.
+    pub fn move_to_current_runtime(self) -> io::Result<Self> {
+        Ok(match self {
+            Self::Tcp(stream) => Self::Tcp(TcpStream::from_std(stream.into_std()?)?),
+            Self::Unix(stream) => Self::Unix(UnixStream::from_std(stream.into_std()?)?),
+        })
+    }
+}
+
+impl AsFd for Stream {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        delegate!(self.as_fd())
+    }
+}
+
+pub enum Acceptor {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Acceptor {
+    /// Registers a listening socket with the current runtime.
+    pub fn new(socket: Socket) -> io::Result<Self> {
+        if socket.local_addr()?.is_unix() {
+            return Ok(Self::Unix(UnixListener::from_std(socket.into())?));
+        }
+        Ok(Self::Tcp(TcpListener::from_std(socket.into())?))
+    }
+
+    /// Cancelling loses no connection.
+    pub async fn accept(&self) -> io::Result<Stream> {
+        Ok(match self {
+            Self::Tcp(listener) => Stream::Tcp(listener.accept().await?.0),
+            Self::Unix(listener) => Stream::Unix(listener.accept().await?.0),
+        })
+    }
+}
