@@ -1,24 +1,31 @@
 //! One run: abide between the clients and two endpoints, and the disturbances that come on top of the faults.
 
 use std::fs;
+use std::io::ErrorKind;
+use std::mem::{replace, take};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rustix::process::Signal;
+use serde_json::Value;
 
-use super::client::Client;
+use super::client::{self, Connections};
 use super::endpoint::{Endpoint, Service};
-use super::ledger::{Call, Holdings, Ledger, Outcome, Span};
+use super::ledger::{Call, Ledger, Outcome, Shutdown, Span};
+use super::proxy::{self, Configuration, Listeners};
 use super::script::Script;
+use crate::harness::tls::Ca;
 use crate::harness::{Abide, PATIENCE, Sandbox, eventually};
 
 const CLIENTS: usize = 64;
-/// `timeouts.response` and `timeouts.idle`, for every request but the patient ones.
-pub const TIMEOUT: Duration = Duration::from_millis(400);
 /// A broken abide could make each client wait out its patience again and again.
-const MOST_UNANSWERED: usize = 20;
+const MOST_TIMEOUTS: usize = 20;
+/// Longer than the run waits for a process to exit, so a request that never ends fails the test.
+const LONG_GRACE: Duration = PATIENCE.saturating_mul(2);
+/// `shutdown.grace`, for each SIGTERM in turn.
+const GRACES: [Duration; 3] = [LONG_GRACE, Duration::from_millis(10), LONG_GRACE];
 
 #[derive(Clone, Copy)]
 enum Disturbance {
@@ -49,160 +56,145 @@ pub struct Run {
     pub seed: u64,
     pub requests: usize,
     pub watch_memory: bool,
+    /// abide's `ABIDE_HTTP1`.
+    pub decoder: String,
     /// A route that breaks a promise. Such a run has no disturbances, and does not wait for abide to come to rest.
-    pub sabotage: Option<&'static str>,
+    pub sabotage: Option<Value>,
 }
 
 impl Run {
     /// abide is returned so that a failing test prints its log.
     pub fn perform(&self) -> (Ledger, Abide) {
         let service = Service::new(Script::new(self.seed, self.requests));
-        let endpoints = [Endpoint::start(&service), Endpoint::start(&service)];
-        let sandbox = Sandbox::new();
-        sandbox.configure(&self.configuration(&endpoints, 0));
-        let abide = sandbox.serve();
-        let ledger = Ledger {
-            before: Holdings {
-                descriptors: descriptors(&abide),
-                ..Holdings::default()
-            },
-            ..Ledger::default()
+        let ca = Ca::new();
+        let identity = ca.issue(&[
+            "127.0.0.1",
+            "localhost",
+            "http1.localhost",
+            "http2.localhost",
+        ]);
+        let endpoints = [(); 2].map(|()| Endpoint::start(&service, &identity));
+        let configuration = Configuration {
+            endpoints: endpoints.each_ref().map(Endpoint::address),
+            variant: 0,
+            grace: LONG_GRACE,
+            sabotage: self.sabotage.clone(),
         };
+        let sandbox = Sandbox::new().env("ABIDE_HTTP1", &self.decoder);
+        sandbox.write("roots.pem", &ca.pem);
+        configuration.write(&sandbox);
+        let abide = sandbox.serve();
+        let mut ledger = Ledger::default();
+        ledger.before.descriptors = proxy::descriptors(&abide);
+        let roots = fs::read_to_string(sandbox.path("data/ca.pem")).unwrap() + &ca.pem;
+        let connections = Connections::new(Listeners::of(&abide), configuration.endpoints, &roots);
         let mut stage = Stage {
             run: self,
-            abide: &abide,
+            abide,
+            configuration,
             endpoints,
             ledger,
             dice: Rng::with_seed(self.seed),
         };
 
-        let (next, unanswered) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        let progress = || {
-            if unanswered.load(Relaxed) < MOST_UNANSWERED {
-                next.load(Relaxed)
-            } else {
-                usize::MAX
-            }
-        };
-        let work = || {
-            let mut client = Client::new(&service.script, abide.address);
-            let ids = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            let calls = ids
-                .take_while(|id| *id < self.requests && progress() != usize::MAX)
-                .map(|id| client.call(id));
-            let count = |call: &Call| {
-                unanswered.fetch_add(
-                    matches!(call.outcome, Outcome::Unanswered(_)).into(),
-                    Relaxed,
-                );
-            };
-            calls.inspect(count).collect::<Vec<_>>()
-        };
-        stage.ledger.calls = thread::scope(|scope| {
-            let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(work)).collect();
-            if self.sabotage.is_none() {
-                stage.disturb(progress, || {
-                    clients.iter().all(|client| client.is_finished())
-                });
-            }
-            clients
-                .into_iter()
-                .flat_map(|client| client.join().unwrap())
-                .collect()
-        });
+        stage.ledger.calls = stage.drive(&service.script, &connections);
+        drop(connections);
         if self.sabotage.is_none() {
+            // The last reload may have been of a bad file, and the commands below read it.
+            stage.configuration.write(&sandbox);
+            eventually("saved writes are finished", || {
+                !proxy::is_delivering(&sandbox)
+            });
             stage.await_rest();
         }
+        stage.ledger.undelivered = proxy::undelivered(&sandbox);
 
-        let Stage {
-            mut ledger,
-            endpoints,
-            ..
-        } = stage;
-        drop(endpoints);
-        ledger.attempts = std::mem::take(&mut service.attempts.lock().unwrap());
+        drop(stage.endpoints);
+        let mut ledger = stage.ledger;
+        ledger.crashes = take(&mut service.crashes.lock().unwrap());
+        ledger.attempts = take(&mut service.attempts.lock().unwrap());
         ledger
             .attempts
             .sort_by_key(|attempt| (attempt.id, attempt.arrived));
         ledger.calls.sort_by_key(|call| call.id);
-        (ledger, abide)
-    }
-
-    /// Each bit of `variant` changes one setting. None of them changes what may be resent.
-    fn configuration(&self, endpoints: &[Endpoint; 2], variant: u8) -> String {
-        let either = |bit: u8, off: &'static str, on: &'static str| {
-            if variant >> bit & 1 == 0 { off } else { on }
-        };
-        let [first, second] = [0, 1].map(|at| endpoints[at ^ usize::from(variant & 1)].address());
-        let max_attempts = either(1, "4", "6");
-        let max_concurrent = either(2, "none", "32");
-        let probes = either(3, "[]", "[{path: /health}]");
-        let body_memory = either(4, "16KiB", "32KiB");
-        let total_memory = either(5, "64MiB", "128KiB");
-        let deadline = either(6, "10s", "1s");
-        let sabotage = self
-            .sabotage
-            .map(|route| format!("- {route}"))
-            .unwrap_or_default();
-        format!(
-            "
-upstreams:
-  api:
-    url: ['http://{first}', 'http://{second}']
-    listen: 0
-    deadline: {deadline}
-    timeouts: {{response: {TIMEOUT:?}, idle: {TIMEOUT:?}}}
-    max_concurrent: {max_concurrent}
-    retry:
-      transient_errors: still warming up
-      rules: [{{name: locked, response: {{status: 423}}, action: hold, safe_to_resend: true}}]
-      max_attempts: {max_attempts}
-      backoff: {{initial: 1ms, max: 8ms}}
-      budget: {{burst: 200, per_second: 2000}}
-    readiness: {{probes: {probes}, passes: 1, interval: 20ms}}
-    routes:
-      {sabotage}
-      - {{name: streamed, request: {{path: ^/streamed/}}, stream: true}}
-      - {{name: patient, request: {{path: /patient/}}, deadline: 1h, timeouts: {{response: 1h}}, max_attempts: 1000000}}
-limits: {{body_memory: {body_memory}, total_memory: {total_memory}}}
-workers: 2"
-        )
+        (ledger, stage.abide)
     }
 }
 
 struct Stage<'a> {
     run: &'a Run,
-    abide: &'a Abide,
+    abide: Abide,
+    configuration: Configuration,
     endpoints: [Endpoint; 2],
     ledger: Ledger,
     dice: Rng,
 }
 
 impl Stage<'_> {
-    /// Paced by the count of requests begun, so that a slow machine gets the same disturbances as a fast one.
-    fn disturb(&mut self, progress: impl Fn() -> usize, finished: impl Fn() -> bool) {
-        let (mut deck, step) = (
-            Vec::new(),
-            (self.run.requests / (DECK.len() + 1)).clamp(1, 5_000),
-        );
-        for due in (step..self.run.requests).step_by(step) {
-            while progress() < due && !finished() {
-                sleep(Duration::from_millis(2));
+    /// Makes every request, and disturbs them meanwhile.
+    fn drive(&mut self, script: &Script, connections: &Connections) -> Vec<Call> {
+        let requests = self.run.requests;
+        let next = AtomicUsize::new(0);
+        let timeouts = AtomicUsize::new(0);
+        let work = || {
+            let mut calls = Vec::new();
+            while timeouts.load(Relaxed) < MOST_TIMEOUTS {
+                let id = next.fetch_add(1, Relaxed);
+                if id >= requests {
+                    break;
+                }
+                let call = client::call(script, connections, id);
+                if let Outcome::Unanswered(ErrorKind::TimedOut) = call.outcome {
+                    timeouts.fetch_add(1, Relaxed);
+                }
+                calls.push(call);
             }
-            if finished() {
+            calls
+        };
+        thread::scope(|scope| {
+            let clients: Vec<_> = (0..CLIENTS).map(|_| scope.spawn(work)).collect();
+            // Paced by the count of requests begun, so that a slow machine gets the same disturbances as a fast one.
+            let reach = |due| loop {
+                if next.load(Relaxed) >= due {
+                    return true;
+                }
+                if clients.iter().all(|client| client.is_finished()) {
+                    return false;
+                }
+                sleep(Duration::from_millis(5));
+            };
+            if self.run.sabotage.is_none() {
+                self.disturb(connections, reach);
+            }
+            clients
+                .into_iter()
+                .flat_map(|client| client.join().unwrap())
+                .collect()
+        })
+    }
+
+    /// `reach` waits until so many requests have begun. It is false if they never will.
+    fn disturb(&mut self, connections: &Connections, reach: impl Fn(usize) -> bool) {
+        let requests = self.run.requests;
+        let step = (requests / (DECK.len() + 1)).clamp(1, 5_000);
+        let mut deck = Vec::new();
+        for due in (step..requests).step_by(step) {
+            if !reach(due) {
                 return;
             }
-            if self.run.watch_memory {
-                self.ledger
-                    .memory
-                    .push(self.abide.metric("process_resident_memory_bytes", &[]) as u64);
+            // One process serves the rest of the run, so that a leak has time to show.
+            if due < requests / 3 {
+                self.replace_abide(connections);
+            } else if self.run.watch_memory {
+                let resident = self.abide.metric("process_resident_memory_bytes", &[]);
+                self.ledger.memory.push(resident as u64);
             }
             if deck.is_empty() {
                 deck = DECK.to_vec();
             }
             match deck.swap_remove(self.dice.usize(..deck.len())) {
                 Disturbance::Reload => self.reload(),
-                Disturbance::BadReload => self.install("upstreams: nonsense", 0.0),
+                Disturbance::BadReload => self.reload_a_bad_file(),
                 Disturbance::Restart(which) => _ = self.restart(&[which]),
                 Disturbance::Outage => {
                     let outage = self.restart(&[0, 1]);
@@ -214,21 +206,42 @@ impl Stage<'_> {
 
     fn reload(&mut self) {
         let before = self.abide.metric("abide_config_reloads_total", &[]);
-        let configuration = self.run.configuration(&self.endpoints, self.dice.u8(..));
-        self.install(&configuration, 1.0);
+        self.configuration.variant = self.dice.u8(..);
+        self.configuration.write(&self.abide.sandbox);
+        self.abide.signal(Signal::HUP);
         eventually("abide reloads", || {
             self.abide.metric("abide_config_reloads_total", &[]) > before
         });
         self.ledger.reloads += 1;
     }
 
-    fn install(&self, configuration: &str, successful: f64) {
-        self.abide.sandbox.configure(configuration);
+    fn reload_a_bad_file(&mut self) {
+        self.abide.sandbox.configure("upstreams: nonsense");
         self.abide.signal(Signal::HUP);
-        eventually("abide reads the file", || {
+        eventually("abide refuses the file", || {
             self.abide
                 .metric("abide_config_last_reload_successful", &[])
-                == successful
+                == 0.0
+        });
+    }
+
+    /// Starts another process on the same `data_dir`, and sends this one SIGTERM.
+    fn replace_abide(&mut self, connections: &Connections) {
+        let grace = GRACES[self.ledger.shutdowns.len() % GRACES.len()];
+        self.configuration.grace = grace;
+        self.reload();
+        let new = self.abide.sandbox.serve();
+        connections.move_to(Listeners::of(&new));
+
+        let mut old = replace(&mut self.abide, new);
+        let signalled = Instant::now();
+        old.signal(Signal::TERM);
+        let status = old.await_exit();
+        assert!(status.success(), "after SIGTERM: {status}");
+        connections.forget_drained();
+        self.ledger.shutdowns.push(Shutdown {
+            span: Span::since(signalled),
+            grace,
         });
     }
 
@@ -236,17 +249,12 @@ impl Stage<'_> {
     fn restart(&mut self, which: &[usize]) -> Span {
         let stopping = Instant::now();
         which.iter().for_each(|&at| self.endpoints[at].down());
-        let stopped = Instant::now();
-        self.ledger.stops.push(Span {
-            from: stopping,
-            to: stopped,
-        });
+        let stop = Span::since(stopping);
+        self.ledger.stops.push(stop);
         sleep(Duration::from_millis(self.dice.u64(10..100)));
-        let down = Span {
-            from: stopped,
-            to: Instant::now(),
-        };
+        let down = Span::since(stop.to);
         which.iter().for_each(|&at| self.endpoints[at].up());
+        self.ledger.downtimes.push(Span::since(stopping));
         down
     }
 
@@ -255,35 +263,13 @@ impl Stage<'_> {
     fn await_rest(&mut self) {
         let from = Instant::now();
         self.endpoints.iter_mut().for_each(Endpoint::down);
-        self.ledger.stops.push(Span {
-            from,
-            to: Instant::now(),
-        });
         loop {
-            self.ledger.after = holdings(self.abide);
-            if self.ledger.after == self.ledger.before || from.elapsed() > PATIENCE {
+            self.ledger.after = proxy::holdings(&self.abide);
+            if self.ledger.is_at_rest() || from.elapsed() > PATIENCE {
+                self.ledger.open_files = proxy::open_files(&self.abide);
                 return;
             }
-            sleep(Duration::from_millis(50));
+            sleep(Duration::from_millis(200));
         }
-    }
-}
-
-/// Spool files have no name, so one that is left open shows only here.
-fn descriptors(abide: &Abide) -> usize {
-    fs::read_dir(format!("/proc/{}/fd", abide.pid()))
-        .unwrap()
-        .count()
-}
-
-fn holdings(abide: &Abide) -> Holdings {
-    let gauge = |name, labels: &[&str]| abide.metric(name, labels) as i64;
-    Holdings {
-        // Counted first, before asking for the gauges opens a connection.
-        descriptors: descriptors(abide),
-        spool_files: fs::read_dir(abide.sandbox.path("tmp")).unwrap().count(),
-        waiting: gauge("abide_waiting_requests", &[]),
-        memory_bytes: gauge("abide_buffered_bytes", &[r#"place="memory""#]),
-        disk_bytes: gauge("abide_buffered_bytes", &[r#"place="disk""#]),
     }
 }
