@@ -181,7 +181,7 @@ impl Payload {
         );
         loop {
             if earlier + spooler.len() <= most {
-                self.fill_next(until).await;
+                spooler.pace(self.fill_next(until)).await;
             }
             if self.next.is_empty() || spooler.push(std::mem::take(&mut self.next)).await.is_err() {
                 break;

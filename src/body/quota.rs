@@ -52,6 +52,10 @@ impl Quota {
         self.used[resource as usize].load(Relaxed)
     }
 
+    pub fn free(&self, resource: Resource) -> u64 {
+        self.limit(resource).saturating_sub(self.used(resource))
+    }
+
     /// An empty claim, to be grown.
     pub fn claim(self: &Arc<Self>, resource: Resource) -> Claim {
         Claim {

@@ -1,9 +1,14 @@
 //! Builds a spool. Its file is unlinked from the start, so no crash can leave it behind.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
+use futures_util::future::poll_immediate;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::blocking;
 use super::quota::{Claim, Quota, Resource};
@@ -12,6 +17,13 @@ use crate::sys::{descriptors, files};
 
 /// Smaller chunks are gathered before they are written.
 const WRITE_AT: usize = 16 << 10;
+
+/// The most that one read brings.
+const LARGEST_CHUNK: u64 = 128 << 10;
+
+/// A chunk that waits for the disk is counted against no limit, so only this many are read at a time.
+const MAX_UNWRITTEN: usize = 16;
+static UNWRITTEN: Semaphore = Semaphore::const_new(MAX_UNWRITTEN);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpoolError {
@@ -29,6 +41,9 @@ pub struct Spooler {
     memory: Claim,
     /// The most that may stay in memory. Zero once the body is bound for the disk.
     memory_room: u64,
+    is_sized: bool,
+    /// Held from the reading of a chunk until it has been written.
+    unwritten: Option<SemaphorePermit<'static>>,
 }
 
 impl Spooler {
@@ -44,11 +59,38 @@ impl Spooler {
                 Some(length) => length,
                 None => body_memory,
             },
+            is_sized: expected.is_some(),
+            unwritten: None,
         }
     }
 
     pub fn len(&self) -> u64 {
         self.file.as_ref().map_or(0, |extent| extent.len) + self.buffer.len() as u64
+    }
+
+    /// Runs `read`, which gets the next chunk. While the disk is behind, that chunk is left in its socket.
+    pub async fn pace<T>(&mut self, read: impl Future<Output = T>) -> T {
+        self.unwritten = None;
+        let mut read = pin!(read);
+        loop {
+            let mut permit = None;
+            if self.may_go_to_disk() {
+                permit = UNWRITTEN.acquire().await.ok();
+            }
+            if let Some(value) = poll_immediate(&mut read).await {
+                self.unwritten = permit;
+                return value;
+            }
+            // A slow peer must not keep the others from the disk.
+            drop(permit);
+            woken().await;
+        }
+    }
+
+    fn may_go_to_disk(&self) -> bool {
+        let unclaimed = self.memory_room.saturating_sub(self.memory.amount());
+        let free = self.memory.quota().free(Resource::Memory);
+        self.memory_room == 0 || free < unclaimed.min(LARGEST_CHUNK)
     }
 
     /// Not cancel safe.
@@ -72,7 +114,8 @@ impl Spooler {
         self.flush().await
     }
 
-    /// Grows the buffer by doubling. A length is only a peer's word, so nothing is set aside for it.
+    /// Grows the buffer in few steps, since each leaves a hole in the heap. A length is only a peer's
+    /// word, so what is set aside for it is in proportion to what has come.
     fn make_room(&mut self, more: usize) -> bool {
         let needed = (self.buffer.len() + more) as u64;
         if needed > self.memory_room {
@@ -82,8 +125,14 @@ impl Spooler {
         if needed <= claimed {
             return true;
         }
-        let doubled = (2 * claimed).clamp(needed, self.memory_room);
-        if !self.memory.grow(doubled - claimed) && !self.memory.grow(needed - claimed) {
+        let has_grown = if self.is_sized {
+            let wanted = (16 * needed).min(self.memory_room);
+            self.memory.grow(wanted - claimed)
+        } else {
+            let doubled = (2 * claimed).clamp(needed, self.memory_room);
+            self.memory.grow(doubled - claimed) || self.memory.grow(needed - claimed)
+        };
+        if !has_grown {
             return false;
         }
         self.buffer
@@ -126,6 +175,15 @@ impl Spooler {
     }
 }
 
+/// Resolves the next time that the task is woken.
+fn woken() -> impl Future<Output = ()> {
+    let mut has_waited = false;
+    poll_fn(move |_| match std::mem::replace(&mut has_waited, true) {
+        true => Poll::Ready(()),
+        false => Poll::Pending,
+    })
+}
+
 async fn create(quota: &Arc<Quota>) -> io::Result<Box<Extent>> {
     let descriptor = descriptors::for_files()?;
     let file = blocking::SPOOL.run(tempfile::tempfile).await;
@@ -137,4 +195,45 @@ async fn create(quota: &Arc<Quota>) -> io::Result<Box<Extent>> {
         claim: Some(quota.claim(Resource::Disk)),
         _descriptor: descriptor,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Limits;
+
+    #[tokio::test]
+    async fn only_chunks_that_wait_for_the_disk_hold_up_reading() {
+        let quota = Quota::new(Limits {
+            waiting: 0,
+            body_memory: 10,
+            body: u64::MAX,
+            total_memory: 10,
+            total_disk: u64::MAX,
+            stall: Duration::MAX,
+        });
+        let large = || Spooler::new(&quota, Some(11));
+
+        let mut silent = Vec::new();
+        for _ in 0..2 * MAX_UNWRITTEN {
+            let mut reading = Box::pin(async { large().pace(pending::<()>()).await });
+            assert_eq!(poll_immediate(&mut reading).await, None);
+            silent.push(reading);
+        }
+        let mut unwritten: Vec<Spooler> = (0..MAX_UNWRITTEN).map(|_| large()).collect();
+        for spooler in &mut unwritten {
+            spooler.pace(ready(())).await;
+        }
+
+        let mut small = Spooler::new(&quota, Some(10));
+        assert_eq!(poll_immediate(small.pace(ready(()))).await, Some(()));
+        let mut next = large();
+        let mut reading = pin!(next.pace(ready(())));
+        assert_eq!(poll_immediate(&mut reading).await, None);
+        unwritten.pop();
+        reading.await;
+    }
 }

@@ -108,7 +108,7 @@ impl Upload {
         }
         let mut spooler = Spooler::new(quota, expected);
         let mut trailers = None;
-        while let Some(frame) = body.frame().await {
+        while let Some(frame) = spooler.pace(body.frame()).await {
             match frame?.into_data() {
                 Ok(chunk) => spooler.push(chunk).await?,
                 Err(frame) => trailers = frame.into_trailers().ok().map(Box::new),

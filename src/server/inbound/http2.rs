@@ -30,6 +30,8 @@ use crate::upstream::Response;
 const MAX_STREAMS: u32 = 1024;
 /// What a client may send ahead on a stream that is held, and what is queued for one that it does not read.
 const STREAM_WINDOW: u32 = 64 << 10;
+/// hyper reads one piece ahead of the window. With whole chunks, a client that stops reading would hold two.
+const PIECE: usize = 16 << 10;
 /// A peer that ignores even a GOAWAY is found out by a PING.
 const PING_EVERY: Duration = Duration::from_secs(900);
 
@@ -172,9 +174,14 @@ impl Body for Outgoing {
     ) -> Poll<Option<Result<Frame<Chunk>, BodyError>>> {
         let frame = Pin::new(&mut self.body).poll_frame(cx);
         frame.map_ok(|frame| {
-            frame.map_data(|bytes| Chunk {
-                bytes,
-                _busy: self.busy.clone(),
+            frame.map_data(|mut bytes| {
+                if bytes.len() > PIECE {
+                    self.body.put_back(bytes.split_off(PIECE));
+                }
+                Chunk {
+                    bytes,
+                    _busy: self.busy.clone(),
+                }
             })
         })
     }
