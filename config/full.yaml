@@ -126,5 +126,12 @@ log:
   requests: eventful                    # all, none
   errors: true                          # false keeps none of the upstreams' words
 
+tracing:                                # off unless it is given
+  endpoint: http://127.0.0.1:4318       # e.g.; a collector that takes OTLP over HTTP
+  headers: {}
+  tls: {}                               # as an upstream's
+  service_name: abide
+  sample: 1                             # of requests without a traceparent
+
 # data_dir: /var/lib/abide              # local CA and saved writes; default $XDG_STATE_HOME/abide
 workers: 1                              # or auto

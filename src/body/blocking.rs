@@ -14,6 +14,8 @@ pub static SPOOL: Queue = Queue::new(4);
 pub static STORE: Queue = Queue::new(8);
 /// Decoding and searching large bodies.
 pub static SEARCH: Queue = Queue::new(2);
+/// Lookups of host names.
+pub static DNS: Queue = Queue::new(32);
 
 /// First come, first served.
 pub struct Queue(Semaphore);
@@ -45,16 +47,22 @@ impl Queue {
 }
 
 impl Turn {
-    pub async fn run<T: Send + 'static>(self, job: impl FnOnce() -> T + Send + 'static) -> T {
+    /// The job starts at once, and runs to its end whether or not the future is polled.
+    pub fn run<T: Send + 'static>(
+        self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> impl Future<Output = T> {
         let running = spawn_blocking(move || {
             let _turn = self;
             job()
         });
-        match running.await.map_err(|error| error.try_into_panic()) {
-            Ok(value) => value,
-            Err(Ok(panic)) => resume_unwind(panic),
-            // The process is ending.
-            Err(Err(_)) => std::future::pending().await,
+        async {
+            match running.await.map_err(|error| error.try_into_panic()) {
+                Ok(value) => value,
+                Err(Ok(panic)) => resume_unwind(panic),
+                // The process is ending.
+                Err(Err(_)) => std::future::pending().await,
+            }
         }
     }
 }

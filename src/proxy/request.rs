@@ -13,7 +13,8 @@ use crate::body::{Payload, Prefix, Quota, Upload};
 use crate::config::{self, Plan};
 use crate::message::{Fields, RequestHead};
 use crate::policy::matcher::{Content, RequestView};
-use crate::telemetry::{Event, RequestEvent, RequestInfo, Tally};
+use crate::telemetry::traces::RequestTrace;
+use crate::telemetry::{Event, RequestEvent, RequestInfo, Subscriber, Tally};
 use crate::upstream::Endpoint;
 
 /// What a client has asked for, and of whom.
@@ -97,18 +98,33 @@ impl Call {
         RequestView::new(&self.head, body)
     }
 
-    /// Counts an event, and tells the subscribers unless it is routine.
+    /// Present if the request is traced.
+    #[inline]
+    pub fn trace(&self) -> Option<&RequestTrace> {
+        self.extensions.get::<Arc<RequestTrace>>().map(Arc::as_ref)
+    }
+
+    /// Counts an event, and tells the subscribers unless it is routine. A trace is told of every one.
     #[inline]
     pub fn emit(&self, event: RequestEvent<'_>) {
         let mut tally = self.tally.lock();
-        if tally.add(&event) {
-            let request = RequestInfo {
-                upstream: &self.config().name,
-                host: self.target.host.as_ref(),
-                head: &self.head,
-                counts: &tally.counts,
-            };
-            self.target.events.publish(Event::Request(&request, &event));
+        let is_notable = tally.add(&event);
+        let trace = self.trace();
+        if !is_notable && trace.is_none() {
+            return;
+        }
+        let request = RequestInfo {
+            upstream: &self.config().name,
+            host: self.target.host.as_ref(),
+            head: &self.head,
+            counts: &tally.counts,
+        };
+        let event = Event::Request(&request, &event);
+        if let Some(trace) = trace {
+            trace.on(event);
+        }
+        if is_notable {
+            self.target.events.publish(event);
         }
     }
 }

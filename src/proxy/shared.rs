@@ -8,6 +8,7 @@ use tokio_util::task::TaskTracker;
 use crate::body::Quota;
 use crate::config::{Config, Purpose};
 use crate::store::Store;
+use crate::telemetry::traces::Traces;
 use crate::telemetry::{Errors, Event, History, Metrics, RequestLog, Subscriber, Totals};
 
 pub struct Shared {
@@ -17,6 +18,7 @@ pub struct Shared {
     pub errors: Arc<Errors>,
     pub history: Arc<History>,
     pub totals: Arc<Totals>,
+    pub traces: Traces,
     /// Those who are told of every upstream's events.
     pub subscribers: Vec<Arc<dyn Subscriber>>,
     /// Saved writes that go on without their connections.
@@ -31,6 +33,7 @@ impl Shared {
         mut subscribers: Vec<Arc<dyn Subscriber>>,
     ) -> prometheus::Result<Arc<Self>> {
         let quota = Quota::new(config.limits);
+        let metrics = Metrics::new()?;
         let errors = Arc::new(Errors::default());
         let history = Arc::new(History::default());
         let totals = Arc::new(Totals::default());
@@ -44,7 +47,8 @@ impl Shared {
         Ok(Arc::new(Self {
             store: Store::new(&config.data_dir, Some(quota.clone())),
             quota,
-            metrics: Metrics::new()?,
+            traces: Traces::new(&metrics),
+            metrics,
             subscribers,
             errors,
             history,

@@ -7,7 +7,7 @@ use tower::ServiceBuilder;
 
 use super::layers::{
     attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, redirect,
-    respond, resume, retry, save, send, unproven,
+    respond, resume, retry, save, send, trace, unproven,
 };
 use super::request::{Arrival, Call};
 use super::service::ProxyService;
@@ -46,5 +46,5 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(redirect::layer)
         .layer_fn(inspect::layer)
         .service(send::service());
-    detach::layer(request)
+    trace::layer(detach::layer(request))
 }

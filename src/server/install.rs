@@ -78,6 +78,7 @@ impl Installer {
 
         let shared = &self.state.shared;
         shared.quota.set_limits(config.limits);
+        shared.traces.configure(config.tracing.as_ref());
         let mut upstreams = Vec::new();
         for (settings, prepared) in config.upstreams.iter().zip(prepared) {
             let upstream = Upstream::new(

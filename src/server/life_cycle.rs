@@ -18,6 +18,7 @@ use super::forward::ForwardProxy;
 use super::inbound::Registry;
 use super::install::Installer;
 use super::listener::{self, Bound, Listener};
+use super::span_export::SpanExporter;
 use super::state::{Loading, State};
 use super::workers::Workers;
 use crate::body::blocking;
@@ -38,6 +39,7 @@ pub struct Server {
     /// As it was at the start. The keys that need a restart are still these.
     pub(super) first_config: Arc<Config>,
     config: ArcSwap<Config>,
+    span_exporter: Arc<SpanExporter>,
 }
 
 impl Deref for Server {
@@ -112,12 +114,14 @@ impl Server {
             start_admin(bound, &state);
         }
         tokio::spawn(state.shared.errors.clone().keep_reading());
+        let span_exporter = SpanExporter::start(state.shared.clone());
         tokio::spawn(keep_house(state));
         let config = Arc::new(config);
         Ok(Arc::new(Self {
             installer,
             first_config: config.clone(),
             config: ArcSwap::new(config),
+            span_exporter,
         }))
     }
 
@@ -141,11 +145,18 @@ impl Server {
             warn!("the grace period is over; answering what is still waiting");
             self.expire().await;
         }
+        self.flush_spans().await;
+    }
+
+    /// Sends the last spans to the collector, or gives up on them soon.
+    pub async fn flush_spans(&self) {
+        self.span_exporter.flush().await;
     }
 
     /// Stops accepting, and waits for every connection and saved write to end.
     pub async fn drain(&self) {
         self.installer.closing.cancel();
+        self.installer.workers.listeners_closed().await;
         self.installer.connections.close();
         self.installer.connections.wait().await;
         self.deliveries_done().await;

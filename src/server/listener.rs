@@ -105,6 +105,13 @@ impl Listener {
             () = self.registry.sweep() => {}
             () = accepting => {}
         }
+        // These clients are connected and may have sent a request. Closing the socket would reset them.
+        while let Ok(stream) = socket.try_accept() {
+            let Some(permit) = descriptors::try_for_client(self.is_admin) else {
+                break;
+            };
+            dispatch(&self, stream, permit);
+        }
         self.registry.close_all();
     }
 

@@ -15,6 +15,7 @@ mod life_cycle;
 mod listener;
 mod reload;
 mod reverse;
+mod span_export;
 mod state;
 mod status;
 mod tls;

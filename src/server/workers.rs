@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
 
 use super::listener::{Bound, Listener};
 use crate::sys::{descriptors, usage};
@@ -12,21 +13,25 @@ use crate::sys::{descriptors, usage};
 /// The allocator gives memory back only while it is in use, so after a burst it has to be told.
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(2);
 
-pub struct Workers(Vec<Handle>);
+pub struct Workers {
+    runtimes: Vec<Handle>,
+    listeners: TaskTracker,
+}
 
 impl Workers {
     pub fn start(count: usize) -> io::Result<Self> {
         descriptors::divide(count);
-        Ok(Self(
-            (0..count).map(start_worker).collect::<io::Result<_>>()?,
-        ))
+        Ok(Self {
+            runtimes: (0..count).map(start_worker).collect::<io::Result<_>>()?,
+            listeners: TaskTracker::new(),
+        })
     }
 
     /// The first worker accepts, and deals the connections out in turn.
     pub fn listen(&self, bound: Bound, listener: Listener) {
-        let runtimes = self.0.clone();
+        let runtimes = self.runtimes.clone();
         let mut turn = 0;
-        self.0[0].spawn(listener.run(bound, move |listener, stream, permit| {
+        let accepting = listener.run(bound, move |listener, stream, permit| {
             turn = (turn + 1) % runtimes.len();
             if turn == 0 {
                 return listener.serve(stream, permit);
@@ -35,7 +40,14 @@ impl Workers {
             if let Ok(stream) = stream.move_to_current_runtime() {
                 listener.serve(stream, permit);
             }
-        }));
+        });
+        self.listeners.spawn_on(accepting, &self.runtimes[0]);
+    }
+
+    /// Resolves once every listener has taken its last connection.
+    pub async fn listeners_closed(&self) {
+        self.listeners.close();
+        self.listeners.wait().await;
     }
 }
 

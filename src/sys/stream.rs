@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll};
 
 use bytes::BufMut;
-use socket2::Socket;
+use socket2::{SockRef, Socket};
 use tokio::io::{Interest, Ready};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
@@ -101,6 +101,20 @@ impl Acceptor {
             return Ok(Self::Unix(UnixListener::from_std(socket.into())?));
         }
         Ok(Self::Tcp(TcpListener::from_std(socket.into())?))
+    }
+
+    /// A connection that is waiting already. It asks the kernel, since the runtime may not have heard of it yet.
+    pub fn try_accept(&self) -> io::Result<Stream> {
+        let listening = match self {
+            Self::Tcp(listener) => SockRef::from(listener),
+            Self::Unix(listener) => SockRef::from(listener),
+        };
+        let (socket, _) = listening.accept()?;
+        socket.set_nonblocking(true)?;
+        Ok(match self {
+            Self::Tcp(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
+            Self::Unix(_) => Stream::Unix(UnixStream::from_std(socket.into())?),
+        })
     }
 
     /// Cancelling loses no connection.

@@ -35,6 +35,8 @@ pub struct Metrics {
     pub undelivered: IntGauge,
     pub reloads: IntCounter,
     pub reload_ok: IntGauge,
+    pub spans_exported: IntCounter,
+    pub spans_dropped: IntCounter,
 }
 
 impl Metrics {
@@ -49,6 +51,7 @@ impl Metrics {
         let gauge = |name, help, labels: &[&str]| {
             add(&registry, IntGaugeVec::new(Opts::new(name, help), labels)?)
         };
+        let single_counter = |name, help| add(&registry, IntCounter::new(name, help)?);
         let single_gauge = |name, help| add(&registry, IntGauge::new(name, help)?);
         let histogram = |name, help, buckets: &[f64]| {
             let options = HistogramOpts::new(name, help).buckets(buckets.to_vec());
@@ -58,10 +61,6 @@ impl Metrics {
         crate::sys::usage::register(&registry)?;
         let build = gauge("abide_build_info", "Always 1.", &["version"])?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
-        let reloads = IntCounter::new(
-            "abide_config_reloads_total",
-            "Configuration reloads that took effect.",
-        )?;
 
         let metrics = Self {
             requests: counter(
@@ -144,10 +143,21 @@ impl Metrics {
                 "abide_undelivered_writes",
                 "Saved writes that nothing is delivering.",
             )?,
-            reloads: add(&registry, reloads)?,
+            reloads: single_counter(
+                "abide_config_reloads_total",
+                "Configuration reloads that took effect.",
+            )?,
             reload_ok: single_gauge(
                 "abide_config_last_reload_successful",
                 "0 while a bad file is being ignored.",
+            )?,
+            spans_exported: single_counter(
+                "abide_spans_exported_total",
+                "Spans that the collector took.",
+            )?,
+            spans_dropped: single_counter(
+                "abide_spans_dropped_total",
+                "Spans that the collector did not take, or that found the queue full.",
             )?,
             registry,
         };

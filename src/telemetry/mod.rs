@@ -14,6 +14,7 @@ mod request_log;
 mod tally;
 mod text;
 mod totals;
+pub mod traces;
 mod upstream_metrics;
 
 pub use self::errors::Errors;

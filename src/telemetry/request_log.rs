@@ -64,6 +64,7 @@ impl Subscriber for RequestLog {
 
 fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogRequests) {
     let is_first = request.counts.interventions == 1;
+    let follows_failed_connect = request.counts.interventions == 2 && request.counts.attempts == 0;
     match *event {
         // A failed connection has no delay of its own: the gate takes over, and says so.
         RequestEvent::Retrying { got, rule, delay } if !delay.is_zero() => {
@@ -77,7 +78,9 @@ fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogR
                 tell!(debug, request, rule, got, attempt, wait, "retrying");
             }
         }
-        RequestEvent::WaitBegan(Wait::Held(reason) | Wait::HeldUngated(reason)) if is_first => {
+        RequestEvent::WaitBegan(Wait::Held(reason) | Wait::HeldUngated(reason))
+            if is_first || follows_failed_connect =>
+        {
             tell!(info, request, reason, "holding")
         }
         RequestEvent::Finished(ending) => {

@@ -1,7 +1,6 @@
 //! Opens a byte stream to a host: directly, or through the proxy in abide's environment.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +18,12 @@ use tower::ServiceExt;
 
 use super::failure::{Failure, FailureKind, find_cause};
 use super::proxy_env::{self, Proxy, ProxyKind};
+use super::resolve::{DnsError, resolve};
 use super::{tls, tls_failure};
 use crate::body::blocking;
 use crate::config::{BaseUrl, FOREVER, Tls};
 use crate::http1::parse;
 use crate::net::{Connection, Socket};
-use crate::policy::host;
 use crate::sys::stream::Stream;
 use crate::sys::{self, descriptors, socket_file};
 
@@ -35,10 +34,6 @@ pub(super) struct Dialed {
     /// Present if the peer is a proxy that takes plain requests.
     pub forwarder: Option<&'static Proxy>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the host name does not resolve (DNS)")]
-struct DnsError(#[source] io::Error);
 
 /// A stream to the URL's host and port, without TLS.
 pub async fn dial(url: &BaseUrl, limit: Duration) -> Result<Connection, Failure> {
@@ -112,7 +107,8 @@ pub(super) async fn open(
 async fn tcp(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
     let descriptor = descriptors::for_upstream();
     // It resolves anew for each connection, and tries every address, racing IPv6 against IPv4.
-    let mut connector = HttpConnector::new_with_resolver(tower::service_fn(resolve));
+    let resolver = tower::service_fn(async |name: Name| resolve(name.as_str()).await);
+    let mut connector = HttpConnector::new_with_resolver(resolver);
     connector.enforce_http(false);
     connector.set_nodelay(true);
     connector.set_connect_timeout(Some(limit));
@@ -158,29 +154,14 @@ fn unix_failure(error: io::Error) -> Failure {
     }
 }
 
-/// `localhost` is both loopback addresses, whatever the hosts file says (RFC 6761).
-async fn resolve(name: Name) -> Result<std::vec::IntoIter<SocketAddr>, DnsError> {
-    let addresses: Vec<SocketAddr> = if host::is_loopback(name.as_str()) {
-        vec![
-            (Ipv4Addr::LOCALHOST, 0).into(),
-            (Ipv6Addr::LOCALHOST, 0).into(),
-        ]
-    } else {
-        tokio::net::lookup_host((name.as_str(), 0))
-            .await
-            .map_err(DnsError)?
-            .collect()
-    };
-    Ok(addresses.into_iter())
-}
-
 fn tcp_failure(error: &(dyn std::error::Error + 'static)) -> Failure {
-    let io_error = find_cause::<io::Error>(error);
+    let dns_error = find_cause::<DnsError>(error);
+    let io_error = dns_error.map_or_else(|| find_cause::<io::Error>(error), |dns| Some(&*dns.0));
     if io_error.is_some_and(descriptors::are_exhausted) {
         descriptors::announce_shortage();
         return Failure::new(FailureKind::Refused, "abide is out of file descriptors");
     }
-    if let Some(dns_error) = find_cause::<DnsError>(error) {
+    if let Some(dns_error) = dns_error {
         return Failure::new(FailureKind::Dns, dns_error.to_string());
     }
     match io_error.map(io::Error::kind) {

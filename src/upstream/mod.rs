@@ -9,6 +9,7 @@ mod http2;
 mod link;
 mod pool;
 pub mod proxy_env;
+mod resolve;
 mod response;
 pub mod roots;
 mod tls;

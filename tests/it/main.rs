@@ -43,4 +43,6 @@ mod shutdown;
 mod streams;
 mod tls;
 mod tls_errors;
+mod tracing;
+mod unix_sockets;
 mod waiting;

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use crate::harness::frames::{DATA, END_STREAM, GET, SETTINGS, WINDOW_UPDATE, frame, whole_head};
 use crate::harness::origin::Version::{Http1, Http2};
 use crate::harness::rig::{HTTP1, Io, Rig, Transport};
-use crate::harness::{Conn, PATIENCE, Reply, Sandbox, Upstream, eventually};
+use crate::harness::{Abide, Conn, PATIENCE, Reply, Sandbox, Upstream, eventually};
 
 const LONG_GRACE: &str = "shutdown: {grace: 1h}";
 const LENGTH: usize = 3_000_000;
@@ -165,4 +165,18 @@ fn an_http2_client_that_reads_only_during_a_call_gets_its_answer_and_does_not_ho
         };
     }
     assert!(rig.abide.await_exit().success());
+}
+
+#[test]
+fn a_client_that_is_connected_but_not_yet_accepted_is_answered() {
+    let upstream = Upstream::start(|_, _| Reply::new(200, "ok"));
+    let mut abide = Abide::proxy_with(&upstream.url(), "", LONG_GRACE);
+    abide.signal(Signal::STOP);
+    let clients: Vec<_> = (0..100).map(|_| abide.begin("POST", "/", "x")).collect();
+    abide.signal(Signal::TERM);
+    abide.signal(Signal::CONT);
+    for mut client in clients {
+        assert_eq!(client.read().unwrap().status, 200);
+    }
+    assert_eq!(abide.await_exit().code(), Some(0));
 }

@@ -216,6 +216,7 @@ impl Session {
     /// Stops the proxy. Returns what it did, and whether that could be written to `--report`.
     pub async fn finish(&mut self) -> (Report, std::result::Result<(), String>) {
         self.drain().await;
+        self.server.flush_spans().await;
         self.server.shared.errors.catch_up().await;
         log::flush();
         let mut report = Report::of(&self.server);

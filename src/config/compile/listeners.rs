@@ -183,13 +183,29 @@ impl Listeners {
 
     /// Refuses an endpoint that is one of abide's own listeners.
     pub fn refuse_loop(&self, url: &BaseUrl, written: &Text) -> Result<(), Fault> {
-        match self.taken.iter().find(|(_, address)| url.reaches_listener(address)) {
+        match self.reached_by(url) {
             None => Ok(()),
             Some((owner, address)) => Err(written.fault(format!(
                 "this upstream is abide itself: {owner} listens on {address}, so requests would loop\n\
                  point `url` at the real service, or choose another `listen`"
             ))),
         }
+    }
+
+    /// Likewise for a collector, since each export would make spans of its own.
+    pub fn refuse_as_collector(&self, url: &BaseUrl, written: &Text) -> Result<(), Fault> {
+        match self.reached_by(url) {
+            None => Ok(()),
+            Some((owner, address)) => Err(written.fault(format!(
+                "this collector is abide itself: {owner} listens on {address}\n\
+                 point `endpoint` at the real collector"
+            ))),
+        }
+    }
+
+    fn reached_by(&self, url: &BaseUrl) -> Option<&(String, ListenAddress)> {
+        let mut taken = self.taken.iter();
+        taken.find(|(_, address)| url.reaches_listener(address))
     }
 
     fn claim(

@@ -17,4 +17,5 @@ pub mod route;
 pub mod rules;
 pub mod tls;
 pub mod top;
+pub mod tracing;
 pub mod upstream;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use super::listeners::{Admin, Listen, Listeners, Purpose};
+use super::tracing::Tracing;
 use super::upstream::Upstream;
 use super::{added, auto};
 use crate::config::added::Added;
@@ -28,6 +29,7 @@ pub struct Config {
     pub limits: Limits,
     pub shutdown: Shutdown,
     pub log: Log,
+    pub tracing: Option<Arc<Tracing>>,
     pub data_dir: PathBuf,
     pub workers: usize,
     pub warnings: Vec<Diagnostic>,
@@ -93,6 +95,12 @@ impl Config {
                 listeners.refuse_loop(url, text)?;
             }
         }
+        let tracing = match file.tracing {
+            Some(OrNone(Some(written))) => {
+                Some(Tracing::compile(&written, &listeners, inputs, warnings)?)
+            }
+            _ => None,
+        };
         warnings.append(&mut listeners.warnings);
 
         Ok(Self {
@@ -104,6 +112,7 @@ impl Config {
             limits: Limits::compile(&file.limits),
             shutdown: Shutdown::compile(&file.shutdown),
             log: Log::compile(&file.log, purpose),
+            tracing: tracing.map(Arc::new),
             data_dir: data_dir(file.data_dir, inputs),
             workers: workers(file.workers),
             warnings: Vec::new(),

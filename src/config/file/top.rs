@@ -1,6 +1,6 @@
 //! The top level of the file.
 
-use super::upstream::Upstream;
+use super::upstream::{Tls, Upstream};
 use super::values::{Address, Count, Entries, Located, OrNone, Period, Size, Span, Text, Workers};
 
 sections! {
@@ -18,6 +18,8 @@ sections! {
         pub shutdown: Shutdown,
         /// What goes to stderr.
         pub log: Log,
+        /// OpenTelemetry spans for requests, attempts and waits. Default: none.
+        pub tracing: Option<OrNone<Located<Tracing>>>,
         /// The folder for the local CA and saved writes, made only when needed. Default: `$XDG_STATE_HOME/abide`.
         pub data_dir: Option<Text>,
         /// Threads that serve requests, or `auto` for one per core. Default: 1.
@@ -67,6 +69,19 @@ sections! {
         pub requests: Option<LogRequests>,
         /// Whether the words of upstreams' errors are kept, for the status page, the log and `run`. Default: true.
         pub errors: Option<bool>,
+    }
+
+    pub struct Tracing {
+        /// The base URL or `unix:PATH` of a collector that takes OTLP over HTTP.
+        pub endpoint: Option<Text>,
+        /// Headers to send to the collector.
+        pub headers: Entries<Text>,
+        /// How the collector's certificate is checked, and the certificate that abide presents.
+        pub tls: Tls,
+        /// The `service.name` of the spans. Default: abide.
+        pub service_name: Option<Text>,
+        /// The share that is traced of requests without a `traceparent`. Default: 1.
+        pub sample: Option<Located<f64>>,
     }
 }
 

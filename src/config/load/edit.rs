@@ -50,12 +50,12 @@ impl Flag {
         Ok(())
     }
 
-    /// Sets a section's `listen`, even if the file turned that section off with `none`.
-    pub fn set_listen(self, section: &mut Node, address: &str) -> Result<(), Fault> {
+    /// Sets a section's key, even if the file turned that section off with `none`.
+    pub fn set_in_section(self, section: &mut Node, key: &str, text: &str) -> Result<(), Fault> {
         if section.text().is_some() {
             section.value = Value::Map(Vec::new());
         }
-        self.set(section, &["listen"], address)
+        self.set(section, &[key], text)
     }
 
     pub fn push(self, node: &mut Node, keys: &[&str], item: Node) -> Result<(), Fault> {

@@ -62,6 +62,9 @@ pub struct Flags {
     /// Send the client's Host header, not the upstream's
     #[arg(long)]
     pub preserve_host: bool,
+    /// Send OpenTelemetry spans to this collector, as OTLP over HTTP
+    #[arg(long, value_name = "URL")]
+    pub tracing: Option<String>,
     /// Whether every request is logged.
     #[arg(skip)]
     pub verbose: bool,
@@ -111,8 +114,14 @@ impl Flags {
         let admin = Flag("--admin");
         match self.admin.as_deref() {
             Some("none") => admin.set(root, &["admin"], "none")?,
-            Some(address) => admin.set_listen(admin.find(root, &["admin"])?, address)?,
+            Some(address) => {
+                admin.set_in_section(admin.find(root, &["admin"])?, "listen", address)?
+            }
             None => {}
+        }
+        if let Some(endpoint) = &self.tracing {
+            let flag = Flag("--tracing");
+            flag.set_in_section(flag.find(root, &["tracing"])?, "endpoint", endpoint)?;
         }
         if self.verbose {
             Flag("-v").set(root, &["log", "requests"], "all")?;
@@ -157,19 +166,20 @@ impl Flags {
             } else {
                 only
             };
-            flag.set_listen(listener, address)?;
+            flag.set_in_section(listener, "listen", address)?;
         }
         Ok(())
     }
 
-    /// Whether any flag but `--admin` was given.
+    /// Whether any flag but `--admin` and `--tracing` was given.
     fn concern_upstreams(&self) -> bool {
-        let only_admin = Self {
+        let others = Self {
             admin: self.admin.clone(),
+            tracing: self.tracing.clone(),
             added: self.added.clone(),
             ..Self::default()
         };
-        *self != only_admin
+        *self != others
     }
 
     /// A flag that names a server, or that must not reach the wrong one.

@@ -22,4 +22,5 @@ pub mod save;
 pub mod send;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 pub mod unproven;

@@ -13,6 +13,9 @@ use crate::upstream::{Failure, Response, SendOptions};
 pub fn service() -> impl ProxyService<Dispatch, Box<Response>, Failure> {
     service_fn(|dispatch: Dispatch| async move {
         let request = &dispatch.request;
+        if let Some(trace) = request.call.trace() {
+            trace.note_endpoint(&dispatch.endpoint.url, request.call.head.uri.path());
+        }
         let options = SendOptions {
             version: dispatch.endpoint.version_for(&request.call.head),
             timeouts: &request.plan.timeouts,
@@ -39,6 +42,9 @@ fn head(
     }
     if head.fields.is_grpc() {
         update_grpc_metadata(request, *earlier, &mut head.fields);
+    }
+    if let Some(trace) = request.call.trace() {
+        trace.propagate(&mut head);
     }
     endpoint.address(&mut head);
     head

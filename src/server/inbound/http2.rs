@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, Bytes};
+use h2::Reason;
 use http::{Method, Request};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -132,6 +133,7 @@ fn to_http2(
     }
     let mut response = http::Response::new(Outgoing {
         body,
+        is_grpc: head.fields.is_grpc(),
         busy: busy.map(Arc::new),
     });
     *response.status_mut() = head.status;
@@ -142,7 +144,21 @@ fn to_http2(
 /// A response's body. Its connection is not idle until its last chunk has been written.
 struct Outgoing {
     body: Payload,
+    is_grpc: bool,
     busy: Option<Arc<Busy>>,
+}
+
+impl Outgoing {
+    /// The code with which the client's stream is reset when the body breaks off.
+    fn reset_for(&self, error: BodyError) -> Reason {
+        match error {
+            // These would tell the client that all went well, or that nothing ran.
+            BodyError::Reset(Reason::NO_ERROR | Reason::REFUSED_STREAM) => Reason::INTERNAL_ERROR,
+            // A gRPC client derives the call's status from the code.
+            BodyError::Reset(reason) if self.is_grpc => reason,
+            _ => Reason::INTERNAL_ERROR,
+        }
+    }
 }
 
 struct Chunk {
@@ -166,13 +182,14 @@ impl Buf for Chunk {
 
 impl Body for Outgoing {
     type Data = Chunk;
-    type Error = BodyError;
+    type Error = h2::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Chunk>, BodyError>>> {
+    ) -> Poll<Option<Result<Frame<Chunk>, h2::Error>>> {
         let frame = Pin::new(&mut self.body).poll_frame(cx);
+        let frame = frame.map_err(|error| self.reset_for(error).into());
         frame.map_ok(|frame| {
             frame.map_data(|mut bytes| {
                 if bytes.len() > PIECE {

@@ -194,3 +194,24 @@ fn a_bad_certificate_is_explained_in_a_grpc_status() {
         "{code} {message}"
     );
 }
+
+#[test]
+fn a_reset_after_a_message_keeps_its_code_unless_that_would_mislead() {
+    for (sent, passed) in [
+        (Reason::CANCEL, Reason::CANCEL),
+        (Reason::ENHANCE_YOUR_CALM, Reason::ENHANCE_YOUR_CALM),
+        (Reason::REFUSED_STREAM, Reason::INTERNAL_ERROR),
+        (Reason::NO_ERROR, Reason::INTERNAL_ERROR),
+    ] {
+        let server = Server::start();
+        let abide = Abide::proxy(&server.url(), "");
+        let mut call = begin(&abide, &[]);
+        let mut served = server.next();
+        let mut stream = served.head(200, &GRPC[..1], false);
+        stream.send_data("message".into(), false).unwrap();
+        let mut response = call.response().unwrap();
+        response.chunk().unwrap().unwrap();
+        stream.send_reset(sent);
+        assert_eq!(response.finish().unwrap_err().reason(), Some(passed));
+    }
+}

@@ -16,6 +16,7 @@ mod resume;
 mod retry;
 mod save;
 mod send;
+mod trace;
 
 /// What every file here needs.
 mod prelude {
