@@ -42,7 +42,7 @@ pub async fn dial(url: &BaseUrl, limit: Duration) -> Result<Connection, Failure>
 
 /// Only connects, and goes around any proxy.
 pub async fn dial_directly(url: &BaseUrl, limit: Duration) -> Result<(), Failure> {
-    within(limit, tcp(url, limit)).await.map(drop)
+    within(limit, open_directly(url, limit)).await.map(drop)
 }
 
 /// Whether a connection to the URL's host and port fails outright. Silence proves nothing, and nor does a name that
@@ -78,11 +78,12 @@ pub(super) async fn open(
     needs_tunnel: bool,
     limit: Duration,
 ) -> Result<Dialed, Failure> {
-    if let Some(socket) = &url.socket {
-        return unix(socket.path()).await;
-    }
-    let Some(proxy) = proxy_env::proxy_for(url)? else {
-        return tcp(url, limit).await;
+    let proxy = match url.socket {
+        Some(_) => None,
+        None => proxy_env::proxy_for(url)?,
+    };
+    let Some(proxy) = proxy else {
+        return open_directly(url, limit).await;
     };
     let through_proxy = async {
         let mut dialed = tcp(&proxy.url, limit).await?;
@@ -102,6 +103,13 @@ pub(super) async fn open(
             format!("through the proxy in abide's environment: {failure}"),
         )
     })
+}
+
+async fn open_directly(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
+    match &url.socket {
+        Some(socket) => unix(socket.path()).await,
+        None => tcp(url, limit).await,
+    }
 }
 
 async fn tcp(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {

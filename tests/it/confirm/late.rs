@@ -36,8 +36,8 @@ fn an_unconfirmed_write_is_logged_with_its_own_status_whatever_that_is() {
         let response = abide.post("/things", "spec");
         assert_eq!(response.status, status);
         assert_eq!(response.gave_up(), Some("unconfirmed"));
-        let line = abide.await_log("/things");
-        assert!(line.contains("unconfirmed"), "{line}");
+        let line = abide.await_log("unconfirmed");
+        assert!(line.contains("/things"), "{line}");
         assert!(line.contains(&format!(r#""status":{status}"#)), "{line}");
         let cancelled = abide.metric("abide_requests_total", &[r#"outcome="cancelled""#]);
         assert_eq!(cancelled, 0.0);

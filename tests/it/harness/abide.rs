@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
@@ -11,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Conn, Message, eventually, request};
+use super::{Conn, Message, PATIENCE, eventually, request};
 
 /// A working folder, which is also `HOME` and holds `TMPDIR`. Clones share it.
 #[derive(Clone)]
@@ -115,7 +116,16 @@ impl Sandbox {
     pub fn run_with_input(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ran {
         let mut child = self.command(args).spawn().unwrap();
         _ = child.stdin.take().unwrap().write_all(input.as_ref());
+        // A command that hangs fails its own test, and does not hold up the suite.
+        let pid = Pid::from_child(&child);
+        let (running, ended) = channel::<()>();
+        thread::spawn(move || {
+            if ended.recv_timeout(2 * PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                _ = kill_process(pid, Signal::KILL);
+            }
+        });
         let output = child.wait_with_output().unwrap();
+        drop(running);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Ran {
             code: output.status.code(),
