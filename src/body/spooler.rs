@@ -178,9 +178,12 @@ impl Spooler {
 /// Resolves the next time that the task is woken.
 fn woken() -> impl Future<Output = ()> {
     let mut has_waited = false;
-    poll_fn(move |_| match std::mem::replace(&mut has_waited, true) {
-        true => Poll::Ready(()),
-        false => Poll::Pending,
+    poll_fn(move |_| {
+        if has_waited {
+            return Poll::Ready(());
+        }
+        has_waited = true;
+        Poll::Pending
     })
 }
 

@@ -66,10 +66,8 @@ fn learn(input: &[u8]) {
 }
 
 fn delay(input: &[u8]) {
-    let (text, now) = (
-        String::from_utf8_lossy(input),
-        UNIX_EPOCH + Duration::from_secs(1_700_000_000),
-    );
+    let text = String::from_utf8_lossy(input);
+    let now = UNIX_EPOCH + Duration::from_secs(1_700_000_000);
     let read = [
         Format::Seconds,
         Format::Milliseconds,
@@ -84,10 +82,8 @@ fn delay(input: &[u8]) {
 /// A template, a line break, and the value for its holes.
 fn template(input: &[u8]) {
     let mut parts = input.splitn(2, |byte| *byte == b'\n');
-    let (source, value) = (
-        String::from_utf8_lossy(parts.next().unwrap_or_default()),
-        parts.next().unwrap_or_default(),
-    );
+    let source = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let value = parts.next().unwrap_or_default();
     if let Ok(base) = BaseUrl::parse(&source) {
         let reference = String::from_utf8_lossy(value);
         assert!(

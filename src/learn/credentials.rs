@@ -165,7 +165,8 @@ impl Credentials {
     /// Some services take the key as the user, with no password or a fixed one.
     pub fn add_user_and_password(&mut self, both: &[u8]) {
         let colon = memchr::memchr(b':', both).unwrap_or(both.len());
-        let (user, password) = (&both[..colon], both.get(colon + 1..).unwrap_or_default());
+        let user = &both[..colon];
+        let password = both.get(colon + 1..).unwrap_or_default();
         self.add(password);
         if password.len() <= 1 || user.len() >= PIECE {
             self.add(user);

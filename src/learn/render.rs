@@ -40,7 +40,9 @@ impl<'a> Renderer<'a> {
         let mut regex = String::new();
         if self.is_utf8 {
             let valid = bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars());
-            valid.for_each(|c| push_char(&mut regex, c));
+            for c in valid {
+                push_char(&mut regex, c);
+            }
             return regex;
         }
         for byte in bytes {

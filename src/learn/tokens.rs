@@ -141,7 +141,8 @@ fn nearest<'a>(tokens: impl Iterator<Item = &'a Token>) -> Option<&'a Token> {
 /// Whether the words around it show that a word is what someone called a thing.
 fn is_name(tokens: &[Token], index: usize) -> bool {
     let word = tokens[index].text.as_str();
-    let (before, after) = (&tokens[..index], &tokens[index + 1..]);
+    let before = &tokens[..index];
+    let after = &tokens[index + 1..];
     let Some(previous) = nearest(before.iter().rev()) else {
         return false;
     };

@@ -1,12 +1,10 @@
 //! A stream that several owners can read, write and watch.
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
 use crate::sys::descriptors::Permit;
@@ -84,12 +82,7 @@ impl AsyncWrite for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let stream = self.stream();
-        // The socket calls are cheaper than `write` and `writev`.
-        let socket = SockRef::from(stream);
-        let send = || match slices {
-            [only] => socket.send(only),
-            _ => socket.send_vectored(slices),
-        };
+        let send = || stream.send(slices);
         // There is nearly always room, so the runtime is asked only once there has proved to be none.
         let mut result = send();
         while matches!(&result, Err(error) if error.kind() == ErrorKind::WouldBlock) {
@@ -108,6 +101,6 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(SockRef::from(self.stream()).shutdown(Shutdown::Write))
+        Poll::Ready(self.stream().shut_down_writing())
     }
 }

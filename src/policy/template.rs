@@ -143,9 +143,9 @@ fn escape(value: Value, place: Place) -> Result<Vec<u8>, String> {
         }
         Place::Regex => {
             text.push_str("(?-u:");
-            plain
-                .iter()
-                .for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+            for byte in plain.iter() {
+                _ = write!(text, "\\x{byte:02x}");
+            }
             text.push(')');
         }
     }

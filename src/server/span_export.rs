@@ -64,7 +64,9 @@ impl SpanExporter {
     /// A batch is tried once. Keeping it for a retry would only push newer spans out of the queue.
     async fn export(&self) {
         let mut slot = self.collector.lock().await;
-        let (traces, metrics) = (&self.shared.traces, &self.shared.metrics);
+        let Shared {
+            traces, metrics, ..
+        } = &*self.shared;
         let spans = traces.queue.take();
         let count = spans.len() as u64;
         let Some(tracer) = traces.tracer().filter(|_| count > 0) else {

@@ -1,7 +1,7 @@
 //! A connection and a listening socket, over TCP or a Unix socket.
 
-use std::io;
-use std::net::SocketAddr;
+use std::io::{self, IoSlice};
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll};
 
@@ -48,6 +48,20 @@ impl Stream {
         call: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
         delegate!(self.try_io(interest, call))
+    }
+
+    /// Asks the system whatever the runtime believes. The socket calls are cheaper than `write` and `writev`.
+    #[inline]
+    pub fn send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let socket = SockRef::from(self);
+        match slices {
+            [only] => socket.send(only),
+            _ => socket.send_vectored(slices),
+        }
+    }
+
+    pub fn shut_down_writing(&self) -> io::Result<()> {
+        SockRef::from(self).shutdown(Shutdown::Write)
     }
 
     pub async fn ready(&self, interest: Interest) -> io::Result<Ready> {

@@ -55,7 +55,8 @@ impl Workspace {
 
     pub fn relapse(&self) {
         let mut state = self.state.lock();
-        (state.listings, state.creations) = (LISTINGS.into(), CREATIONS.into());
+        state.listings = LISTINGS.into();
+        state.creations = CREATIONS.into();
     }
 
     pub fn clusters(&self) -> u32 {

@@ -215,7 +215,9 @@ impl<E> EndpointState<E> {
     /// Makes it earn its passes again.
     pub(super) fn distrust(&mut self) {
         if self.is_ready() {
-            self.denials.iter_mut().for_each(Denials::end_outage);
+            for denials in &mut self.denials {
+                denials.end_outage();
+            }
         }
         self.health = self.health.distrusted();
         self.passing_since = None;
