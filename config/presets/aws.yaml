@@ -45,6 +45,10 @@ rules:
   # Only one that speaks of a rate or of concurrency clears by itself.
   - name: aws-rate-limit-exceeded
     safe_to_resend: true
+    request: &from-aws
+      # What answers at these hosts is a customer's own API, which may pass an error on after a part of its work.
+      not: &customers-own
+        host: '\.(execute-api|lambda-url|appsync-api|elb)\.|\.(eks|es|aoss|compute(-1)?)\.amazonaws'
     response:
       status: 4xx
       code: ['*LimitExceeded', '*LimitExceededException', ServiceQuotaExceededException]
@@ -64,6 +68,7 @@ rules:
 
   - name: aws-throttling
     safe_to_resend: true
+    request: *from-aws
     response:
       code: &throttling
         - Throttling
@@ -90,6 +95,7 @@ rules:
   # REST services give the code only in X-Amzn-ErrorType.
   - name: aws-throttling-header
     safe_to_resend: true
+    request: *from-aws
     response: {code: *throttling}
     delay: *retry-after
 
@@ -929,9 +935,7 @@ routes:
       path: '^(/service/[\w.]+/operation)?/((Describe|List|Get|BatchGet|Search)[A-Z]\w*|(describe|list|get|batch-get|search)-[a-z-]+)$'
       not:
         - {query: '.'}
-        # What answers at these hosts is a customer's own API.
-        - &customers-own
-          host: '\.(execute-api|lambda-url|appsync-api|elb)\.|\.(eks|es|aoss|compute(-1)?)\.amazonaws'
+        - *customers-own
     idempotent: true
 
   # A repeat with the same token returns the first result. The SDKs fill the token in.

@@ -2,7 +2,8 @@
 #
 # Most errors are a 500, and the number in X-ClickHouse-Exception-Code decides. The Java client resends
 # any statement on 15 of them. An INSERT that fails may have written some of its blocks, so abide resends
-# one only on those that are raised before the first.
+# one only on those that are usually raised before the first, and never if it reports written rows or reads its
+# rows from a SELECT.
 #
 # Sources:
 #   ClickHouse/clickhouse-java: client-v2, ServerException.java
@@ -34,6 +35,10 @@ rules:
 
   - name: clickhouse-refused
     safe_to_resend: true
+    request: &not-block-by-block
+      not:
+        - {query: '(?i)(^|&)query=[^&]*insert[^&]*select'}
+        - {body: '(?i)\binsert\s+into\b[^;\x27\x22]*\bselect\b'}
     response:
       headers:
         X-ClickHouse-Exception-Code:
@@ -45,13 +50,15 @@ rules:
           - '517' # CANNOT_ASSIGN_ALTER
           - '692' # TOO_MANY_MUTATIONS
           - '745' # SERVER_OVERLOADED
-      # Raised by a view or by another shard, after this table may have been written.
       not: &further-in
-        message: [while pushing to view, received from]
+        # Raised by a view or by another shard, after this table may have been written.
+        - {message: [while pushing to view, received from]}
+        - {headers: {X-ClickHouse-Summary: '.*"written_rows":"[1-9].*'}}
 
   # Old servers, and some proxies, leave the header out.
   - name: clickhouse-refused-in-body
     safe_to_resend: true
+    request: *not-block-by-block
     response:
       body: '\ACode: (202|242|252|285|286|517|692|745)\b'
       not: *further-in
@@ -86,12 +93,12 @@ routes:
     request:
       method: POST
       query: '(?i)(^|&)query=(\+|%20|%0A|%28|\()*(select|with|show|desc|describe|exists|explain)(\b|%)'
-      not: [{query: '(?i)insert(\+|%20|%0A)+into'}, {body: '(?i)\binsert\s+into\b'}]
+      not: [{query: '(?i)insert(\+|%20|%0A|%2F%2A|/\*)'}, {body: '(?i)\binsert(\s+into\b|\s*(/\*|--))'}]
     idempotent: true
 
   - name: clickhouse-read-in-body
     request:
       method: POST
       body: '(?is)\A(\s|\(|--[^\n]*\n|/\*([^*]|\*+[^*/])*\*+/)*(select|with|show|desc|describe|exists|explain)\b'
-      not: [{query: '(^|&)query=[^&]'}, {body: '(?i)\binsert\s+into\b'}]
+      not: [{query: '(^|&)query=[^&]'}, {body: '(?i)\binsert(\s+into\b|\s*(/\*|--))'}]
     idempotent: true

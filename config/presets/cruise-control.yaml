@@ -16,7 +16,7 @@ deadline: 2m # Strimzi sets no timeout by default
 error_members: {errorMessage: '{{message}}'}
 
 env:
-  - {name: CRUISE_CONTROL_URL, scheme: http}
+  - {name: CRUISE_CONTROL_URL, scheme: http, ignore_path: true}
 
 # The status is 200 even when it is not ready. isProposalReady is no guide: a goal that cannot be met
 # keeps it false, and would hold the call that repairs the cluster.

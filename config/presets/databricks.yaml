@@ -24,7 +24,7 @@ hosts:
   - '*.databricks.azure.us'
   - '*.databricks.azure.cn'
 env:
-  - {name: DATABRICKS_HOST}
+  - {name: DATABRICKS_HOST, ignore_path: true}
 
 # This call fails, on and off, until a new workspace has its worker environment.
 readiness:

@@ -33,8 +33,12 @@ rules:
         - quota*per month
         - limit for today
         - quota for today
-        - for this month
-        - for the month
+        - limit*for this month
+        - limit*for the month
+        - quota*for this month
+        - quota*for the month
+        - used*for this month
+        - used*for the month
         - billing period
         - billing cycle
         - again tomorrow
@@ -64,7 +68,7 @@ rules:
         - account is suspended
         - account has been suspended
       not: &short-window
-        message: [per second, per minute, per min, /sec, /min]
+        body: '(?i)\bper (sec|second|min|minute)\b|(\d|requests?|reqs?|calls?) ?/ ?(s|sec|second|min|minute)\b'
 
   # Many services add a sales pitch to a limit that clears in seconds. Those say when to come back.
   - name: general-plan-limit
@@ -83,7 +87,8 @@ rules:
         - {headers: {Retry-After: '.+'}}
         - {message: [again in, retry in, retry after, too many requests, slow down]}
 
-  # Throttling, under a status other than 429. The request was turned away.
+  # Throttling, under a status other than 429. Only as the message's first words does it show that the request
+  # was turned away.
   - name: general-throttled
     safe_to_resend: true
     response:
@@ -101,6 +106,29 @@ rules:
         - request was throttled
         - request has been throttled
         - being throttled
+      body: '(?i)(\A\s*|"(message|msg|error|detail|title|description)"\s*:\s*"|>)((api|user|request|secondary) )?(rate.?limit|rate exceeded|too many|request (was|has been) throttled|you (are|have)\b)'
+      not: &permanent
+        message:
+          - do not retry
+          - don't retry
+          - not safe to
+          - unsafe to
+          - not be retried
+          - already exists
+          - permanently
+          - not supported
+          - 'invalid '
+          - is invalid
+          - invalid_
+          - retry with
+          - retry using
+          - in a different
+          - in another region
+          - permission denied
+          - permission to
+          - permissions
+          - not authorized
+          - unauthorized
     delay: &delay
       body: '(?i)(?:retry|try again|available|wait) (?:in |after |for )?(\d[\d.]* ?(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?))\b'
       format: duration
@@ -175,22 +203,14 @@ rules:
         - could not serialize access
         - no leader
         - leader election
-      body: '(?i)(request|operation|transaction) (was|has) (not (been )?(processed|executed|applied|started|accepted)|(been )?rolled back)|no changes (were|have been) (made|applied)|nothing (was|has been) (done|changed|written|processed|executed)|safe to (retry|resend)'
-      not: &permanent
-        message:
-          - do not retry
-          - don't retry
-          - not safe to
-          - unsafe to
-          - not be retried
-          - already exists
-          - permanently
-          - not supported
-          - invalid
-          - retry with
-          - permission
-          - not authorized
-          - unauthorized
+      # Each must end its clause: "not processed in time" says something else.
+      body:
+        - '(?i)(request|operation|transaction) (was|has) (not (been )?(processed|executed|applied|started|accepted)|(been )?rolled back)\s*([.,;:!()<"]|\z|(and|because|due|since|as|so)\b)'
+        - '(?i)(no changes (were|have been)|nothing (was|has been)) (made|applied|done|changed|written|processed|executed)\s*([.,;:!()<"]|\z|(and|because|due|since|as|so)\b)'
+        - '(?i)([.;:,] |: ?")(it is |it.s |so it is )?safe to (retry|resend)\b'
+      not:
+        - *permanent
+        - {body: '(?i)\b(may|might|could) (have|still)|partial|\d of \d|"(created|succeeded|committed)"|(not |un)safe to'}
     delay: *delay
 
   - name: general-not-yet
@@ -204,7 +224,7 @@ rules:
   # Throttling that a service met further in, perhaps after a part of the work.
   - name: general-throttled-inside
     deadline: 25s
-    response: {status: [500, 502-599], message: *throttled}
+    response: {status: *transient-statuses, message: *throttled, not: *permanent}
     delay: *delay
 
   # 425 Too Early, and a CDN that could not get an answer from the origin.

@@ -16,7 +16,7 @@ hosts: [gitlab.com, '*.gitlab-dedicated.com']
 env:
   - {name: GITLAB_URL} # python-gitlab
   - {name: GITLAB_HOST} # glab
-  - {name: GITLAB_BASE_URL} # Terraform
+  - {name: GITLAB_BASE_URL, ignore_path: true} # Terraform
   - {name: CI_SERVER_URL}
 
 # A caller that is not on the monitoring allowlist gets a 404, but only once Rails is up.

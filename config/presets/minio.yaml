@@ -11,7 +11,7 @@ client_timeout: 60s
 
 hosts: play.min.io
 env:
-  - {name: MINIO_ENDPOINT, scheme: http}
+  - {name: MINIO_ENDPOINT, scheme: http, ignore_path: true}
 
 # /minio/health/ready is 200 even before there is any storage.
 readiness:

@@ -15,12 +15,12 @@ client_timeout: 15s
 
 # There are no `hosts`: an index is chosen by one of these, or the preset by name.
 env:
-  - {name: PIP_INDEX_URL}
-  - {name: UV_DEFAULT_INDEX}
-  - {name: UV_INDEX_URL}
-  - {name: TWINE_REPOSITORY_URL}
-  - {name: NPM_CONFIG_REGISTRY}
-  - {name: npm_config_registry}
+  - {name: PIP_INDEX_URL, ignore_path: true}
+  - {name: UV_DEFAULT_INDEX, ignore_path: true}
+  - {name: UV_INDEX_URL, ignore_path: true}
+  - {name: TWINE_REPOSITORY_URL, ignore_path: true}
+  - {name: NPM_CONFIG_REGISTRY, ignore_path: true}
+  - {name: npm_config_registry, ignore_path: true}
 
 # Nexus's check and Artifactory's. Any other index answers 404 once it is up.
 readiness:

@@ -58,7 +58,7 @@ routes:
     idempotent: false
 
   - name: terraform-state-consul-session
-    request: {method: PUT, path: '/v1/(txn|session/create)$'}
+    request: {method: PUT, path: '/v1/(txn|session/create|event/fire/.+|acl/(bootstrap|token|token/[^/]+/clone|policy|role))$'}
     idempotent: false
 
   # Methods and addresses are configurable, and a state may have any name, `locks` included. So the body

@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::blocking;
 use super::quota::{Claim, Quota, Resource};
 use super::spool::{Extent, Spool};
-use crate::sys::{descriptors, files};
+use crate::sys::{descriptors, files, temp};
 
 /// Smaller chunks are gathered before they are written.
 const WRITE_AT: usize = 16 << 10;
@@ -189,7 +189,9 @@ fn woken() -> impl Future<Output = ()> {
 
 async fn create(quota: &Arc<Quota>) -> io::Result<Box<Extent>> {
     let descriptor = descriptors::for_files()?;
-    let file = blocking::SPOOL.run(tempfile::tempfile).await;
+    let file = blocking::SPOOL
+        .run(|| tempfile::tempfile_in(temp::folder()))
+        .await;
     Ok(Box::new(Extent {
         // The error's own text may go on to name a path, which is not the client's business.
         file: Arc::new(file.map_err(|error| error.kind())?),

@@ -14,22 +14,25 @@ pub struct Added {
 #[derive(Debug, Clone, PartialEq)]
 pub struct AddedUpstream {
     pub name: String,
-    pub preset: &'static str,
+    pub preset: String,
     pub urls: Vec<BaseUrl>,
     pub tls: Tls,
     pub preserve_host: bool,
+    /// Whether its clients must present the certificate in `tls`, or like it none.
+    pub same_identity: bool,
     /// Whether the user asked for it. If not, it is added only where its preset applies under `intercept: '*'`.
     pub requested: bool,
 }
 
 impl AddedUpstream {
-    pub fn new(name: &str, preset: &'static str, urls: Vec<BaseUrl>, tls: Tls) -> Self {
+    pub fn new(name: &str, preset: &str, urls: Vec<BaseUrl>, tls: Tls) -> Self {
         Self {
             name: name.to_owned(),
-            preset,
+            preset: preset.to_owned(),
             urls,
             tls,
             preserve_host: false,
+            same_identity: false,
             requested: false,
         }
     }

@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use crate::sys::socket_file::{self, MAX_PATH};
+use crate::sys::temp;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ListenAddress {
@@ -112,7 +113,7 @@ impl SocketPath {
     /// A path in the temporary folder that nobody can guess.
     pub fn temporary() -> Self {
         let name = format!("abide-{:016x}.sock", fastrand::u64(..));
-        Self(std::env::temp_dir().join(name).into())
+        Self(temp::folder().join(name).into())
     }
 
     pub fn path(&self) -> &Path {

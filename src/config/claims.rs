@@ -31,6 +31,7 @@ pub struct AddressVariable {
     pub name: String,
     default_scheme: String,
     list: bool,
+    ignore_path: bool,
     pub ca: Option<String>,
     pub cert: Option<String>,
     pub key: Option<String>,
@@ -60,6 +61,7 @@ impl Claim {
                 name: text(&variable.name).ok_or_else(unnamed)?,
                 default_scheme: text(&variable.scheme).unwrap_or("https".into()),
                 list: variable.list,
+                ignore_path: variable.ignore_path,
                 ca: text(&variable.ca),
                 cert: text(&variable.cert),
                 key: text(&variable.key),
@@ -88,6 +90,13 @@ impl AddressVariable {
             .split(|c| self.list && c == ',')
             .filter_map(|entry| Address::parse(entry, &self.default_scheme).ok())
             .collect()
+    }
+
+    /// The path under which the variable says that the service at `origin` lives.
+    pub(super) fn base_path(&self, origin: &BaseUrl) -> Option<String> {
+        let addresses = self.addresses().into_iter();
+        let mut own = addresses.filter(|own| !self.ignore_path && own.origin.same_origin(origin));
+        Some(BaseUrl::parse(&own.next()?.url).ok()?.path)
     }
 }
 

@@ -28,6 +28,7 @@ pub use self::compile::confirm::Confirm;
 pub use self::compile::error_members::ErrorMembers;
 pub use self::compile::listeners::{Listen, Purpose};
 pub use self::compile::plan::Plan;
+pub use self::compile::preset_file::{claims as preset_claims, is_file as is_preset_file};
 pub use self::compile::preset_probes::PresetProbe;
 pub use self::compile::probe::{HttpProbe, Probe};
 pub use self::compile::route::{Route, Timeouts};

@@ -64,7 +64,11 @@ pub async fn http(
     timeout(limit, ask(probe, endpoint, inherited, inspect))
         .await
         .unwrap_or_else(|_| {
-            let text = format!("{} gave no answer within the probe's timeout", probe.label);
+            let text = format!(
+                "{} gave no answer within the probe's timeout of {}",
+                probe.label,
+                humantime::format_duration(limit)
+            );
             Err(Failure::new(FailureKind::Timeout, text).into())
         })
 }

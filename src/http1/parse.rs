@@ -61,11 +61,14 @@ pub fn response(bytes: &[u8]) -> Parsed<ResponseHead> {
     };
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default());
     let status = status.map_err(|_| httparse::Error::Status)?;
-    let reason = parsed.reason.unwrap_or_default();
+    let reason = match parsed.reason.unwrap_or_default() {
+        "" => raw_reason(bytes),
+        ascii => ascii.as_bytes(),
+    };
     let head = ResponseHead {
         status,
-        unusual_reason: (status.canonical_reason() != Some(reason))
-            .then(|| reason.as_bytes().into()),
+        unusual_reason: (status.canonical_reason().map(str::as_bytes) != Some(reason))
+            .then(|| reason.into()),
         version: version(parsed.version),
         fields: if has_folds(&bytes[..length]) {
             unfolded_fields(parsed.headers, length)
@@ -74,6 +77,15 @@ pub fn response(bytes: &[u8]) -> Parsed<ResponseHead> {
         },
     };
     Ok(Some((head, length)))
+}
+
+/// httparse accepts a phrase that is not ASCII, but gives it as empty.
+fn raw_reason(head: &[u8]) -> &[u8] {
+    let mut lines = head.trim_ascii_start().split(|byte| b"\r\n".contains(byte));
+    let phrase = lines
+        .next()
+        .and_then(|line| line.get("HTTP/1.1 200 ".len()..));
+    phrase.unwrap_or_default()
 }
 
 /// The length of a complete head.

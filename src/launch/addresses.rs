@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use super::environment::{Environment, inherited};
-use super::tools;
 use super::trust::{self, Certificate};
-use crate::config::claims::{self, Address, AddressVariable};
+use super::{setting, tools};
+use crate::config::claims::{Address, AddressVariable, Claim};
 use crate::config::{AddedUpstream, BaseUrl, Identity, ListenAddress, ListenTls, Tls, Upstream};
 use crate::policy::host;
 use crate::sys::temp::Readers;
@@ -70,16 +70,24 @@ pub fn reachable(address: SocketAddr) -> SocketAddr {
 /// A preset's variable whose service the forward proxy cannot serve: it is on loopback, which tools do not proxy,
 /// or it has certificates of its own.
 pub struct Unproxied {
-    variable: &'static AddressVariable,
+    variable: AddressVariable,
     addresses: Vec<Address>,
-    pub upstream: AddedUpstream,
+    pub access: Access,
+}
+
+/// How the tool reaches such a service through abide.
+pub enum Access {
+    /// The listener of an upstream that is added for it.
+    Listener(Box<AddedUpstream>),
+    /// A forwarded port. The tool may know more of the service's TLS than abide does, and is then tunnelled.
+    Port(BaseUrl),
 }
 
 impl Unproxied {
     /// `default_roots` verify a service that has no CA of its own.
-    pub fn find_all(default_roots: &[Certificate]) -> Vec<Self> {
+    pub fn find_all(claims: &[(String, Claim)], default_roots: &[Certificate]) -> Vec<Self> {
         let mut found: Vec<Self> = Vec::new();
-        for (preset, claim) in claims::BUILT_IN.iter() {
+        for (preset, claim) in claims {
             for variable in &claim.variables {
                 if !found.iter().any(|own| own.variable.name == variable.name) {
                     found.extend(Self::new(preset, variable, default_roots));
@@ -91,8 +99,8 @@ impl Unproxied {
 
     /// `None` also where abide cannot be sure to reach the service as the tool would. The variable then stays.
     fn new(
-        preset: &'static str,
-        variable: &'static AddressVariable,
+        preset: &str,
+        variable: &AddressVariable,
         default_roots: &[Certificate],
     ) -> Option<Self> {
         let addresses = variable.addresses();
@@ -114,6 +122,14 @@ impl Unproxied {
             return None;
         }
 
+        if is_tls && !has_own_tls && addresses.len() == 1 {
+            return Some(Self {
+                variable: variable.clone(),
+                access: Access::Port(first.origin.clone()),
+                addresses,
+            });
+        }
+
         let mut tls = Tls::default();
         if is_tls {
             tls.ca = match ca {
@@ -122,7 +138,7 @@ impl Unproxied {
             };
             tls.ca.first()?;
             if let Some((cert, key)) = client_files {
-                let read = |path: &str| tools::read(Path::new(path));
+                let read = |path: &str| setting::read(Path::new(path));
                 tls.identity = Some(Identity::from_pem(&read(&cert)?, &read(&key)?).ok()?);
             }
         }
@@ -138,10 +154,22 @@ impl Unproxied {
             ..AddedUpstream::new(&variable.name, preset, urls, tls)
         };
         Some(Self {
-            variable,
+            variable: variable.clone(),
             addresses,
-            upstream,
+            access: Access::Listener(Box::new(upstream)),
         })
+    }
+
+    /// The variable's name.
+    pub fn name(&self) -> &String {
+        &self.variable.name
+    }
+
+    pub fn upstream(&self) -> Option<&AddedUpstream> {
+        match &self.access {
+            Access::Listener(upstream) => Some(upstream),
+            Access::Port(_) => None,
+        }
     }
 
     /// Changes only the host and port. A list becomes one address, and abide chooses among its members.
@@ -152,11 +180,13 @@ impl Unproxied {
         environment: &mut Environment,
     ) -> io::Result<()> {
         let first = &self.addresses[0];
-        let mut host = first.origin.host();
+        let host = first.origin.host();
         // A name under `localhost` may select a virtual host, and leads to the listener all the same.
-        if !host::is_loopback(&host) || host.parse::<IpAddr>().is_ok() {
-            host = listener.ip().to_string();
-        }
+        let authority = if host::is_loopback(&host) && host.parse::<IpAddr>().is_err() {
+            format!("{host}:{}", listener.port())
+        } else {
+            listener.to_string()
+        };
         let scheme = if first.has_scheme {
             format!("{}://", first.origin.scheme)
         } else {
@@ -164,15 +194,16 @@ impl Unproxied {
         };
         let user_info = first.user_info();
         let rest = first.origin.relative(&first.url).unwrap_or_default();
-        let value = format!("{scheme}{user_info}{host}:{}{rest}", listener.port());
+        let value = format!("{scheme}{user_info}{authority}{rest}");
         environment.set(&self.variable.name, value);
 
-        if let Some(name) = &self.variable.ca
+        if let Some(upstream) = self.upstream()
+            && let Some(name) = &self.variable.ca
             && first.origin.is_tls()
             && !tools::is_ca_variable(name)
             && !environment.variables().contains_key(name)
         {
-            let bundle = run_ca.to_owned() + &trust::to_pem(&self.upstream.tls.ca);
+            let bundle = run_ca.to_owned() + &trust::to_pem(&upstream.tls.ca);
             let file = format!("{name}.pem");
             let path = environment.write(&file, bundle.as_bytes(), Readers::Anyone)?;
             environment.set(name, path);

@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::environment::{Environment, inherited};
 use super::proxy::{ProxySettings, user_has_proxy};
-use super::tools;
+use super::setting;
 use crate::sys::temp::Readers;
 
 /// Every JVM reads this one, before its command line.
@@ -71,7 +71,7 @@ impl Jvm {
         }
         let exclusive = named_store(TOOL_OPTIONS).is_some();
         let cacerts = cacerts().filter(|_| !exclusive);
-        let content = cacerts.and_then(|path| tools::read(&path));
+        let content = cacerts.and_then(|path| setting::read(&path));
         Ok(Self {
             roots,
             exclusive,
@@ -195,7 +195,7 @@ fn cacerts() -> Option<PathBuf> {
 }
 
 fn read_store(path: &Path, password: Option<String>) -> Option<Vec<CertificateDer<'static>>> {
-    let plain = plain_certificates(&tools::read(path)?);
+    let plain = plain_certificates(&setting::read(path)?);
     if !plain.is_empty() {
         return Some(plain);
     }

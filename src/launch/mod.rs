@@ -9,6 +9,7 @@ pub mod exports;
 mod jvm;
 mod kubeconfig;
 mod proxy;
+mod setting;
 mod setup;
 mod tools;
 mod trust;

@@ -4,13 +4,14 @@
 use std::io;
 use std::sync::Arc;
 
-use super::addresses::{Listener, Unproxied, reachable};
+use super::addresses::{Access, Listener, Unproxied, reachable};
 use super::control::ControlAddress;
 use super::environment::Environment;
 use super::jvm::Jvm;
 use super::kubeconfig::Clusters;
 use super::proxy::ProxySettings;
 use super::trust::{self, Certificate, RunAuthorities, UserRoots};
+use crate::config::claims::Claim;
 use crate::config::{Added, Config};
 use crate::policy::host::HostPattern;
 use crate::server::Server;
@@ -29,7 +30,7 @@ pub struct Setup {
 
 impl Setup {
     /// Finds the services that the environment names. It fails only for a kubeconfig that cannot be used.
-    pub fn discover(kubeconfig: bool) -> Result<Self, String> {
+    pub fn discover(claims: &[(String, Claim)], kubeconfig: bool) -> Result<Self, String> {
         let default_roots = trust::default_roots();
         let mut clusters = None;
         let mut notes = Vec::new();
@@ -38,7 +39,7 @@ impl Setup {
             clusters = Some(loaded.map_err(|why| format!("--kubeconfig: {why}"))?);
         }
         Ok(Self {
-            unproxied: Unproxied::find_all(&default_roots),
+            unproxied: Unproxied::find_all(claims, &default_roots),
             default_roots,
             clusters,
             jvm: None,
@@ -49,7 +50,7 @@ impl Setup {
 
     /// `variables` are those given to `--env`.
     pub fn additions(&self, variables: Vec<String>) -> Added {
-        let services = self.unproxied.iter().map(|own| &own.upstream);
+        let services = self.unproxied.iter().filter_map(Unproxied::upstream);
         let services = services.filter(|own| !variables.contains(&own.name));
         let clusters = self.clusters.iter().flat_map(Clusters::upstreams);
         Added {
@@ -119,10 +120,16 @@ impl Setup {
         let named = |name: &str| listeners.iter().rfind(|own| *own.upstream.name == *name);
         for service in &self.unproxied {
             // One that the user has named in `env` is already set.
-            if let Some(listener) = named(&service.upstream.name)
-                && let Some(address) = listener.address.tcp()
-                && !environment.variables().contains_key(&service.upstream.name)
-            {
+            if environment.variables().contains_key(service.name()) {
+                continue;
+            }
+            let address = match &service.access {
+                Access::Listener(upstream) => {
+                    named(&upstream.name).and_then(|own| own.address.tcp())
+                }
+                Access::Port(url) => server.forward_port(url),
+            };
+            if let Some(address) = address {
                 service.export(reachable(address), run_ca, &mut environment)?;
             }
         }

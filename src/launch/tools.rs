@@ -1,13 +1,9 @@
 //! Where each tool finds the certificates that it trusts, and how it is given others.
 
-use std::cell::LazyCell;
-use std::env;
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use regex::Regex;
+use std::path::PathBuf;
 
 use super::environment::inherited;
+use super::setting::{ANY_FILE, GLOBAL, Setting, expand, read};
 
 pub struct Tool {
     /// The first that is set counts. abide sets them all.
@@ -35,16 +31,6 @@ pub enum Delivery {
     },
 }
 
-/// A key in a tool's configuration files.
-pub struct Setting {
-    /// The most important first. `~` and `$NAME` may begin a path; a relative one is also sought in parent folders.
-    pub files: &'static [&'static str],
-    /// Captures the value in a line.
-    pub regex: &'static str,
-    /// Whether the key can apply to just one host or profile, so that the default roots stay in use.
-    pub scoped: bool,
-}
-
 const PLAIN: Tool = Tool {
     variables: &[],
     delivery: Delivery::Bundle,
@@ -67,7 +53,7 @@ pub const TOOLS: &[Tool] = &[
         setting: Some(Setting {
             files: &["$CURL_HOME/.curlrc", "~/.curlrc"],
             regex: r"^\s*(?:--)?cacert[\s=:]+(.+)",
-            scoped: false,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -90,7 +76,7 @@ pub const TOOLS: &[Tool] = &[
                 "/etc/pip.conf",
             ],
             regex: r"^cert\s*[=:](.+)",
-            scoped: false,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -110,7 +96,7 @@ pub const TOOLS: &[Tool] = &[
                 "/etc/conda/.condarc",
             ],
             regex: r"^ssl_verify\s*:([^#]+)",
-            scoped: false,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -120,7 +106,8 @@ pub const TOOLS: &[Tool] = &[
         setting: Some(Setting {
             files: &["$AWS_CONFIG_FILE", "~/.aws/config"],
             regex: r"^\s*ca_bundle\s*=(.+)",
-            scoped: true,
+            scoped: ANY_FILE,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -133,7 +120,8 @@ pub const TOOLS: &[Tool] = &[
                 "~/.config/gcloud/configurations",
             ],
             regex: r"^\s*custom_ca_certs_file\s*=(.+)",
-            scoped: true,
+            scoped: ANY_FILE,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -170,7 +158,7 @@ pub const TOOLS: &[Tool] = &[
                 "/etc/npmrc",
             ],
             regex: r"^\s*cafile\s*=(.+)",
-            scoped: false,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -190,8 +178,9 @@ pub const TOOLS: &[Tool] = &[
                 "~/.config/git/config",
                 "/etc/gitconfig",
             ],
-            regex: r"^\s*(?i:sslCAInfo)\s*=(.+)",
-            scoped: true,
+            regex: r"^\s*(?i:sslCAInfo)\s*=([^#;]+)",
+            scoped: Some(r#"^\s*(?i:\[http\s+"|\[includeIf|repositoryformatversion)"#),
+            include: Some(r"^\s*path\s*=([^#;]+)"),
         }),
         ..PLAIN
     },
@@ -204,7 +193,7 @@ pub const TOOLS: &[Tool] = &[
                 "~/.cargo/config.toml",
             ],
             regex: r"^\s*(?:http\.)?cainfo\s*=([^#]+)",
-            scoped: false,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -218,7 +207,7 @@ pub const TOOLS: &[Tool] = &[
         setting: Some(Setting {
             files: &["$WGETRC", "~/.wgetrc", "/etc/wgetrc"],
             regex: r"^\s*ca[-_]?certificate\s*=(.+)",
-            scoped: false,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -234,7 +223,8 @@ pub const TOOLS: &[Tool] = &[
         setting: Some(Setting {
             files: &["$APT_CONFIG", "/etc/apt/apt.conf", "/etc/apt/apt.conf.d"],
             regex: r#"^[^/#]*(?i:CaInfo)\s+"([^"]+)""#,
-            scoped: true,
+            scoped: ANY_FILE,
+            ..GLOBAL
         }),
         ..PLAIN
     },
@@ -258,9 +248,9 @@ impl Tool {
             values.extend(self.variables.iter().copied().find_map(inherited));
         }
         if let Some(setting) = self.setting.as_ref().filter(|_| values.is_empty()) {
-            for (value, is_machines) in setting.values() {
+            for (value, is_exclusive) in setting.values() {
                 values.push(value);
-                exclusive &= !setting.scoped && !is_machines;
+                exclusive &= is_exclusive;
             }
         }
         let is_off = |value: &String| {
@@ -282,67 +272,6 @@ impl Tool {
     }
 }
 
-impl Setting {
-    /// Each value, and whether it is the machine's default rather than the user's own choice.
-    fn values(&self) -> Vec<(String, bool)> {
-        let regex = LazyCell::new(|| Regex::new(self.regex).expect("a test compiles every regex"));
-        let mut values = Vec::new();
-        for pattern in self.files {
-            let is_machines = pattern.starts_with('/');
-            for content in locate(pattern).iter().filter_map(|path| read(path)) {
-                let text = String::from_utf8_lossy(&content);
-                // Within a file, the last line wins.
-                for line in text.trim_start_matches('\u{feff}').lines().rev() {
-                    if let Some(found) = regex.captures(line) {
-                        let value = found[1].trim().trim_matches(['"', '\'']);
-                        values.push((value.to_owned(), is_machines));
-                    }
-                }
-            }
-        }
-        if !self.scoped {
-            values.truncate(1);
-        }
-        values
-    }
-}
-
-/// The files that an entry of `Setting::files` stands for. A folder stands for the files in it.
-fn locate(pattern: &str) -> Vec<PathBuf> {
-    let Some(path) = expand(pattern) else {
-        return Vec::new();
-    };
-    if let Ok(entries) = fs::read_dir(&path) {
-        return entries.flatten().map(|entry| entry.path()).collect();
-    }
-    if path.is_absolute() {
-        return vec![path];
-    }
-    let here = env::current_dir().unwrap_or_default();
-    here.ancestors().map(|folder| folder.join(&path)).collect()
-}
-
-/// Replaces a leading `~`, `$NAME` or `${NAME}`. `None` if that variable is unset.
-fn expand(path: &str) -> Option<PathBuf> {
-    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-    let start = match first.strip_prefix('$') {
-        Some(name) => inherited(name.trim_matches(['{', '}']))?,
-        None if first == "~" => env::home_dir()?.to_str()?.to_owned(),
-        None => first.to_owned(),
-    };
-    Some(PathBuf::from(start + rest))
-}
-
-/// Reads only a regular file of a sane size, since these files are not abide's and it must not hang on one.
-pub fn read(path: &Path) -> Option<Vec<u8>> {
-    const MAX_SIZE: u64 = 8 << 20;
-    let metadata = fs::metadata(path).ok()?;
-    if !metadata.is_file() || metadata.len() > MAX_SIZE {
-        return None;
-    }
-    fs::read(path).ok()
-}
-
 /// Whether abide already leads some tool to the run's CA through this variable.
 pub fn is_ca_variable(name: &str) -> bool {
     TOOLS.iter().any(|tool| tool.variables.contains(&name))
@@ -350,10 +279,17 @@ pub fn is_ca_variable(name: &str) -> bool {
 
 #[test]
 fn the_table_is_consistent() {
+    use super::setting::compile;
     for tool in TOOLS {
         assert!(tool.inherits.iter().all(|name| is_ca_variable(name)));
         if let Some(setting) = &tool.setting {
-            assert_eq!(Regex::new(setting.regex).unwrap().captures_len(), 2);
+            for regex in setting.include.into_iter().chain([setting.regex]) {
+                assert_eq!(compile(regex).captures_len(), 2);
+            }
+            assert_eq!(
+                compile(setting.scoped.unwrap_or_default()).captures_len(),
+                1
+            );
         }
     }
 }

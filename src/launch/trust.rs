@@ -17,7 +17,8 @@ use rustls::pki_types::pem::PemObject;
 use super::environment::{Environment, inherited};
 use super::jvm::Jvm;
 use super::proxy::ProxySettings;
-use super::tools::{self, Delivery, TOOLS};
+use super::setting;
+use super::tools::{Delivery, TOOLS};
 use crate::config::Config;
 use crate::server::ScopedAuthority;
 use crate::store::Authority;
@@ -136,7 +137,7 @@ pub fn certificates_in(path: &Path) -> Vec<Certificate> {
     if path.is_dir() {
         return rustls_native_certs::load_certs_from_paths(None, Some(path)).certs;
     }
-    certificates_from(&tools::read(path).unwrap_or_default())
+    certificates_from(&setting::read(path).unwrap_or_default())
 }
 
 pub fn certificates_from(pem: &[u8]) -> Vec<Certificate> {

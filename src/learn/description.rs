@@ -195,9 +195,16 @@ impl Reader<'_> {
 
         let words: usize = parts.iter().map(Part::specific_words).sum();
         let is_vague = words < ENOUGH_WORDS;
-        let wanted = fields
-            .iter()
-            .filter(|field| is_verdict_name(&field.name) || is_vague && is_code_name(&field.name));
+        // Google's style: one message serves several reasons, each a constant.
+        let is_reason = |field: &Field| {
+            let is_constant = |byte: &u8| byte.is_ascii_uppercase() || *byte == b'_';
+            field.name == "reason" && self.body[field.value.clone()].iter().all(is_constant)
+        };
+        let wanted = fields.iter().filter(|field| {
+            is_verdict_name(&field.name)
+                || is_reason(field)
+                || is_vague && is_code_name(&field.name)
+        });
         for code in wanted.map(|field| self.part(field, Role::Code)) {
             let is_new = parts.iter().all(|part| part.text != code.text);
             // Next to words of its own, a number is as likely to be a line or a counter.
@@ -251,7 +258,10 @@ impl Reader<'_> {
     /// The body as plain text, for JSON or markup in which no field is a message.
     fn whole(&self) -> Option<Part> {
         let part = self.part(&fields::plain(self.body), Role::Message);
-        (part.has_words() && !part.text.contains(char::is_control)).then_some(part)
+        // A page may begin with more style than is read.
+        let is_only_preamble = !self.complete && self.body.trim_ascii_start().starts_with(b"<");
+        (part.has_words() && !is_only_preamble && !part.text.contains(char::is_control))
+            .then_some(part)
     }
 
     /// Nothing, a bare number, or binary data.
@@ -261,7 +271,8 @@ impl Reader<'_> {
         let literal = Renderer::new(self.body).literal(start);
         let is_whole = self.complete && start == content;
         let regex = match start {
-            [] if is_whole => r"^\s*$".into(),
+            // Whether or not the body was seen to end, since `^\s*` would match any other.
+            [] => r"^\s*$".into(),
             _ if is_whole => format!(r"^\s*{literal}\s*$"),
             _ => format!(r"^\s*{literal}"),
         };
@@ -286,7 +297,7 @@ impl Reader<'_> {
             })
             .collect();
         let regex = pieces.join(".*");
-        let has_gaps = pieces.len() > 1 || regex.contains(".+?");
+        let has_gaps = pieces.len() > 1 || regex.contains(".+?") || regex.contains(".*?");
         let has_lines = self.body.trim_ascii().contains(&b'\n');
         if has_gaps && has_lines {
             return format!("(?s){regex}");

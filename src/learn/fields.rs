@@ -53,7 +53,7 @@ impl Field {
     }
 }
 
-fn compile(source: &str) -> Regex {
+pub fn compile(source: &str) -> Regex {
     Regex::new(source).expect("a constant, which the tests use")
 }
 
@@ -110,7 +110,7 @@ fn json(body: &[u8]) -> Vec<Field> {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| compile(r#"(?s-u)"([^"\\]|\\.)*("(\s*:)?)?|[\[\]{}]|[\w.+-]+"#));
     let mut fields = Vec::new();
-    // The items of an array go by the array's name.
+    // The items of an array go by the array's name, and an object's `value` by the object's.
     let mut enclosing: Vec<String> = Vec::new();
     let mut key: Option<(usize, String)> = None;
     for token in TOKEN.find_iter(body) {
@@ -128,9 +128,11 @@ fn json(body: &[u8]) -> Vec<Field> {
             [b'"', ..] => Some(token.start() + 1..token.end()),
             _ => Some(token.range()),
         };
-        let (label, name) = key
-            .take()
-            .unwrap_or_else(|| (token.start(), enclosing.last().cloned().unwrap_or_default()));
+        let (label, name) = key.take().unwrap_or((token.start(), String::new()));
+        let name = match (name.as_str(), enclosing.last()) {
+            ("" | "value", Some(outer)) if !outer.is_empty() => outer.clone(),
+            _ => name,
+        };
         match value {
             None => enclosing.push(name),
             Some(value) if value.is_empty() || token.as_bytes() == b"null" => {}

@@ -227,7 +227,7 @@ impl Entry {
             }),
             fingerprint,
             status,
-            body: content.and_then(|content| content.into_body(&credentials)),
+            body: content.and_then(|content| content.into_body(&mut credentials)),
         })
     }
 }
@@ -251,7 +251,7 @@ fn lower_case(pairs: Option<Vec<Pair>>) -> Vec<(String, Vec<u8>)> {
 
 impl Content {
     /// `None` if the HAR was saved without it.
-    fn into_body(self, credentials: &Credentials) -> Option<Body> {
+    fn into_body(self, credentials: &mut Credentials) -> Option<Body> {
         let mut bytes = self.text.unwrap_or_default().0;
         if bytes.is_empty() && (self.is_truncated || self.size.is_some_and(|size| size != 0.0)) {
             return None;
@@ -262,6 +262,7 @@ impl Content {
         }
         let is_whole = !self.is_truncated && bytes.len() <= 16 * MAX_BODY;
         bytes.truncate(16 * MAX_BODY);
+        credentials.add_handed_out(&bytes);
         Some(Body {
             bytes: credentials.blank(&bytes),
             is_whole,

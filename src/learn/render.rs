@@ -27,6 +27,7 @@ impl<'a> Renderer<'a> {
             let wire = &self.body[token.wire.clone()];
             match token.kind {
                 Kind::Value => r"\S+".into(),
+                Kind::Values if is_amount(wire) => r"\d.*?".into(),
                 Kind::Values => ".+?".into(),
                 Kind::Space if wire != b" " => r"\s+".into(),
                 Kind::Mark if token.text.starts_with(TAG) && wire[0] == b'<' => "<[^>]*>".into(),
@@ -54,6 +55,15 @@ impl<'a> Renderer<'a> {
         }
         regex
     }
+}
+
+/// A number and its unit, such as `2 minutes`. Its wildcard must not match just any words.
+fn is_amount(wire: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(wire);
+    text.split_once(' ').is_some_and(|(number, unit)| {
+        number.chars().all(|c| c.is_ascii_digit() || c == '.')
+            && unit.chars().all(char::is_alphabetic)
+    })
 }
 
 /// A regex for exactly this text.

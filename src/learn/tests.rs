@@ -51,6 +51,11 @@ fn the_message_is_found_in_any_envelope() {
 fn a_suggestion_knows_its_error_again_and_not_a_near_miss() {
     let cases = [
         [
+            "Job 7 failed after 2 minutes",
+            "Job 8 failed after 1 hour",
+            "Job 3 failed after validation: bad input",
+        ],
+        [
             "Cluster 0101-ab is Pending",
             "Cluster 9f3 is Pending",
             "Cluster 0101-ab is Terminated",
@@ -241,6 +246,43 @@ fn a_credential_is_blanked_however_it_is_repeated() {
 }
 
 #[test]
+fn a_credential_is_found_however_it_was_sent() {
+    const SECRET: &str = "9f8a7c6b5d4e3f2a1b";
+    let bodies = [
+        "--b\r\nContent-Disposition: form-data; name=\"password\"\r\n\r\n{}\r\n--b--",
+        "note=\"x\"&password={}",
+        "grant_type=authorization_code&code={}",
+        r#"{"key":"{}"}"#,
+        r#"{"credentials":{"value":"{}"}}"#,
+        "user: ann\npassword: {}\n",
+    ];
+    let fill = |text: &str| text.replace("{}", SECRET);
+    let mut found: Vec<Credentials> = Vec::new();
+    for body in bodies {
+        found
+            .push_mut(Credentials::default())
+            .add_body(fill(body).as_bytes());
+    }
+    found
+        .push_mut(Credentials::default())
+        .add_path(&fill("/a;jsessionid={}"));
+    for (index, credentials) in found.iter().enumerate() {
+        for echo in [SECRET.to_owned(), SECRET.to_uppercase()] {
+            assert_eq!(credentials.blank_text(&echo), "[redacted]", "{index}");
+        }
+    }
+
+    let mut short = Credentials::default();
+    short.add_header("authorization", br#"Token token="abc123xy", v="1""#);
+    short.add_header("x-github-otp", b"918273");
+    short.add_query(b"x=1;password=hunter2");
+    assert_eq!(
+        short.blank_text("abc123xy or 918273 or hunter2 or 1"),
+        "[redacted] or [redacted] or [redacted] or 1"
+    );
+}
+
+#[test]
 fn a_webhooks_key_is_blanked_in_its_path_and_an_id_is_not() {
     for (path, is_secret) in [
         ("/services/T0001/B0001/@", true),
@@ -420,4 +462,21 @@ fn suggestions_hold_on_the_corpora() {
     assert!(transient > 80);
     assert_eq!(missed, []);
     assert!(too_wide.len() * 50 <= transient);
+}
+
+#[test]
+fn a_body_that_was_never_seen_suggests_nothing_that_matches_another() {
+    assert!(!matches(
+        &Description::of(b"", false).regex,
+        "the card was charged"
+    ));
+}
+
+#[test]
+fn a_reason_that_is_a_constant_joins_even_a_telling_message() {
+    let body = |reason| {
+        format!(r#"{{"message":"The volume cannot be attached to this node","reason":"{reason}"}}"#)
+    };
+    let regex = describe(body("RESOURCE_BUSY")).regex;
+    assert!(matches(&regex, body("RESOURCE_BUSY")) && !matches(&regex, body("RESOURCE_DELETED")));
 }

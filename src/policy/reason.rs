@@ -46,18 +46,24 @@ impl Reason {
     /// What a person can do about it.
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::Deadline => "raise `deadline` to keep trying for longer",
+            Self::Deadline => {
+                "raise `deadline`, and any shorter timeout of the client's, to keep trying for longer"
+            }
             Self::Attempts => "raise `max_attempts` to try more often",
-            Self::RetryAfter => "the server's delay does not fit; raise `deadline` to wait it out",
+            Self::RetryAfter => {
+                "the server asked for no retry, or for a delay that does not fit; raise `deadline` to wait a delay out"
+            }
             Self::NotIdempotent => {
-                "to allow a resend, set `safe_to_resend: true` on a rule or `idempotent: true` on a route"
+                "to allow a resend, set `idempotent: true` on a route, or `safe_to_resend: true` on a rule for the response"
             }
             Self::BodyTooLarge => {
                 "the body was not kept; see `limits.body`, or `limits.body_memory` for a stream"
             }
             Self::NotReady => "see `abide status`, or raise `deadline` to wait for longer",
             Self::Blocked => "waiting cannot help; fix the cause and abide recovers by itself",
-            Self::Overloaded => "raise the limit that was reached, or send less",
+            Self::Overloaded => {
+                "raise the limit that was reached, or make room in TMPDIR and `data_dir`"
+            }
             Self::Shutdown => "raise `shutdown.grace` to drain for longer",
             Self::Unconfirmed => {
                 "the write was sent once and may have taken effect; check before repeating it"

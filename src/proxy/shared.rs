@@ -21,7 +21,7 @@ pub struct Shared {
     pub traces: Traces,
     /// Those who are told of every upstream's events.
     pub subscribers: Vec<Arc<dyn Subscriber>>,
-    /// Saved writes that go on without their connections.
+    /// What goes on without its connection: saved writes, and for a moment the reading of an error.
     pub deliveries: TaskTracker,
     /// Cancelled when a shutdown's grace is over. Whatever is still waiting is then answered.
     pub expired: CancellationToken,

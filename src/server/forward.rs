@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
+use tracing::warn;
 
 use super::catch_all;
 use super::inbound::{Client, Handler, Reply, Replying};
@@ -15,7 +16,7 @@ use crate::config::{BaseUrl, Timeouts, Transport};
 use crate::message::RequestHead;
 use crate::policy::known_host::Unread;
 use crate::proxy::{Problem, headers};
-use crate::telemetry::Event;
+use crate::telemetry::{Event, log};
 use crate::upstream::{self, Endpoint, Failure, HttpVersion, Response, SendOptions, Upgraded};
 
 const TIMEOUTS: Timeouts = Timeouts {
@@ -65,6 +66,9 @@ impl ForwardProxy {
             {
                 head.fields.append("authorization", credentials);
             }
+            if target.known.is_some() {
+                keep_clients_host(&mut head);
+            }
             return Ok(Reply::from_proxy(target, head, body, client));
         }
 
@@ -79,12 +83,14 @@ impl ForwardProxy {
             host: &url,
             why: Unread::NotIntercepted,
         });
+        let host = url.authority.clone();
         let passing = if is_connect {
             open_tunnel(url).boxed()
         } else {
             pass_through(url, head, body, state.shared.quota.clone()).boxed()
         };
-        let bad_gateway = |failure| {
+        let bad_gateway = move |failure: Failure| {
+            warn!(target: log::REQUEST, host = host.as_str(), cause = %failure, "cannot reach a host that is not intercepted");
             Problem {
                 status: StatusCode::BAD_GATEWAY,
                 ..Problem::from(&failure)
@@ -111,6 +117,15 @@ fn requested_origin(head: &RequestHead) -> Result<BaseUrl, Problem> {
         _ => Err(Problem::bad_request(
             "this is the forward proxy: name it in HTTP_PROXY and HTTPS_PROXY, not as a base URL",
         )),
+    }
+}
+
+/// A proxy replaces a Host that differs from the URL. Under `'*'` the tool did not ask for a proxy, and means it.
+fn keep_clients_host(head: &mut RequestHead) {
+    let host = head.fields.get("host").map(<[u8]>::to_vec);
+    headers::normalize(head);
+    if let Some(host) = host.filter(|host| !host.is_empty()) {
+        head.fields.set("host", host);
     }
 }
 

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use rustls::ServerConfig;
+use rustls::server::NoClientAuth;
+use rustls::server::danger::ClientCertVerifier;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use super::error::StartError;
-use super::inbound::{Handler, Registry};
+use super::inbound::{Handler, Registry, SameIdentity};
 use super::listener::{self, Bound, Listener};
 use super::reverse::ReverseProxy;
 use super::state::{BoundUpstream, State};
@@ -123,12 +125,15 @@ impl Installer {
                 listener::bind(&format!("upstream `{}`", upstream.name), listen)?,
             ),
         };
+        let automatic = |clients: Arc<dyn ClientCertVerifier>| {
+            tls::for_listener(self.state.authority()?, listen.address.ip(), clients)
+        };
         let tls = match &upstream.listen_tls {
             ListenTls::None => None,
-            ListenTls::Auto => Some(tls::for_listener(
-                self.state.authority()?,
-                listen.address.ip(),
-            )?),
+            ListenTls::Auto => Some(automatic(Arc::new(NoClientAuth))?),
+            ListenTls::AutoFor(identity) => {
+                Some(automatic(Arc::new(SameIdentity(identity.clone())))?)
+            }
             ListenTls::Files(identity) => Some(tls::with_identity(identity)?),
         };
         Ok(Some(Prepared { socket, tls }))

@@ -1,5 +1,6 @@
 //! Starting, housekeeping and shutting down.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,11 +19,12 @@ use super::forward::ForwardProxy;
 use super::inbound::Registry;
 use super::install::Installer;
 use super::listener::{self, Bound, Listener};
+use super::port_forward::PortForward;
 use super::span_export::SpanExporter;
 use super::state::{Loading, State};
 use super::workers::Workers;
 use crate::body::blocking;
-use crate::config::Config;
+use crate::config::{BaseUrl, Config, Listen, ListenAddress};
 use crate::proxy::Shared;
 use crate::store::Authority;
 use crate::sys::signals;
@@ -129,6 +131,28 @@ impl Server {
         self.installer.install(&config)?;
         self.config.store(config);
         Ok(())
+    }
+
+    /// Opens a port that stands for a host on loopback, if a preset in effect claims that host.
+    pub fn forward_port(&self, url: &BaseUrl) -> Option<SocketAddr> {
+        let upstream = self.intercepting(url)?;
+        let presets = upstream.config.per_host.as_ref()?;
+        presets.is_claimed(url).then_some(())?;
+        // On the host's own address, its certificate stays valid for a client that is tunnelled.
+        let ip: IpAddr = url.host().parse().unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let listen = Listen {
+            address: ListenAddress::Tcp((ip, 0).into()),
+            movable: false,
+        };
+        let bound = listener::bind("a forwarded port", &listen).ok()?;
+        let address = bound.address.tcp();
+        let handler = PortForward {
+            proxy: ForwardProxy(self.installer.state.clone()),
+            target: url.authority.as_str().parse().ok()?,
+        };
+        let closing = self.installer.closing.clone();
+        self.installer.listen(bound, Arc::new(handler), closing);
+        address
     }
 
     /// How many clients are connected to the listeners that carry traffic.

@@ -13,6 +13,7 @@ mod install;
 mod intercepted;
 mod life_cycle;
 mod listener;
+mod port_forward;
 mod reload;
 mod reverse;
 mod span_export;

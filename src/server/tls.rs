@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientHello, NoClientAuth, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::error::StartError;
@@ -15,39 +16,46 @@ use crate::store::{Authority, LOOPBACK_NAMES};
 pub const ALPN: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
 
 pub fn with_identity(identity: &Identity) -> Result<Arc<ServerConfig>, StartError> {
-    config(Arc::new(SingleCertAndKey::from(identity.0.clone())))
+    let certificate = SingleCertAndKey::from(identity.0.clone());
+    config(Arc::new(certificate), Arc::new(NoClientAuth))
 }
 
 /// Valid for loopback, for the listener's address, and for whatever name the client knows it by.
 pub fn for_listener(
     authority: Arc<Authority>,
     address: IpAddr,
+    clients: Arc<dyn ClientCertVerifier>,
 ) -> Result<Arc<ServerConfig>, StartError> {
     let mut names = LOOPBACK_NAMES.map(String::from).to_vec();
     names.extend(
         Some(address.to_string()).filter(|own| !address.is_unspecified() && !names.contains(own)),
     );
-    config(Arc::new(Issuing {
+    let issuing = Issuing {
         authority,
         names,
         as_asked: true,
-    }))
+    };
+    config(Arc::new(issuing), clients)
 }
 
 pub fn for_host(authority: Arc<Authority>, host: String) -> Result<Arc<ServerConfig>, StartError> {
-    config(Arc::new(Issuing {
+    let issuing = Issuing {
         authority,
         names: vec![host],
         as_asked: false,
-    }))
+    };
+    config(Arc::new(issuing), Arc::new(NoClientAuth))
 }
 
-fn config(resolver: Arc<dyn ResolvesServerCert>) -> Result<Arc<ServerConfig>, StartError> {
+fn config(
+    resolver: Arc<dyn ResolvesServerCert>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<Arc<ServerConfig>, StartError> {
     let builder =
         ServerConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions();
     let mut config = builder
         .map_err(|error| StartError::Tls(error.to_string()))?
-        .with_no_client_auth()
+        .with_client_cert_verifier(clients)
         .with_cert_resolver(resolver);
     config.alpn_protocols = ALPN.map(<[u8]>::to_vec).into();
     Ok(Arc::new(config))

@@ -105,7 +105,9 @@ impl Authority {
                     .iter()
                     .map(|pattern| pattern.domain().to_owned()),
             );
-            if let (ListenTls::Auto, Some(listen)) = (&upstream.listen_tls, &upstream.listen) {
+            if let (ListenTls::Auto | ListenTls::AutoFor(_), Some(listen)) =
+                (&upstream.listen_tls, &upstream.listen)
+            {
                 hosts.extend(
                     LOOPBACK_NAMES
                         .map(String::from)

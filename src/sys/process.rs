@@ -1,10 +1,13 @@
 //! Child processes, and leaving the terminal.
 
 use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ChildStdin, Command, ExitStatus};
+use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
@@ -98,4 +101,20 @@ pub fn detach() -> io::Result<()> {
     rustix::stdio::dup2_stderr(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     Ok(())
+}
+
+/// Keeps the descriptors that this process was given, such as a lock, from its children. Those that an argument names
+/// as `/dev/fd/N` still pass.
+pub fn withhold_descriptors() {
+    let named = |argument: OsString| argument.to_str()?.rsplit_once("/fd/")?.1.parse().ok();
+    let kept: Vec<i32> = env::args_os().filter_map(named).collect();
+    close_fds::set_fds_cloexec_threadsafe(3, &kept);
+}
+
+/// Resolves once the process that started this one has ended.
+pub async fn orphaned() {
+    let parent = process::getppid();
+    while process::getppid() == parent {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }

@@ -14,6 +14,12 @@ pub enum Readers {
     Anyone,
 }
 
+/// `TMPDIR`. An empty one counts as unset.
+pub fn folder() -> PathBuf {
+    let named = Some(std::env::temp_dir()).filter(|path| !path.as_os_str().is_empty());
+    named.unwrap_or_else(|| "/tmp".into())
+}
+
 /// Made in `TMPDIR` for its first file, and removed on drop.
 #[derive(Default)]
 pub struct TempFolder(Option<TempDir>);
@@ -46,7 +52,7 @@ impl TempFolder {
         let folder = match self.0.take() {
             Some(folder) => folder,
             None => {
-                let parent = path::absolute(std::env::temp_dir())?;
+                let parent = path::absolute(folder())?;
                 let folder = tempfile::Builder::new()
                     .prefix("abide-")
                     .tempdir_in(parent)?;

@@ -164,11 +164,12 @@ fn log_error(row: &ErrorRow, is_new: bool) {
             method,
             path,
             status,
+            grpc_status,
             ..
         } = row;
         let rule = row.rule.as_deref();
         let said = Some(&row.message).filter(|message| !message.is_empty());
         let how = if rule.is_some() { "a rule" } else { "no rule" };
-        info!(target: log::REQUEST, upstream, host, method, path, status, rule, said, "{how} matched this error");
+        info!(target: log::REQUEST, upstream, host, method, path, status, grpc_status, rule, said, "{how} matched this error");
     }
 }

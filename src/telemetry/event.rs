@@ -15,6 +15,7 @@ use crate::config::BaseUrl;
 use crate::learn::credentials::Credentials;
 use crate::message::{RequestHead, ResponseHead};
 use crate::policy::gate::Change;
+use crate::policy::grpc;
 use crate::policy::known_host::Unread;
 use crate::policy::reason::Reason;
 
@@ -234,7 +235,11 @@ impl Outcome {
 impl fmt::Display for Got<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Response(head) => f.write_str(head.status.as_str()),
+            Self::Response(head) => {
+                let failed = grpc::status(&head.fields).filter(|code| *code != 0);
+                let name = failed.and_then(|code| grpc::status_names().nth(code.into()));
+                f.write_str(name.unwrap_or(head.status.as_str()))
+            }
             Self::Failure(text) => f.write_str(text),
         }
     }

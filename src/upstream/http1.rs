@@ -255,7 +255,7 @@ fn idle_life(head: &ResponseHead) -> Duration {
     }
     let announced = fields.items("keep-alive").find_map(|item| {
         let (name, seconds) = std::str::from_utf8(item).ok()?.split_once('=')?;
-        let seconds: u32 = seconds.trim().parse().ok()?;
+        let seconds: u32 = seconds.trim().trim_matches('"').parse().ok()?;
         name.trim()
             .eq_ignore_ascii_case("timeout")
             .then_some(seconds)

@@ -397,3 +397,16 @@ fn a_large_trailer_passes_and_one_that_belongs_in_a_head_does_not() {
     );
     assert_eq!(upstream.seen()[0].trailers, []);
 }
+
+#[test]
+fn a_reason_phrase_that_is_not_ascii_passes_and_can_be_matched() {
+    let upstream = replying("HTTP/1.1 400 Requ\u{ea}te incorrecte\r\nContent-Length: 0\r\n\r\n");
+    let keys = "retry: {max_attempts: 2, rules: {response: {reason: incorrecte}}}";
+    let response = Abide::proxy(&upstream.url(), keys).get("/");
+    assert!(
+        response
+            .head
+            .starts_with("HTTP/1.1 400 Requ\u{ea}te incorrecte\r\n")
+    );
+    assert_eq!(response.attempts(), Some(2));
+}

@@ -34,8 +34,11 @@ impl AppendFile {
         }
     }
 
+    /// Starts a new line first, since an earlier step may have left its last one open.
     pub fn append(&mut self, text: &str) -> Result<(), String> {
-        let written = self.file.write_all(text.as_bytes());
+        let is_empty = self.file.metadata().is_ok_and(|file| file.len() == 0);
+        let start = if is_empty { "" } else { "\n" };
+        let written = self.file.write_all(format!("{start}{text}").as_bytes());
         written.map_err(|error| format!("cannot write to {}: {error}", self.variable))
     }
 }

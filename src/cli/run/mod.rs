@@ -33,6 +33,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
+    if args.proxy.kubeconfig && args.command.get(1).is_some_and(|second| second == "--") {
+        let file = args.command[0].display();
+        return Err(Error::Usage(format!(
+            "--kubeconfig takes no file; set KUBECONFIG={file}"
+        )));
+    }
     stop::warn_of_stale_variables().await;
     let users_limit = descriptors::raise_limit();
     let mut session = Session::start(args.proxy, file, None).await?;
@@ -45,7 +51,10 @@ pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
     descriptors::set_limit(users_limit);
     let spawned = Supervised::spawn(&mut command);
     descriptors::raise_limit();
-    let mut child = spawned.map_err(|error| Error::cannot_run(&program, &error))?;
+    let mut child = match spawned {
+        Ok(child) => child,
+        Err(error) => return Err(session.abandon(Error::cannot_run(&program, &error)).await),
+    };
 
     let commentary = tokio::spawn(Commentary::default().follow(session.server.clone()));
     let status = loop {
@@ -61,7 +70,12 @@ pub async fn run(args: Args, file: Option<PathBuf>) -> Result {
     let (report, written) = session.finish().await;
     commentary.abort();
 
-    let mut lines = summary::lines(&report, !status.success());
+    let ending = if status.success() {
+        summary::Ending::Succeeded
+    } else {
+        summary::Ending::Failed
+    };
+    let mut lines = summary::lines(&report, ending);
     if !session.intercepts_all() {
         let intercepts = session.server.forward_proxy.is_some();
         lines.extend(summary::nothing_came_through(&report, &program, intercepts));

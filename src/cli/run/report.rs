@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,9 @@ pub struct Report {
     /// What is missing from the file of `--record`, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_recorded: Option<String>,
+    /// Spans that the collector of `tracing` did not get.
+    #[serde(default)]
+    pub spans_dropped: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +53,7 @@ impl Report {
         let mut report = Self {
             waited_ms: sums.waited().as_millis() as u64,
             errors: server.shared.errors.rows(),
+            spans_dropped: server.shared.metrics.spans_dropped.get(),
             ..Self::default()
         };
         let mut hosts: BTreeMap<String, HostTotals> = BTreeMap::new();
@@ -86,11 +90,19 @@ fn host_of(destination: Destination, server: &Server) -> String {
     let upstreams = server.upstreams();
     let bound = upstreams.iter().find(|bound| bound.name() == &*name);
     let url = bound.and_then(|bound| bound.upstream.config.urls.first());
-    url.map_or(name.to_string(), |url| url.host())
+    match url {
+        Some(url) if url.socket.is_some() => url.to_string(),
+        Some(url) => url.host(),
+        None => name.to_string(),
+    }
 }
 
 /// Where `--report` goes.
-pub struct ReportFile(PathBuf);
+pub struct ReportFile {
+    path: PathBuf,
+    /// A pipe stays open, since its reader would take a close for the end.
+    pipe: Option<File>,
+}
 
 impl ReportFile {
     /// Finds out now whether it can be written, and leaves it as it is.
@@ -98,18 +110,25 @@ impl ReportFile {
         let attempt = || {
             let path = path::absolute(path)?;
             let is_new = path.symlink_metadata().is_err();
-            File::options().append(true).create(true).open(&path)?;
+            let file = File::options().append(true).create(true).open(&path)?;
             if is_new {
                 fs::remove_file(&path)?;
             }
-            Ok(Self(path))
+            let pipe = (!file.metadata()?.is_file()).then_some(file);
+            Ok(Self { path, pipe })
         };
         attempt().map_err(|error| cannot_write(path, &error))
     }
 
     pub fn write(&self, report: &Report) -> Result<(), String> {
-        let attempt = || fs::write(&self.0, serde_json::to_string_pretty(report)? + "\n");
-        attempt().map_err(|error| cannot_write(&self.0, &error))
+        let attempt = || {
+            let text = serde_json::to_string_pretty(report)? + "\n";
+            match self.pipe.as_ref() {
+                Some(mut pipe) => pipe.write_all(text.as_bytes()),
+                None => fs::write(&self.path, text),
+            }
+        };
+        attempt().map_err(|error| cannot_write(&self.path, &error))
     }
 }
 

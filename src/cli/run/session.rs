@@ -1,7 +1,7 @@
 //! A private proxy from its start to its end, and the environment that leads to it.
 
 use std::future::pending;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::cli::options::{self, Options};
 use crate::cli::output::count;
 use crate::cli::wait;
 use crate::config::claims::Address;
-use crate::config::{Config, Identity, ListenAddress, Purpose};
+use crate::config::{Config, Flags, Identity, ListenAddress, Purpose, preset_claims};
 use crate::launch::control::{Caller, ControlListener, Request};
 use crate::launch::{Environment, Setup, child};
 use crate::server::{Server, Watcher};
@@ -36,7 +36,7 @@ pub struct ProxyArgs {
     env: Vec<String>,
     /// Use a private copy of the kubeconfig, in which every context goes through abide
     #[arg(long)]
-    kubeconfig: bool,
+    pub kubeconfig: bool,
     /// Go on only once every upstream, or every service that a preset's variable names, is ready
     #[arg(long)]
     wait: bool,
@@ -87,14 +87,23 @@ impl Session {
         file: Option<PathBuf>,
         mut control: Option<ControlListener>,
     ) -> Result<Self> {
+        if let Some((report, record)) = args.report.as_ref().zip(args.record.as_ref())
+            && path::absolute(report).ok() == path::absolute(record).ok()
+        {
+            return Err(Error::Usage(
+                "--report would overwrite the file of --record; name another".into(),
+            ));
+        }
         let report_file = args.report.as_deref().map(ReportFile::check);
         let report_file = report_file.transpose().map_err(Error::Usage)?;
         let signals = child::catch_signals()?;
-        let mut setup = Setup::discover(args.kubeconfig).map_err(Error::Usage)?;
         let mut options = args.options;
+        let claims = preset_claims(&options.flags.presets)?;
+        let mut setup = Setup::discover(&claims, args.kubeconfig).map_err(Error::Usage)?;
         options.flags.added = setup.additions(args.env);
         options.flags.verbose = args.verbose;
-        let (config, watcher) = load(options, file)?;
+        let probing = options.flags.clone();
+        let (config, watcher) = load(options, file, args.wait)?;
         log::configure(config.log);
         for warning in &config.warnings {
             say(format!("warning: {warning}"));
@@ -124,10 +133,20 @@ impl Session {
             recording,
         };
         session.greet().await;
-        if args.wait {
-            session.wait_until_ready(args.timeout).await?;
+        if args.wait
+            && let Err(error) = session.wait_until_ready(&probing, args.timeout).await
+        {
+            return Err(session.abandon(error).await);
         }
         Ok(session)
+    }
+
+    /// For a command that never starts. An earlier run's report must not pass for this one's.
+    pub async fn abandon(&mut self, error: Error) -> Error {
+        if let (_, Err(why)) = self.finish().await {
+            say(why);
+        }
+        error
     }
 
     async fn greet(&self) {
@@ -143,11 +162,14 @@ impl Session {
         }
     }
 
-    async fn wait_until_ready(&mut self, limit: Duration) -> Result {
-        let flags = &self.watcher.source.flags;
-        // Of a kubeconfig's contexts only the first, which is the current one, has to be ready.
-        let contexts = flags.added.upstreams.iter().filter(|own| own.requested);
-        let ignored: Vec<String> = contexts.skip(1).map(|own| own.name.clone()).collect();
+    async fn wait_until_ready(&mut self, flags: &Flags, limit: Duration) -> Result {
+        let added = flags.added.upstreams.iter();
+        let (contexts, services): (Vec<_>, Vec<_>) = added.partition(|own| own.requested);
+        // Of a kubeconfig's contexts only the first, which is the current one, has to be ready. The listener of a
+        // service has none of the probe flags, so with those the service is probed apart from it.
+        let apart = services.into_iter().filter(|_| flags.shape_http_probes());
+        let ignored = contexts.into_iter().skip(1).chain(apart);
+        let ignored: Vec<String> = ignored.map(|own| own.name.clone()).collect();
         tokio::select! {
             ready = wait::for_server(&self.server, &ignored, flags, limit) => ready,
             signal = self.signals.next() => Err(Error::Exit(128 + signal.as_raw() as u8)),
@@ -258,7 +280,7 @@ impl Session {
 }
 
 /// With no file, and no flag that names an upstream, every host is intercepted with the presets that claim it.
-fn load(mut options: Options, file: Option<PathBuf>) -> Result<(Config, Watcher)> {
+fn load(mut options: Options, file: Option<PathBuf>, waits: bool) -> Result<(Config, Watcher)> {
     let flags = &mut options.flags;
     let has_upstream = !flags.upstream.is_empty()
         || !flags.intercept.is_empty()
@@ -268,6 +290,15 @@ fn load(mut options: Options, file: Option<PathBuf>) -> Result<(Config, Watcher)
         if !has_upstream {
             flags.intercept.push("*".into());
             flags.presets.push("auto".into());
+        }
+        if !flags.intercept.is_empty() && flags.shape_http_probes() {
+            if !waits {
+                return Err(Error::Usage(
+                    "--probe, --probe-header and --probe-body need --wait, --upstream or --env"
+                        .into(),
+                ));
+            }
+            flags.clear_http_probes();
         }
         return options.load(file, Purpose::Private, None);
     };

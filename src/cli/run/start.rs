@@ -91,6 +91,7 @@ fn spawn_background(restored: &Changes) -> Result<Changes> {
             None => command.env_remove(name),
         };
     }
+    process::withhold_descriptors();
     let mut child = command.spawn()?;
     let sent = child.stdout.take().map(serde_json::from_reader);
     if let Some(Ok(changes)) = sent {
@@ -104,7 +105,12 @@ fn spawn_background(restored: &Changes) -> Result<Changes> {
 async fn serve_in_background(args: Args, file: Option<PathBuf>) -> Result {
     let control = ControlListener::bind().await?;
     let address = control.address.clone();
-    let mut session = Session::start(args.proxy, file, Some(control)).await?;
+    let mut session = tokio::select! {
+        biased;
+        session = Session::start(args.proxy, file, Some(control)) => session?,
+        // Nobody would learn where it listens.
+        () = process::orphaned() => return Err(Error::Exit(1)),
+    };
     let changes = exports::to_export(&session.environment, &address).map_err(Error::Usage)?;
     output::json(&changes)?;
     process::detach()?;

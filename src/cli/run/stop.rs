@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::commentary::say;
 use super::github::{self, AppendFile};
 use super::report::Report;
-use super::summary;
+use super::summary::{self, Ending};
 use crate::cli::error::{Error, Result};
 use crate::cli::output;
 use crate::launch::control::{ControlAddress, Request, VARIABLE};
@@ -63,7 +63,7 @@ pub async fn stop(args: Args) -> Result {
         }
     };
 
-    for line in summary::lines(&stopped.report, false) {
+    for line in summary::lines(&stopped.report, Ending::Unknown) {
         say(line);
     }
     github::append_summary(&stopped.report, "abide start");

@@ -11,8 +11,17 @@ use crate::telemetry::{HostTotals, human};
 /// Of each kind. `--report` has them all.
 const MAX_HOSTS: usize = 20;
 
-/// None at all if nothing happened. Failures are told only if the command failed too: otherwise it coped.
-pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
+/// How the command ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    /// `stop` cannot know.
+    Unknown,
+}
+
+/// None at all if nothing happened. Failures are not told if the command succeeded, since then it coped.
+pub fn lines(report: &Report, ending: Ending) -> Vec<String> {
     let troubled = || report.hosts.iter().filter(|host| host.totals.had_trouble());
     let mut lines = Vec::new();
     match troubled().collect::<Vec<_>>()[..] {
@@ -31,13 +40,21 @@ pub fn lines(report: &Report, command_failed: bool) -> Vec<String> {
     lines.extend(bounded(troubled().filter_map(|host| {
         Some(named(host, impatient_client(&host.totals)?))
     })));
-    if command_failed {
-        lines.extend(bounded(troubled().filter_map(|host| {
+    let may_have_failed = |host: &&HostReport| match ending {
+        Ending::Succeeded => false,
+        Ending::Failed => true,
+        Ending::Unknown => host.totals.gave_up > 0,
+    };
+    lines.extend(bounded(troubled().filter(may_have_failed).filter_map(
+        |host| {
             let cause = host.totals.last_failure.as_ref()?;
             Some(named(host, format!("last failure: {cause}")))
-        })));
+        },
+    )));
+    if ending == Ending::Failed {
         lines.extend(suggestions::lines(&report.errors));
     }
+    lines.extend(dropped_spans(report));
     lines.extend(report.not_recorded.clone());
     lines.extend(undelivered(report));
     lines
@@ -56,7 +73,7 @@ pub fn nothing_came_through(report: &Report, program: &str, intercepts: bool) ->
         }
         None => format!(
             "if {program} made any, it went around the proxy \
-             (check that it reads the variable given to --env)"
+             (check that it reads $ABIDE_URL, or the variable given to --env)"
         ),
     };
     Some(format!("no request came through: {why}"))
@@ -129,6 +146,13 @@ pub fn unread(host: &HostTotals) -> Option<String> {
         format!("tunnelled, without retries: {why}")
     } else {
         why.clone()
+    })
+}
+
+fn dropped_spans(report: &Report) -> Option<String> {
+    (report.spans_dropped > 0).then(|| {
+        let spans = count(report.spans_dropped, "span");
+        format!("{spans} did not reach the collector; -v says why")
     })
 }
 

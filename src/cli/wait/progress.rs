@@ -23,7 +23,9 @@ const REPEAT: Duration = Duration::from_secs(30);
 pub async fn until_ready(awaited: Vec<Awaited>, timeout: Duration) -> Result {
     let started = Instant::now();
     if awaited.is_empty() {
-        output::note("abide: nothing to wait for: no preset's variable names an intercepted host");
+        output::note(
+            "abide: nothing to wait for: no variable such as DATABRICKS_HOST or VAULT_ADDR names a service",
+        );
     }
     for one in &awaited {
         for note in caveats(&one.service.config) {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use crate::cli::error::{Error, Result};
 use crate::cli::output;
-use crate::config::claims::{Address, AddressVariable, BUILT_IN};
-use crate::config::{BaseUrl, Config, Flags, Inputs, Purpose, Source, presets};
+use crate::config::claims::{Address, AddressVariable, Claim};
+use crate::config::{
+    BaseUrl, Config, Flags, Inputs, Purpose, Source, is_preset_file, preset_claims, presets,
+};
 use crate::proxy::{Shared, Upstream};
 use crate::server::StartError;
 
@@ -63,38 +65,30 @@ pub fn of_upstreams(upstreams: Vec<Arc<Upstream>>, flags: &Flags) -> Result<Vec<
         }
     }
     if !patterns.is_empty() {
-        let is_intercepted = |_: &str, url: &BaseUrl| {
-            patterns
-                .iter()
-                .any(|own| own.matches(&url.host(), url.port()))
+        let is_intercepted = |url: &BaseUrl| {
+            let mut patterns = patterns.iter();
+            patterns.any(|own| own.matches(&url.host(), url.port()))
         };
-        add_from_environment(&mut awaited, flags, is_intercepted)?;
+        // A header may hold a token, so it goes only to the service that was named with it.
+        let named = named_presets(flags)?;
+        let takes_all = named.is_empty() || flags.probe_headers.is_empty();
+        let is_wanted = |preset: &String, url: &BaseUrl| {
+            is_intercepted(url) && (takes_all || named.contains(preset))
+        };
+        add_from_environment(&mut awaited, flags, is_wanted)?;
+        if awaited.is_empty() {
+            require_addresses(flags, |claim| !claim.variables.is_empty())?;
+        }
     }
     Ok(awaited)
 }
 
 /// The services of the presets that `--preset` names, or else every service whose variable is set.
 pub fn required_from_environment(flags: &Flags) -> Result<Vec<Awaited>> {
-    let mut named = Vec::new();
-    for name in flags.presets.iter().flat_map(|names| names.split(',')) {
-        if name.trim() != "auto" {
-            named.push(presets::named(name)?.name);
-        }
-    }
-    for (preset, claim) in BUILT_IN.iter().filter(|(name, _)| named.contains(name)) {
-        if claim.variables.iter().all(|own| own.addresses().is_empty()) {
-            if let Some(why) = claim.variables.iter().find_map(why_unusable) {
-                return Err(Error::Usage(why));
-            }
-            let remedy = match claim.variables.first() {
-                Some(variable) => format!("put its URL in {}, or give a target", variable.name),
-                None => "give a target".to_owned(),
-            };
-            return Err(Error::Usage(format!("`{preset}` has no address; {remedy}")));
-        }
-    }
+    require_addresses(flags, |_| true)?;
+    let named = named_presets(flags)?;
     let mut awaited = Vec::new();
-    let is_wanted = |preset: &str, _: &BaseUrl| named.is_empty() || named.contains(&preset);
+    let is_wanted = |preset: &String, _: &BaseUrl| named.is_empty() || named.contains(preset);
     add_from_environment(&mut awaited, flags, is_wanted)?;
     if awaited.is_empty() {
         return Err(Error::Usage(
@@ -106,33 +100,81 @@ pub fn required_from_environment(flags: &Flags) -> Result<Vec<Awaited>> {
     Ok(awaited)
 }
 
+/// Spelled as `preset_claims` spells them.
+fn named_presets(flags: &Flags) -> Result<Vec<String>> {
+    let mut named = Vec::new();
+    for name in flags.presets.iter().flat_map(|names| names.split(',')) {
+        if is_preset_file(name) {
+            named.push(name.to_owned());
+        } else if name.trim() != "auto" {
+            named.push(presets::named(name)?.name.to_owned());
+        }
+    }
+    Ok(named)
+}
+
+/// Fails if a preset that is named, and that `needs_one`, has no address in the environment.
+fn require_addresses(flags: &Flags, needs_one: impl Fn(&Claim) -> bool) -> Result {
+    let named = named_presets(flags)?;
+    for (preset, claim) in preset_claims(&flags.presets)? {
+        let has_none = claim.variables.iter().all(|own| own.addresses().is_empty());
+        if !named.contains(&preset) || !has_none || !needs_one(&claim) {
+            continue;
+        }
+        if let Some(why) = claim.variables.iter().find_map(why_unusable) {
+            return Err(Error::Usage(why));
+        }
+        let remedy = match claim.variables.first() {
+            Some(variable) => format!("put its URL in {}, or give a target", variable.name),
+            None => "give a target".to_owned(),
+        };
+        return Err(Error::Usage(format!("`{preset}` has no address; {remedy}")));
+    }
+    Ok(())
+}
+
 /// Adds each wanted service that a preset's variable names, unless its server is awaited already.
 fn add_from_environment(
     awaited: &mut Vec<Awaited>,
     flags: &Flags,
-    is_wanted: impl Fn(&str, &BaseUrl) -> bool,
+    is_wanted: impl Fn(&String, &BaseUrl) -> bool,
 ) -> Result {
-    for (preset, claim) in BUILT_IN.iter() {
+    let mut found: Vec<(String, Flags, BaseUrl)> = Vec::new();
+    for (preset, claim) in preset_claims(&flags.presets)? {
         for variable in &claim.variables {
-            let Some(first) = variable.addresses().into_iter().next() else {
+            let Some(Address { origin, .. }) = variable.addresses().into_iter().next() else {
                 if let Some(why) = why_unusable(variable) {
                     output::note(format_args!("abide: not waited for: {why}"));
                 }
                 continue;
             };
-            let is_new = !awaited.iter().any(|own| own.is_at(&first.origin));
-            if is_new && is_wanted(preset, &first.origin) {
-                let flags = flags_for(preset, variable, flags);
-                awaited.push(Awaited::from_flags(variable.name.clone(), flags)?);
+            let is_known = awaited.iter().any(|own| own.is_at(&origin))
+                || found.iter().any(|(.., other)| other.same_origin(&origin));
+            if !is_known && is_wanted(&preset, &origin) {
+                let flags = flags_for(&preset, variable, flags);
+                found.push((variable.name.clone(), flags, origin));
             }
         }
+    }
+    if let [(first, ..), (second, ..), ..] = &found[..]
+        && !flags.probe_headers.is_empty()
+    {
+        return Err(Error::Usage(format!(
+            "--probe-header would go to both {first} and {second}; name one service with --preset"
+        )));
+    }
+    for (label, flags, _) in found {
+        awaited.push(Awaited::from_flags(label, flags)?);
     }
     Ok(())
 }
 
 /// Why a variable that is set gives no address. The value is not shown, since it may hold a password.
 fn why_unusable(variable: &AddressVariable) -> Option<String> {
-    let why = Address::in_variable(&variable.name)?.err()?;
+    let why = match Address::in_variable(&variable.name)? {
+        Ok(_) => "it names a socket; give that to `abide wait` as a target",
+        Err(why) => why,
+    };
     Some(format!("{}: {}", variable.name, why.replace('\n', "; ")))
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::auto::is_auto;
+use super::tls::ListenTls;
 use super::upstream::{Transport, Upstream};
 use crate::config::added::{Added, AddedUpstream};
 use crate::config::claims::Address;
@@ -46,7 +47,7 @@ pub fn extend(declared: &mut Declared, added: &Added) -> Result<(), Fault> {
     }
 
     for upstream in &added.upstreams {
-        let is_named = |name: &Text| name.trim().eq_ignore_ascii_case(upstream.preset);
+        let is_named = |name: &Text| name.trim().eq_ignore_ascii_case(&upstream.preset);
         let in_effect = claiming.iter().any(|name| is_auto(name) || is_named(name));
         let mut variables = declared.iter().flat_map(|(_, other)| &other.env);
         let taken = variables.any(|name| name.value == upstream.name);
@@ -76,13 +77,16 @@ pub fn set_tls(upstream: &mut Upstream, added: &Added) {
             tls: own.tls.clone(),
             ..Transport::clone(&upstream.transport)
         });
+        if own.same_identity && matches!(upstream.listen_tls, ListenTls::Auto) {
+            upstream.listen_tls = ListenTls::AutoFor(own.tls.identity.clone());
+        }
     }
 }
 
 fn written(added: &AddedUpstream, template: &file::Upstream) -> file::Upstream {
     let mut upstream = template.clone();
     upstream.url = added.urls.iter().map(text).collect();
-    upstream.presets.insert(0, text(added.preset));
+    upstream.presets.insert(0, text(&added.preset));
     upstream.preserve_host = added.preserve_host;
     if added.urls.iter().any(BaseUrl::is_tls) {
         upstream.listen_tls = Some(located(Either::Short(file::ListenTlsMode::Auto)));

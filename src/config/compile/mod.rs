@@ -8,7 +8,7 @@ pub mod error_members;
 pub mod listeners;
 mod matchers;
 pub mod plan;
-mod preset_file;
+pub mod preset_file;
 pub mod preset_probes;
 pub mod presets;
 pub mod probe;

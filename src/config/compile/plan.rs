@@ -1,5 +1,7 @@
 //! The settings for one request: the upstream's, overridden by the routes that match it.
 
+use std::time::Duration;
+
 use http::StatusCode;
 
 use super::route::{Route, Timeouts};
@@ -10,6 +12,8 @@ use crate::policy::matcher::RequestView;
 use crate::policy::retry::Terms;
 use crate::policy::rule::Rule;
 use crate::policy::{grpc, rule};
+
+const GRPC_MARGIN: Duration = Duration::from_millis(100);
 
 /// What applies to one request. A key that few requests need is read with `Upstream::route_key`.
 #[derive(Debug, Clone)]
@@ -52,9 +56,12 @@ impl Upstream {
         }
         // Only a whole body can be saved, so a request that may be saved is not streamed.
         plan.stream = plan.stream && !self.may_save(request);
-        // A gRPC client's own timeout spans all attempts.
+        // A gRPC client's own timeout spans all attempts. abide stops a little sooner, so that its answer is heard.
         if is_grpc && let Some(timeout) = grpc::timeout(request.headers) {
-            plan.terms.deadline = plan.terms.deadline.min(timeout);
+            plan.terms.deadline = plan
+                .terms
+                .deadline
+                .min(timeout - GRPC_MARGIN.min(timeout / 10));
         }
         plan
     }

@@ -4,6 +4,7 @@ use std::path::{self, PathBuf};
 
 use super::route::Route;
 use super::rules;
+use crate::config::claims::{BUILT_IN, Claim};
 use crate::config::file::values::Text;
 use crate::config::load::de;
 use crate::config::load::diagnostic::{Diagnostic, Fault};
@@ -32,7 +33,26 @@ pub fn load(name: &Text, inputs: &mut Inputs) -> Result<(String, file::Preset), 
     Ok((inputs.resolve(path).display().to_string(), preset))
 }
 
-fn is_file(name: &str) -> bool {
+/// The claims of the preset files among the values of `--preset`, and then those of every built-in preset.
+pub fn claims(names: &[String]) -> Result<Vec<(String, Claim)>, Diagnostic> {
+    let mut claims = Vec::new();
+    let names = names.iter().flat_map(|names| names.split(','));
+    for name in names.filter(|name| is_file(name)) {
+        let flag = Text {
+            value: name.to_owned(),
+            origin: Origin::Flag("--preset"),
+            expanded: false,
+        };
+        let (_, preset) = load(&flag, &mut Inputs::default())?;
+        let claim = Claim::new(&preset).map_err(|fault| fault.at(flag.origin))?;
+        claims.push((flag.value, claim));
+    }
+    let built_in = BUILT_IN.iter();
+    claims.extend(built_in.map(|(name, claim)| ((*name).to_owned(), claim.clone())));
+    Ok(claims)
+}
+
+pub fn is_file(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml")
 }

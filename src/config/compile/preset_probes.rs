@@ -34,9 +34,13 @@ impl PresetProbes {
     pub(super) fn compile(preset: &file::Preset, upstream: &file::Upstream) -> Result<Self, Fault> {
         let mut all = Self::default();
         let headers = &upstream.readiness.headers;
+        let base_path = base_path(&Claim::new(preset)?, upstream).unwrap_or_default();
         for (index, written) in preset.readiness.probes.iter().enumerate() {
             let mut written = written.clone();
             written.value.add_headers(headers);
+            if let Some(path) = &mut written.value.path {
+                path.value.insert_str(0, &base_path);
+            }
             match fill_variables(&mut written) {
                 Ok(variable) => {
                     all.probes.push(PresetProbe {
@@ -91,6 +95,13 @@ impl PresetProbes {
         let same = |own: &BaseUrl| own.host() == url.host() && own.port() == url.port();
         self.trusted.iter().any(same)
     }
+}
+
+/// An upstream that was found in a variable has only its origin, since the tool adds the path itself.
+fn base_path(claim: &Claim, upstream: &file::Upstream) -> Option<String> {
+    let url = BaseUrl::parse(upstream.url.first()?).ok()?;
+    let mut variables = claim.variables.iter().filter(|_| url.path.is_empty());
+    variables.find_map(|variable| variable.base_path(&url))
 }
 
 /// Returns the name of a variable that it filled in, if any, or fails with the name of one that is unset.

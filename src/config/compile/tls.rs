@@ -23,6 +23,8 @@ pub static CRYPTO: LazyLock<Arc<CryptoProvider>> =
 pub enum ListenTls {
     None,
     Auto,
+    /// Likewise, and a client must present this certificate, or like it none.
+    AutoFor(Option<Identity>),
     Files(Identity),
 }
 

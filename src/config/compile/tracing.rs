@@ -38,6 +38,11 @@ impl Tracing {
                 "`tracing` needs an `endpoint`\nadd one, such as `endpoint: http://127.0.0.1:4318`",
             ));
         };
+        if endpoint.starts_with("grpc") && endpoint.contains("://") {
+            return Err(endpoint.fault(
+                "OTLP over gRPC is not supported\nuse the collector's HTTP endpoint, usually on port 4318",
+            ));
+        }
         let mut collector = base_url(endpoint, inputs)?;
         listeners.refuse_as_collector(&collector, endpoint)?;
         if let Some(base) = collector.path.strip_suffix(TRACES_PATH) {

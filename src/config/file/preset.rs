@@ -32,6 +32,8 @@ sections! {
         pub scheme: Option<Text>,
         /// Whether the value is a comma-separated list.
         pub list: bool,
+        /// Whether the value's path is not the service's root, so that probes do not go below it.
+        pub ignore_path: bool,
         /// The variable that names the file of the server's CA.
         pub ca: Option<Text>,
         /// The variable that names the file of the client's certificate.

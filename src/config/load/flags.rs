@@ -96,9 +96,7 @@ impl Flags {
     pub fn for_target(&self, target: Target) -> Self {
         let mut flags = self.for_probing();
         if !target.is_http() {
-            flags.probes.clear();
-            flags.probe_headers.clear();
-            flags.probe_body = None;
+            flags.clear_http_probes();
         }
         flags.upstream = vec![target.url.clone()];
         flags.target = Some(target);
@@ -108,6 +106,12 @@ impl Flags {
     /// Whether any flag speaks of a probe's request or response.
     pub fn shape_http_probes(&self) -> bool {
         !self.probes.is_empty() || !self.probe_headers.is_empty() || self.probe_body.is_some()
+    }
+
+    pub fn clear_http_probes(&mut self) {
+        self.probes.clear();
+        self.probe_headers.clear();
+        self.probe_body = None;
     }
 
     pub(in crate::config) fn apply(&self, root: &mut Node) -> Result<(), Fault> {
@@ -276,6 +280,7 @@ impl Flags {
                 flag.set(&mut probe, &["tcp"], "true")?;
                 flag.set(&mut probe, &["direct"], "true")?;
             }
+            Check::Path(path) if path == "/" && !self.presets.is_empty() => return Ok(()),
             Check::Path(path) => flag.set(&mut probe, &["path"], path)?,
             Check::Server if !self.probes.is_empty() || !self.presets.is_empty() => return Ok(()),
             Check::Server => {

@@ -96,8 +96,11 @@ impl Kubeconfig {
             None => String::from_utf8(bytes.to_vec()).ok(),
         };
         let text = text.ok_or("it is neither UTF-8 nor UTF-16")?;
-        let mut tree: serde_yaml::Value = serde_yaml::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| error.to_string())?;
+        // Like kubectl, read the first document, and let the last of a repeated key win.
+        let mut documents = serde_yaml::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let first = documents.next().map(Value::deserialize).transpose();
+        let tree = first.and_then(serde_yaml::to_value);
+        let mut tree = tree.map_err(|error| error.to_string())?;
         tree.apply_merge().map_err(|error| error.to_string())?;
         // serde's own message would quote the value, which may be a token.
         let parsed: Option<Self> = serde_yaml::from_value(tree).map_err(|_| {

@@ -1,7 +1,7 @@
 //! `--kubeconfig`: a private copy of the user's, in which each context goes through abide under its own identity.
 //!
 //! Each pair of a cluster and a user gets a listener. A token passes through as any header does. A client
-//! certificate ends at the listener, and abide presents the same one to the cluster.
+//! certificate is checked at the listener, and abide presents the same one to the cluster.
 
 mod file;
 
@@ -122,6 +122,8 @@ impl Clusters {
             user: user.to_owned(),
             upstream: AddedUpstream {
                 requested: true,
+                // A plugin may give each process a certificate of its own.
+                same_identity: credentials.get("exec").is_none_or(Value::is_null),
                 ..AddedUpstream::new(&name, "kubernetes", vec![url], tls)
             },
         });

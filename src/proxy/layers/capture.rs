@@ -3,11 +3,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 use tower::service_fn;
 
 use crate::body::{BodyError, Payload};
@@ -18,6 +21,9 @@ use crate::proxy::problem::Problem;
 use crate::proxy::request::{Call, Request};
 use crate::proxy::service::ProxyService;
 use crate::telemetry::{Exchange, RequestEvent, Role, log};
+
+/// How long an error's words are awaited once its client has left, as `curl --fail` does at the head.
+const LAST_WORDS: Duration = Duration::from_millis(250);
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
@@ -58,6 +64,7 @@ fn copy_error(request: &Request, answer: &mut Answer) {
         body: std::mem::take(body),
         call: request.call.clone(),
         exchange: Some(exchange),
+        has_client: true,
     });
 }
 
@@ -95,11 +102,12 @@ fn publish(call: &Call, exchange: Box<Exchange>) {
     call.emit(RequestEvent::Copied(&exchange.into()));
 }
 
-/// A body that is copied until it ends, breaks, is dropped, or has given enough.
+/// A body that is copied until it ends, breaks, or has given enough.
 struct Copying {
     body: Payload,
     call: Arc<Call>,
     exchange: Option<Box<Exchange>>,
+    has_client: bool,
 }
 
 impl Copying {
@@ -154,6 +162,23 @@ impl Body for Copying {
 
 impl Drop for Copying {
     fn drop(&mut self) {
+        if self.has_client
+            && self.exchange.is_some()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let mut rest = Self {
+                body: std::mem::take(&mut self.body),
+                call: self.call.clone(),
+                exchange: self.exchange.take(),
+                has_client: false,
+            };
+            let read =
+                async move { while rest.exchange.is_some() && rest.frame().await.is_some() {} };
+            let shared = &self.call.target.shared;
+            shared
+                .deliveries
+                .spawn_on(async { timeout(LAST_WORDS, read).await }, &runtime);
+        }
         self.finish(false);
     }
 }

@@ -21,6 +21,11 @@ pub trait Handler: Send + Sync {
     fn tls(&self) -> Option<Arc<ServerConfig>> {
         None
     }
+
+    /// Present if a new connection is not to be read as HTTP.
+    fn take_over(&self, _client: &Client) -> Option<Takeover> {
+        None
+    }
 }
 
 pub type Replying = BoxFuture<'static, Reply>;

@@ -1,6 +1,7 @@
 //! A client's connection: finding out what it speaks, reading its requests, and how it ends.
 
 mod client;
+mod client_auth;
 mod handler;
 mod http1;
 mod http2;
@@ -12,7 +13,8 @@ pub mod tunnel;
 mod vet;
 
 pub use self::client::Client;
-pub use self::handler::{Handler, Reply, Replying};
+pub use self::client_auth::SameIdentity;
+pub use self::handler::{Handler, Reply, Replying, Takeover};
 pub use self::protocol::{Protocol, accept_tls, sniff};
 pub use self::registry::Registry;
 pub use self::serve::{serve, speak};

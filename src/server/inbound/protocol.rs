@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rustls::ServerConfig;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::client::Client;
+use super::client_auth::is_other_identity;
 use crate::net::Connection;
 use crate::telemetry::log;
 
@@ -61,8 +62,21 @@ pub async fn accept_tls(client: &mut Client, config: Arc<ServerConfig>) -> io::R
             Ok(())
         }
         Err(error) => {
-            warn!(target: log::REQUEST, %error, "a client's TLS handshake failed; does it trust abide's certificate?");
+            log_failure(&error);
             Err(error)
         }
+    }
+}
+
+fn log_failure(error: &io::Error) {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    if cause.is_some_and(is_other_identity) {
+        error!(
+            target: log::REQUEST,
+            "a client was refused, since it is not its context's user; under --kubeconfig, choose the user and \
+             the cluster with --context"
+        );
+    } else {
+        warn!(target: log::REQUEST, %error, "a client's TLS handshake failed; does it trust abide's certificate?");
     }
 }

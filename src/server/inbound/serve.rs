@@ -11,6 +11,9 @@ use super::{http1, http2};
 
 /// Runs until the connection has ended.
 pub async fn serve(mut client: Client, handler: Arc<dyn Handler>) {
+    if let Some(takeover) = handler.take_over(&client) {
+        return takeover(client).await;
+    }
     if let Some(protocol) = Box::pin(open(&mut client, &*handler)).await {
         speak(&client, protocol, &handler).await;
     }

@@ -14,7 +14,6 @@ use crate::harness::{Abide, Message, Reply, Upstream};
 
 pub const GRPC: [&str; 2] = ["content-type: application/grpc", "te: trailers"];
 
-const DEADLINE_EXCEEDED: u8 = 4;
 const UNAVAILABLE: u8 = 14;
 
 /// The code and the message of a response that is a gRPC status and nothing else.
@@ -105,7 +104,7 @@ fn a_retry_that_would_start_after_the_calls_timeout_is_not_made() {
         let mut call = begin(&abide, &[&format!("grpc-timeout: {timeout}")]);
         answer(&server, UNAVAILABLE, &["grpc-retry-pushback-ms: 600000"]);
         let response = call.read();
-        assert!([UNAVAILABLE, DEADLINE_EXCEEDED].contains(&status_of(&response).0));
+        assert_eq!(status_of(&response).0, UNAVAILABLE);
         assert!(response.gave_up().is_some(), "{timeout}");
     }
 }
@@ -116,7 +115,7 @@ fn the_calls_timeout_ends_a_hold() {
     let abide = Abide::proxy(&down.url(), "deadline: 1h");
     for timeout in ["1S", "200m", "99999999n"] {
         let response = begin(&abide, &[&format!("grpc-timeout: {timeout}")]).read();
-        assert!([UNAVAILABLE, DEADLINE_EXCEEDED].contains(&status_of(&response).0));
+        assert_eq!(status_of(&response).0, UNAVAILABLE);
     }
 }
 

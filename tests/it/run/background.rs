@@ -224,3 +224,30 @@ fn a_proxy_whose_variables_could_not_be_delivered_is_stopped() {
     );
     assert!(sandbox.path("report.json").exists());
 }
+
+#[test]
+fn the_proxy_keeps_none_of_its_callers_descriptors() {
+    let sandbox = Sandbox::new();
+    // Reading ends only once every copy of descriptor 7 is closed.
+    let ran = shell(&sandbox, r#"eval "$(abide start 7>&1)"; env"#);
+    assert_eq!(Started::with(&sandbox, &ran.stdout).stop().code, Some(0));
+}
+
+#[test]
+fn the_proxy_ends_if_start_is_killed_while_it_waits() {
+    let (starting, sandbox) = (Upstream::start(|_, _| Reply::new(503, "")), Sandbox::new());
+    let args = [
+        "start",
+        "--upstream",
+        &starting.url(),
+        "--probe",
+        "/up",
+        "--wait",
+    ];
+    let mut start = sandbox.command(&args).spawn().unwrap();
+    eventually("it probes", || starting.count("/up") > 0);
+    start.kill().unwrap();
+    // The proxy shares its stderr, which therefore ends when both have.
+    let said = start.wait_with_output().unwrap().stderr;
+    assert!(!String::from_utf8_lossy(&said).contains("not ready after"));
+}

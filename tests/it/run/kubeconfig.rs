@@ -132,6 +132,15 @@ fn each_context_of_a_list_of_files_keeps_its_own_identity() {
         Some(2)
     );
     assert_eq!(get(&copy, "mallory", Some(&mallory)).unwrap().status, 502);
+    // As with `kubectl --user`, which must not act as the context's own user.
+    for (context, other) in [
+        ("alice", Some(&mallory)),
+        ("alice", None),
+        ("token", Some(&alice)),
+    ] {
+        assert!(get(&copy, context, other).is_err());
+    }
+    run.await_stderr("choose the user and the cluster with --context");
     assert_eq!(strict.backend.count("/k8s/api"), 2);
     assert_eq!(get(&copy, "token", None).unwrap().attempts(), Some(2));
     assert_eq!(
@@ -227,4 +236,25 @@ fn a_kubeconfig_that_cannot_be_used_is_named_before_the_command_starts() {
             "{ran:?}"
         );
     }
+}
+
+#[test]
+fn a_later_document_is_ignored_and_a_repeated_key_wins_as_with_kubectl() {
+    let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+    sandbox.write(
+        "config",
+        "current-context: gone
+contexts: [{name: x, context: {cluster: c}}]
+clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]
+current-context: x
+---
+",
+    );
+    let run = Wrapped::start(&sandbox, &["--kubeconfig"]);
+    assert_eq!(copy_of(&run)["current-context"], "x");
+    let ran = sandbox.run(&["run", "--kubeconfig", "config", "--", "true"]);
+    assert!(
+        ran.code == Some(2) && ran.stderr.contains("KUBECONFIG=config"),
+        "{ran:?}"
+    );
 }

@@ -3,6 +3,7 @@
 mod any_host;
 mod background;
 mod kubeconfig;
+mod report;
 mod signals;
 mod variables;
 mod wrapped;

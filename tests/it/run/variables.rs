@@ -234,3 +234,84 @@ fn auto_lets_any_presets_rule_be_disabled_and_no_other() {
         assert_eq!(sandbox.run(&["check"]).code, Some(code));
     }
 }
+
+#[test]
+fn a_tls_service_on_loopback_is_read_if_it_verifies_and_is_otherwise_tunnelled() {
+    for is_trusted in [true, false] {
+        let (ca, other, vault) = (Ca::new(), Ca::new(), vault());
+        let front = TlsFront::start(ca.issue(&["localhost"]).server(), vault.address);
+        let sandbox = Sandbox::new()
+            .env("VAULT_ADDR", front.url())
+            .env("SSL_CERT_FILE", "roots.pem");
+        sandbox.write("roots.pem", if is_trusted { &ca.pem } else { &other.pem });
+        let mut run = Wrapped::start(&sandbox, &[]);
+        let url = run.variable("VAULT_ADDR").unwrap();
+        assert_ne!(url, front.url());
+        let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
+        let bundle = fs::read_to_string(run.variable("SSL_CERT_FILE").unwrap()).unwrap();
+
+        // The second is a tool that was given the CA on its command line.
+        let roots = if is_trusted { &bundle } else { &ca.pem };
+        let conn = Conn::open(([127, 0, 0, 1], port).into());
+        let response =
+            handshake(conn, "localhost", roots)
+                .unwrap()
+                .call(request("GET", "/v1/a", &[], ""));
+
+        assert_eq!(response.status, if is_trusted { 200 } else { 412 });
+        assert_eq!(run.finish(), 0);
+        assert_eq!(run.stderr().contains("localhost: tunnelled"), !is_trusted);
+    }
+}
+
+#[test]
+fn a_preset_files_variable_is_repointed_and_waited_for_below_its_path() {
+    let team = Upstream::start(|request, earlier| {
+        let is_fine = request.target == "/team/up" && earlier > 0;
+        Reply::new(if is_fine { 200 } else { 418 }, "")
+    });
+    let sandbox = Sandbox::new().env("TEAM_URL", format!("{}/team/", team.url()));
+    sandbox.write(
+        "team.yaml",
+        "description: ours
+env: [{name: TEAM_URL}]
+readiness: {probes: {path: /up}, passes: 1, interval: 5ms}
+rules: {response: {status: 418}, max_attempts: 2}",
+    );
+    let run = Wrapped::start(&sandbox, &["--wait", "--preset", "./team.yaml"]);
+    assert!(team.count("/team/up") >= 2);
+    assert_eq!(run.call("TEAM_URL", "GET", "/team/a").attempts(), Some(2));
+    assert_eq!(
+        sandbox.run(&["wait", "--preset", "./team.yaml"]).code,
+        Some(0)
+    );
+}
+
+#[test]
+fn a_probe_header_goes_to_one_service_of_a_bare_run_and_never_to_two() {
+    let (prometheus, grafana) = (accepting(), accepting());
+    let sandbox = Sandbox::new()
+        .env("PROMETHEUS_URL", prometheus.url())
+        .env("GRAFANA_URL", grafana.url());
+    let run = |flags: &[&str]| {
+        sandbox.run(
+            &[
+                &["run", "--probe-header", "X-Key: k"],
+                flags,
+                &["--", "true"],
+            ]
+            .concat(),
+        )
+    };
+    for (flags, said) in [
+        (&[][..], "need --wait"),
+        (&["--wait"], "both GRAFANA_URL and PROMETHEUS_URL"),
+        (&["--wait", "--preset", "vault"], "VAULT_ADDR"),
+    ] {
+        let ran = run(flags);
+        assert!(ran.code == Some(2) && ran.stderr.contains(said), "{ran:?}");
+    }
+    assert_eq!(run(&["--wait", "--preset", "prometheus"]).code, Some(0));
+    assert_eq!(prometheus.seen()[0].header("x-key"), Some("k"));
+    assert!(grafana.seen().is_empty());
+}

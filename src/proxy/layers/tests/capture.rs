@@ -21,7 +21,7 @@ impl Subscriber for Copies {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_start_of_an_error_is_copied_once_and_all_of_it_passes() {
     let full = "x".repeat(MAX_BODY);
     let cases = [
@@ -44,6 +44,20 @@ async fn the_start_of_an_error_is_copied_once_and_all_of_it_passes() {
         let answer = layer(inner).handle(fixture.request("GET /")).await.unwrap();
         let read = text(answer.response.body).now_or_never();
         assert_eq!(read.and_then(Result::ok).map(|text| text.len()), passed);
+        tokio::time::sleep(Duration::from_secs(1)).await;
         assert_eq!(*copies.0.lock(), [copied]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_is_still_read_when_its_client_leaves_at_the_head() {
+    let copies = Arc::new(Copies::default());
+    let fixture = Fixture::watched_by(copies.clone());
+    let body = arriving(&["bu", "sy"], Then::Ends);
+    let inner = Fake::new([Ok(fixture.answer(409, &[], body))]);
+    drop(layer(inner).handle(fixture.request("POST /")).await);
+    let deliveries = &fixture.target.shared.deliveries;
+    deliveries.close();
+    deliveries.wait().await;
+    assert_eq!(*copies.0.lock(), [(4, true)]);
 }

@@ -335,3 +335,13 @@ fn silence_is_a_break_only_in_a_download_that_can_be_resumed() {
     assert_eq!(watched.text(), "helloagain");
     assert!(run.finish().0.contains("resumed 1 broken download"));
 }
+
+#[test]
+fn a_plain_request_keeps_the_host_that_the_tool_chose() {
+    let backend = accepting();
+    let run = Run::start(Sandbox::new(), &[]);
+    let url = format!("http://{HOST}:{}/a", backend.address.port());
+    run.proxy()
+        .call(request("GET", &url, &["Host: site.example"], ""));
+    assert_eq!(backend.seen()[0].header("host"), Some("site.example"));
+}

@@ -1,17 +1,16 @@
-//! What a request sent as a credential, and blanking it where a response repeats it.
-//!
-//! A server may repeat a secret escaped for JSON, HTML or a URL, wrapped, or cut short. So both texts are reduced
-//! to their letters and digits before they are compared, and any long enough piece of a secret counts.
+//! What a request sent as a credential.
 
-use std::collections::HashSet;
-use std::ops::Range;
+mod blank;
+
+use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode;
+use regex::bytes::Regex;
 
 use super::fields;
-use super::text::{self, Char};
+use super::text;
 use super::vocabulary;
 use crate::message::RequestHead;
 
@@ -48,7 +47,8 @@ pub fn is_credential_name(name: &[u8]) -> bool {
         "apikey",
         "accesskey",
     ];
-    const ENDINGS: [&str; 9] = [
+    const ENDINGS: [&str; 10] = [
+        "otp",
         "auth",
         "key",
         "sig",
@@ -137,6 +137,12 @@ impl Credentials {
             return self.add_aws_parameters(token);
         }
         self.add(token);
+        for (_, quoted) in token.split(|byte| *byte == b',').map(split_pair) {
+            // The short ones are settings, such as a version.
+            if quoted.len() >= 8 {
+                self.add(quoted);
+            }
+        }
         if scheme.eq_ignore_ascii_case(b"basic") {
             self.add_user_and_password(&STANDARD.decode(token).unwrap_or_default());
         } else if !scheme[0].is_ascii_uppercase() && !scheme.eq_ignore_ascii_case(b"bearer") {
@@ -176,6 +182,9 @@ impl Credentials {
     /// A webhook's URL is its password. What tells it from an id is a word before it, such as `hooks` or `token`.
     pub fn add_path(&mut self, path: &str) {
         const INTRODUCERS: [&str; 4] = ["hook", "token", "/services/T", "/bot"];
+        if let Some((_, parameters)) = path.split_once(';') {
+            self.add_assignments(parameters.as_bytes());
+        }
         let start = INTRODUCERS.iter().filter_map(|word| path.find(word)).min();
         for part in path[start.unwrap_or(path.len())..].split(['/', ':']) {
             let has_both_cases =
@@ -201,6 +210,9 @@ impl Credentials {
     }
 
     pub fn add_query(&mut self, query: &[u8]) {
+        if query.contains(&b';') {
+            self.add_assignments(query);
+        }
         for (name, value) in pairs(query) {
             if name == b"X-Amz-Credential" {
                 self.add_aws_credential(value);
@@ -210,32 +222,64 @@ impl Credentials {
         }
     }
 
-    /// The fields of a form, or of a JSON or XML body, that are named like credentials.
+    /// The fields that are named like credentials, in JSON, XML, YAML or either kind of form.
     pub fn add_body(&mut self, body: &[u8]) {
+        static PART: LazyLock<Regex> = LazyLock::new(|| {
+            fields::compile(r#"(?-u); name="([^"]+)".*\n(?:[^\r\n].*\n)*\r?\n(.+)"#)
+        });
         let body = &body[..body.len().min(MAX_REQUEST_BODY)];
-        // In a body, a plain `key` is nearly always the name of something.
-        let is_secret = |name: &[u8]| name != b"key" && is_credential_name(name);
-        if body.trim_ascii_start().starts_with(b"<") || body.contains(&b'"') {
-            for field in fields::split(body) {
-                let value = &body[field.value.clone()];
-                if is_secret(field.name.as_bytes()) && value != b"true" && value != b"false" {
-                    self.add(text::string(&field.chars(body)).as_bytes());
-                }
+        if body.starts_with(b"--") {
+            for (_, [name, value]) in PART.captures_iter(body).map(|found| found.extract()) {
+                self.add_field(name, value);
             }
-        } else {
-            for (_, value) in pairs(body).filter(|(name, _)| is_secret(name)) {
-                self.add_encoded(value);
-            }
+        }
+        if !matches!(body.trim_ascii_start(), [b'{' | b'[' | b'<', ..]) {
+            return self.add_assignments(body);
+        }
+        for field in fields::split(body) {
+            let value = text::string(&field.chars(body));
+            self.add_field(field.name.as_bytes(), value.as_bytes());
+        }
+    }
+
+    /// Each `name=value` of a form or after a `;`, and each line that is `name: value`.
+    fn add_assignments(&mut self, text: &[u8]) {
+        static ASSIGNMENT: LazyLock<Regex> =
+            LazyLock::new(|| fields::compile(r"(?m-u)([\w.%\[\]-]+)(?:=([^&;\r\n]+)|: +(.+))"));
+        for (_, [name, value]) in ASSIGNMENT.captures_iter(text).map(|found| found.extract()) {
+            self.add_field(name, value);
+        }
+    }
+
+    fn add_field(&mut self, name: &[u8], value: &[u8]) {
+        let is_secret = match name {
+            // These are nearly always the name of something.
+            b"key" | b"code" => looks_secret(value),
+            _ => is_credential_name(name) && value != b"true" && value != b"false",
+        };
+        if is_secret {
+            self.add_encoded(value);
         }
     }
 
     /// Also blanks the rest of what a recording must not hold: any query value, and the request's body.
     ///
-    /// A value that is a plain word is blanked only with its name. Alone, it may be the word that tells one error
-    /// from another.
+    /// A short plain word is blanked only with its name. Alone, it may be the word that tells one error from another.
     pub fn add_content(&mut self, query: &[u8], body: &[u8]) {
+        let is_id = |value: &[u8]| {
+            value.len() >= 6 && vocabulary::is_value(&String::from_utf8_lossy(value))
+        };
+        let values = fields::split(body)
+            .into_iter()
+            .map(|field| &body[field.value]);
+        self.quotations.extend(
+            values
+                .filter(|value| is_id(value))
+                .map(<[u8]>::to_vec)
+                .take(MAX_SEARCHES / 2),
+        );
         for (name, value) in pairs(query).filter(|(_, value)| !value.is_empty()) {
-            if value.len() >= 6 && vocabulary::is_value(&String::from_utf8_lossy(value)) {
+            if value.len() >= 8 || is_id(value) {
                 self.quotations.push(value.to_vec());
             }
             if !name.is_empty() || value.len() >= 6 {
@@ -254,115 +298,4 @@ impl Credentials {
         }
         self.add(&decoded);
     }
-
-    /// Blanks only a secret that stands there whole and unescaped. It is quick enough for a request's own thread.
-    pub fn blank_whole(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().filter(|secret| secret.len() >= 8);
-        let secrets = secrets
-            .take(MAX_SEARCHES)
-            .filter_map(|secret| str::from_utf8(secret).ok());
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, BLANK))
-    }
-
-    pub fn blank_text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.blank(text.as_bytes())).into_owned()
-    }
-
-    pub fn blank(&self, text: &[u8]) -> Vec<u8> {
-        let mut found = self.find_secrets(text);
-        found.extend(self.find_quotations(text));
-        found.sort_by_key(|range| range.start);
-        let mut blanked = Vec::with_capacity(text.len());
-        let mut done = None;
-        for range in found {
-            if done.is_none_or(|done| range.start > done) {
-                blanked.extend(&text[done.unwrap_or(0)..range.start]);
-                blanked.extend(BLANK.as_bytes());
-            }
-            done = done.max(Some(range.end));
-        }
-        blanked.extend(&text[done.unwrap_or(0)..]);
-        blanked
-    }
-
-    fn find_quotations(&self, text: &[u8]) -> Vec<Range<usize>> {
-        if self.quotations.is_empty() {
-            return Vec::new();
-        }
-        let letters = letters(text);
-        let reduced = text::string(&letters);
-        let offsets: Vec<usize> = reduced.char_indices().map(|(offset, _)| offset).collect();
-        let mut found = Vec::new();
-        for quotation in self.quotations.iter().take(MAX_SEARCHES) {
-            let quotation = text::string(&self::letters(quotation));
-            let length = quotation.chars().count();
-            for (offset, _) in reduced.match_indices(&quotation).filter(|_| length >= 2) {
-                let start = offsets.partition_point(|earlier| *earlier < offset);
-                let end = start + length;
-                if is_boundary(&letters, start) && is_boundary(&letters, end) {
-                    found.push(letters[start].wire.start..letters[end - 1].wire.end);
-                }
-            }
-        }
-        found
-    }
-
-    fn find_secrets(&self, text: &[u8]) -> Vec<Range<usize>> {
-        if self.secrets.is_empty() {
-            return Vec::new();
-        }
-        let secrets: Vec<Vec<char>> = self
-            .secrets
-            .iter()
-            .map(|secret| values(&letters(secret)))
-            .collect();
-        let (long, short): (Vec<_>, Vec<_>) =
-            secrets.iter().partition(|secret| secret.len() >= PIECE);
-        let pieces: HashSet<&[char]> = long
-            .iter()
-            .flat_map(|secret| secret.windows(PIECE))
-            .collect();
-        let short: HashSet<&[char]> = short.iter().map(|secret| secret.as_slice()).collect();
-
-        let letters = letters(text);
-        let values = values(&letters);
-        let is_boundary = |at: usize| is_boundary(&letters, at);
-        let mut found = Vec::new();
-        for start in 0..letters.len() {
-            let ends = start + 2..=letters.len().min(start + PIECE);
-            let matches = |end: &usize| match &values[start..*end] {
-                piece if piece.len() == PIECE => pieces.contains(piece),
-                piece => is_boundary(start) && is_boundary(*end) && short.contains(piece),
-            };
-            let longest = ends.rev().find(matches);
-            found.extend(longest.map(|end| letters[start].wire.start..letters[end - 1].wire.end));
-        }
-        // This takes in the punctuation at a secret's ends, and a short secret that runs into other text.
-        let exact = self
-            .secrets
-            .iter()
-            .filter(|secret| secret.len() >= 8 || !secret.iter().all(u8::is_ascii_alphanumeric));
-        for secret in exact.take(MAX_SEARCHES) {
-            let starts = memchr::memmem::find_iter(text, secret);
-            found.extend(starts.map(|start| start..start + secret.len()));
-        }
-        found
-    }
-}
-
-/// The letters and digits of a text, with every kind of escape undone.
-fn letters(text: &[u8]) -> Vec<Char> {
-    let escapes = [text::backslash, text::entity, text::percent];
-    let mut chars = text::decode(text, 0..text.len(), &escapes);
-    chars.retain(|c| c.value.is_alphanumeric());
-    chars
-}
-
-/// Whether a word starts or ends before the letter `at`.
-fn is_boundary(letters: &[Char], at: usize) -> bool {
-    at == 0 || at == letters.len() || letters[at - 1].wire.end < letters[at].wire.start
-}
-
-fn values(chars: &[Char]) -> Vec<char> {
-    chars.iter().map(|c| c.value).collect()
 }

@@ -1,0 +1,125 @@
+//! Finds a setting in another program's configuration files.
+
+use std::cell::LazyCell;
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::{Captures, Regex};
+
+use super::environment::inherited;
+
+/// A key in a tool's configuration files.
+pub struct Setting {
+    /// The most important first. `~` and `$NAME` may begin a path; a relative one is also sought in parent folders.
+    pub files: &'static [&'static str],
+    /// Captures the value in a line.
+    pub regex: &'static str,
+    /// Matches a line in any file whose key may apply to just one host or profile. The default roots then stay in use.
+    pub scoped: Option<&'static str>,
+    /// Captures the path in a line that includes another file.
+    pub include: Option<&'static str>,
+}
+
+/// The `scoped` of a key that can always be.
+pub const ANY_FILE: Option<&str> = Some("");
+
+pub const GLOBAL: Setting = Setting {
+    files: &[],
+    regex: "",
+    scoped: None,
+    include: None,
+};
+
+impl Setting {
+    /// Each value, and whether it is the user's own choice for every host.
+    pub fn values(&self) -> Vec<(String, bool)> {
+        let mut values = Vec::new();
+        for pattern in self.files {
+            let is_machines = pattern.starts_with('/');
+            for path in locate(pattern) {
+                let text = self.text_with_includes(&path);
+                let found = captures(self.regex, &text);
+                let has_scope = |regex: &str| compile(&format!("(?m){regex}")).is_match(&text);
+                let is_global = !found.is_empty() && !self.scoped.is_some_and(has_scope);
+                // Within a file, the last line wins.
+                let found = found.into_iter().rev();
+                values.extend(found.map(|value| (value, is_global && !is_machines)));
+            }
+        }
+        if self.scoped.is_none() {
+            values.truncate(1);
+        }
+        values
+    }
+
+    /// What an included file includes is not followed.
+    fn text_with_includes(&self, path: &Path) -> String {
+        let mut text = read_text(path);
+        let included = self.include.map(|regex| captures(regex, &text));
+        for other in included
+            .into_iter()
+            .flatten()
+            .filter_map(|name| expand(&name))
+        {
+            text.push('\n');
+            text += &read_text(&path.parent().unwrap_or(path).join(other));
+        }
+        text
+    }
+}
+
+pub fn compile(regex: &str) -> Regex {
+    Regex::new(regex).expect("a test compiles every regex")
+}
+
+/// The value in each line that matches.
+fn captures(regex: &str, text: &str) -> Vec<String> {
+    // Most files do not exist, and compiling costs a run's start more than reading does.
+    let regex = LazyCell::new(|| compile(regex));
+    let found = text.lines().filter_map(|line| regex.captures(line));
+    let value = |found: Captures<'_>| found[1].trim().trim_matches(['"', '\'']).to_owned();
+    found.map(value).collect()
+}
+
+fn read_text(path: &Path) -> String {
+    let content = read(path).unwrap_or_default();
+    let text = String::from_utf8_lossy(&content);
+    text.trim_start_matches('\u{feff}').to_owned()
+}
+
+/// The files that an entry of `Setting::files` stands for. A folder stands for the files in it.
+fn locate(pattern: &str) -> Vec<PathBuf> {
+    let Some(path) = expand(pattern) else {
+        return Vec::new();
+    };
+    if let Ok(entries) = fs::read_dir(&path) {
+        return entries.flatten().map(|entry| entry.path()).collect();
+    }
+    if path.is_absolute() {
+        return vec![path];
+    }
+    let here = env::current_dir().unwrap_or_default();
+    here.ancestors().map(|folder| folder.join(&path)).collect()
+}
+
+/// Replaces a leading `~`, `$NAME` or `${NAME}`. `None` if that variable is unset.
+pub fn expand(path: &str) -> Option<PathBuf> {
+    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    let start = match first.strip_prefix('$') {
+        Some(name) => inherited(name.trim_matches(['{', '}']))?,
+        None if first == "~" => env::home_dir()?.to_str()?.to_owned(),
+        None => first.to_owned(),
+    };
+    Some(PathBuf::from(start + rest))
+}
+
+/// Reads only a regular file of a sane size, since these files are not abide's and it must not hang on one.
+pub fn read(path: &Path) -> Option<Vec<u8>> {
+    const MAX_SIZE: u64 = 8 << 20;
+    let metadata = fs::metadata(path).ok()?;
+    if !metadata.is_file() || metadata.len() > MAX_SIZE {
+        return None;
+    }
+    fs::read(path).ok()
+}
