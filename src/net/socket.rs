@@ -50,11 +50,9 @@ impl AsyncRead for Socket {
             ready!(stream.poll_read_ready(cx))?;
             // A read that leaves room has emptied the socket. Telling the runtime so, with
             // `WouldBlock`, saves the system call that would find it out.
-            let result = stream.try_io(Interest::READABLE, || {
-                match stream.try_read_buf(buffer)? {
-                    1.. if buffer.remaining() > 0 => Err(ErrorKind::WouldBlock.into()),
-                    _ => Ok(()),
-                }
+            let result = stream.try_io(Interest::READABLE, || match stream.receive(buffer)? {
+                1.. if buffer.remaining() > 0 => Err(ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
             });
             match result {
                 Err(error) if error.kind() != ErrorKind::WouldBlock => {

@@ -12,7 +12,8 @@ use super::problem::Problem;
 pub trait ProxyService<R, T = Answer, E = Problem>:
     Service<R, Response = T, Error = E, Future: Send + 'static> + Clone + Send + Sync + 'static
 {
-    #[inline]
+    // A call would copy the whole future, once for each layer.
+    #[inline(always)]
     fn handle(&self, request: R) -> Self::Future {
         self.clone().call(request)
     }

@@ -5,9 +5,9 @@ use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::task::{Context, Poll};
 
-use bytes::BufMut;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags};
 use socket2::{SockRef, Socket};
-use tokio::io::{Interest, Ready};
+use tokio::io::{Interest, ReadBuf, Ready};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
 /// Its methods are those that tokio's two streams have in common.
@@ -37,11 +37,6 @@ impl Stream {
     }
 
     #[inline]
-    pub fn try_read_buf(&self, buffer: &mut impl BufMut) -> io::Result<usize> {
-        delegate!(self.try_read_buf(buffer))
-    }
-
-    #[inline]
     pub fn try_io<T>(
         &self,
         interest: Interest,
@@ -50,14 +45,28 @@ impl Stream {
         delegate!(self.try_io(interest, call))
     }
 
-    /// Asks the system whatever the runtime believes. The socket calls are cheaper than `write` and `writev`.
+    /// Asks the system whatever the runtime believes.
+    ///
+    /// The socket calls are cheaper than `write` and `writev`. rustix makes them without the C library, whose
+    /// bookkeeping for cancelled threads shows in a profile.
     #[inline]
     pub fn send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let socket = SockRef::from(self);
-        match slices {
-            [only] => socket.send(only),
-            _ => socket.send_vectored(slices),
+        let flags = SendFlags::empty();
+        Ok(match slices {
+            [only] => net::send(self, only, flags)?,
+            _ => net::sendmsg(self, slices, &mut SendAncillaryBuffer::default(), flags)?,
+        })
+    }
+
+    /// Likewise, unless the buffer would first have to be zeroed.
+    #[inline]
+    pub fn receive(&self, buffer: &mut ReadBuf<'_>) -> io::Result<usize> {
+        if buffer.initialized().len() < buffer.capacity() {
+            return delegate!(self.try_read_buf(buffer));
         }
+        let (count, _) = net::recv(self, buffer.initialize_unfilled(), RecvFlags::empty())?;
+        buffer.advance(count);
+        Ok(count)
     }
 
     pub fn shut_down_writing(&self) -> io::Result<()> {
