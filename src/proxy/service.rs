@@ -12,8 +12,7 @@ use super::problem::Problem;
 pub trait ProxyService<R, T = Answer, E = Problem>:
     Service<R, Response = T, Error = E, Future: Send + 'static> + Clone + Send + Sync + 'static
 {
-    // A call would copy the whole future, once for each layer.
-    #[inline(always)]
+    #[inline]
     fn handle(&self, request: R) -> Self::Future {
         self.clone().call(request)
     }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use bytes::Buf;
 use http::{StatusCode, Uri};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::dns::Name;
 use rustls::pki_types::ServerName;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -115,8 +114,7 @@ async fn open_directly(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure
 async fn tcp(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
     let descriptor = descriptors::for_upstream();
     // It resolves anew for each connection, and tries every address, racing IPv6 against IPv4.
-    let resolver = tower::service_fn(async |name: Name| resolve(name.as_str()).await);
-    let mut connector = HttpConnector::new_with_resolver(resolver);
+    let mut connector = HttpConnector::new_with_resolver(tower::service_fn(resolve));
     connector.enforce_http(false);
     connector.set_nodelay(true);
     connector.set_connect_timeout(Some(limit));

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use hyper_util::client::legacy::connect::dns::Name;
 use parking_lot::Mutex;
 
 use crate::body::blocking;
@@ -24,15 +25,15 @@ type Addresses = Result<std::vec::IntoIter<SocketAddr>, DnsError>;
 static RUNNING: Mutex<BTreeMap<String, Shared<BoxFuture<Addresses>>>> = Mutex::new(BTreeMap::new());
 
 /// `localhost` is both loopback addresses, whatever the hosts file says (RFC 6761).
-pub async fn resolve(name: &str) -> Addresses {
-    if host::is_loopback(name) {
+pub async fn resolve(name: Name) -> Addresses {
+    if host::is_loopback(name.as_str()) {
         let both = vec![
             (Ipv4Addr::LOCALHOST, 0).into(),
             (Ipv6Addr::LOCALHOST, 0).into(),
         ];
         return Ok(both.into_iter());
     }
-    share(name, |name| (name, 0).to_socket_addrs()).await
+    share(name.as_str(), |name| (name, 0).to_socket_addrs()).await
 }
 
 async fn share(

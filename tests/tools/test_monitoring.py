@@ -69,10 +69,13 @@ def test_the_series_that_alerts_use_exist_before_any_traffic(sandbox: Sandbox) -
 
 def test_every_dashboard_query_has_data_under_faults(sandbox: Sandbox, cleanup: ExitStack) -> None:
     flaky = itertools.cycle([503, 200])
+    gone = itertools.cycle([503, 404])
 
     def app(request: Request) -> Response:
         if request.path == "/flaky":
             return Response(next(flaky))
+        if request.path == "/gone":
+            return Response(next(gone))
         return Response(503 if request.path == "/down" else 200)
 
     upstream = cleanup.enter_context(Server(app))
@@ -103,7 +106,7 @@ def test_every_dashboard_query_has_data_under_faults(sandbox: Sandbox, cleanup: 
         return [series["value"][1] for series in answer["data"]["result"]]
 
     def faults_were_scraped() -> bool:
-        for path in "/fine", "/flaky", "/down":
+        for path in "/fine", "/flaky", "/gone", "/down":
             with suppress(HTTPError):
                 fetch(abide.url + path)
         return bool(values("min(rate(abide_requests_total{outcome!='cancelled'}[1m])) > 0"))

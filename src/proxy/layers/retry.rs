@@ -31,7 +31,8 @@ pub fn layer(
 ) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
         let inner = inner.clone();
-        async move {
+        // Most of a request's state is in this future. Unboxed, each outer layer would copy it.
+        Box::pin(async move {
             let mut attempts = Attempts::new(&request);
             loop {
                 let result = inner.handle(attempts.next_attempt()).await;
@@ -45,7 +46,7 @@ pub fn layer(
                     return result;
                 }
             }
-        }
+        })
     })
 }
 
