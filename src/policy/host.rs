@@ -119,15 +119,19 @@ impl FromStr for HostPattern {
             None => (text, None),
         };
         let host = normalize(host);
+        if let Ok(ip) = host.parse::<IpAddr>() {
+            return Ok(Self {
+                host: ip.to_string(),
+                port,
+            });
+        }
         let plain = |label: &str| {
             !label.is_empty()
                 && label
                     .chars()
                     .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         };
-        if host.parse::<IpAddr>().is_err()
-            && !host.split('.').all(|label| label == "*" || plain(label))
-        {
+        if !host.split('.').all(|label| label == "*" || plain(label)) {
             return Err("expected a host name, in which `*` stands for whole labels");
         }
         if host.ends_with('*') && text != "*" {
@@ -139,8 +143,11 @@ impl FromStr for HostPattern {
 
 impl fmt::Display for HostPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.host)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        match self.port {
+            None => f.write_str(&self.host),
+            Some(port) if self.host.contains(':') => write!(f, "[{}]:{port}", self.host),
+            Some(port) => write!(f, "{}:{port}", self.host),
+        }
     }
 }
 
@@ -156,4 +163,11 @@ fn link_local_addresses_and_metadata_names_are_local_to_the_instance() {
     ] {
         assert_eq!(is_instance_local(host), expected, "{host}");
     }
+}
+
+#[test]
+fn an_ipv6_address_with_a_port_keeps_its_brackets_and_matches_in_any_spelling() {
+    let pattern: HostPattern = "[0:0::1]:8443".parse().unwrap();
+    assert_eq!(pattern.to_string(), "[::1]:8443");
+    assert!(pattern.matches("::1", 8443));
 }

@@ -24,6 +24,8 @@ pub struct Terms {
     pub idempotent: bool,
     /// Whether the request waits at the gate.
     pub gated: bool,
+    /// How many endpoints its upstream has.
+    pub endpoints: usize,
 }
 
 /// What an attempt without a response proves.
@@ -33,8 +35,8 @@ pub enum Fault {
     Unreachable,
     /// The request was turned away unread.
     NotSent,
-    /// A certificate or a setting is wrong for one of so many endpoints. Nothing was sent.
-    Misconfigured { endpoints: usize },
+    /// A certificate or a setting is wrong for this endpoint. Nothing was sent.
+    Misconfigured,
     /// The request may have run.
     MaybeSent,
     /// The reply was not HTTP, and the request may have run.
@@ -264,9 +266,9 @@ impl<R, F> Retry<R, F> {
             Fault::Unreachable if terms.gated && left.is_zero() => return Err(Reason::NotReady),
             Fault::Unreachable if terms.gated => Duration::ZERO,
             // Waiting cannot help, but another endpoint may be set up rightly.
-            Fault::Misconfigured { endpoints } => {
+            Fault::Misconfigured => {
                 self.misconfigured += 1;
-                if self.misconfigured as usize >= endpoints {
+                if self.misconfigured as usize >= terms.endpoints {
                     return Err(Reason::Blocked);
                 }
                 Duration::ZERO
@@ -337,7 +339,7 @@ impl<R, F> Retry<R, F> {
         );
         let tell = match (self.response.take(), self.failure.take()) {
             (Some(response), _) => Tell::Response(response),
-            (None, Some((failure, Fault::Misconfigured { .. }))) => Tell::Failure(failure),
+            (None, Some((failure, Fault::Misconfigured))) => Tell::Failure(failure),
             (None, Some((failure, _))) if self.in_doubt || !explains_itself => {
                 Tell::Failure(failure)
             }

@@ -22,9 +22,9 @@ pub struct Shared {
     /// Those who are told of every upstream's events.
     pub subscribers: Vec<Arc<dyn Subscriber>>,
     /// What goes on without its connection: saved writes, and for a moment the reading of an error.
-    pub deliveries: TaskTracker,
+    pub detached: TaskTracker,
     /// Cancelled when a shutdown's grace is over. Whatever is still waiting is then answered.
-    pub expired: CancellationToken,
+    pub grace_over: CancellationToken,
 }
 
 impl Shared {
@@ -53,8 +53,8 @@ impl Shared {
             errors,
             history,
             totals,
-            deliveries: TaskTracker::new(),
-            expired: CancellationToken::new(),
+            detached: TaskTracker::new(),
+            grace_over: CancellationToken::new(),
         }))
     }
 

@@ -52,7 +52,7 @@ impl<'c> Waiting<'c> {
         // In this order, so that an event which ties with a bound loses.
         tokio::select! {
             biased;
-            () = self.call.target.shared.expired.cancelled() => Err(Reason::Shutdown),
+            () = self.call.target.shared.grace_over.cancelled() => Err(Reason::Shutdown),
             () = sleep_until(deadline) => Err(Reason::Deadline),
             // A timer can be a tick late.
             value = event => if Instant::now() <= deadline { Ok(value) } else { Err(Reason::Deadline) },

@@ -187,13 +187,13 @@ impl Server {
     }
 
     pub async fn deliveries_done(&self) {
-        self.shared.deliveries.close();
-        self.shared.deliveries.wait().await;
+        self.shared.detached.close();
+        self.shared.detached.wait().await;
     }
 
     /// Ends every wait now.
     pub async fn expire(&self) {
-        self.shared.expired.cancel();
+        self.shared.grace_over.cancel();
         _ = timeout(LAST_ANSWERS, self.drain()).await;
     }
 }

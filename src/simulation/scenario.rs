@@ -141,6 +141,7 @@ impl Config {
             max_attempts: (rng.u8(..4) == 0).then(|| rng.u32(1..6)),
             idempotent: rng.bool(),
             gated: rng.u8(..10) > 0,
+            endpoints: self.endpoints,
         }
     }
 
@@ -212,11 +213,11 @@ impl Condition {
         }
     }
 
-    /// What an attempt gets, from one of so many endpoints.
-    pub fn answer(self, rng: &mut Rng, endpoints: usize) -> Result<Response, Fault> {
+    /// What an attempt gets.
+    pub fn answer(self, rng: &mut Rng) -> Result<Response, Fault> {
         let status = match (self, rng.u8(..16)) {
             (Self::Down, _) => return Err(Fault::Unreachable),
-            (Self::BadCertificate, _) => return Err(Fault::Misconfigured { endpoints }),
+            (Self::BadCertificate, _) => return Err(Fault::Misconfigured),
             (Self::Flaky, 0) => return Err(Fault::NotSent),
             (Self::Flaky, 1..3) => return Err(Fault::MaybeSent),
             (Self::Flaky, 3) => return Err(Fault::Malformed),

@@ -311,7 +311,7 @@ impl<'s> World<'s> {
             assert!(self.in_flight <= self.config.settings.max_concurrent);
             assert!(grant.is_trial || self.gate.state() == State::Ready);
         }
-        let result = self.conditions[grant.endpoint].answer(&mut self.rng, self.config.endpoints);
+        let result = self.conditions[grant.endpoint].answer(&mut self.rng);
         let took = if self.rng.u8(..50) == 0 {
             LONGEST_ATTEMPT
         } else {
@@ -376,7 +376,7 @@ impl<'s> World<'s> {
                 request.ledger.failed(fault);
                 let evidence = match fault {
                     Fault::Unreachable => Evidence::Unreachable(String::new()),
-                    Fault::Misconfigured { .. } => Evidence::BadHandshake(String::new()),
+                    Fault::Misconfigured => Evidence::BadHandshake(String::new()),
                     _ => Evidence::Unanswered,
                 };
                 let forgets = self.sabotage == Some(Sabotage::ForgetDoubt)

@@ -71,13 +71,13 @@ impl Failure {
         )
     }
 
-    /// What it proves, for an upstream with so many endpoints.
-    pub fn fault(&self, endpoints: usize) -> Fault {
+    /// What it proves.
+    pub fn fault(&self) -> Fault {
         match self.kind {
             FailureKind::Dns | FailureKind::Connect => Fault::Unreachable,
             FailureKind::Refused | FailureKind::Stale => Fault::NotSent,
             FailureKind::Certificate | FailureKind::Tls | FailureKind::Setup => {
-                Fault::Misconfigured { endpoints }
+                Fault::Misconfigured
             }
             FailureKind::Closed | FailureKind::Timeout => Fault::MaybeSent,
             FailureKind::Malformed => Fault::Malformed,
@@ -85,12 +85,12 @@ impl Failure {
     }
 
     pub fn may_have_run(&self) -> bool {
-        self.fault(1).may_have_run()
+        self.fault().may_have_run()
     }
 
     /// Whether only a person can put it right.
     pub fn is_misconfiguration(&self) -> bool {
-        matches!(self.fault(1), Fault::Misconfigured { .. })
+        self.fault() == Fault::Misconfigured
     }
 }
 

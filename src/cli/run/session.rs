@@ -264,7 +264,7 @@ impl Session {
             sleep(LAST_BYTES).await;
         }
         _ = timeout(STRAGGLERS, self.server.drain()).await;
-        if let unfinished @ 1.. = self.server.shared.deliveries.len() {
+        if let unfinished @ 1.. = self.server.shared.detached.len() {
             self.signals.discard_pending().await;
             let writes = count(unfinished, "saved write");
             say(format!(

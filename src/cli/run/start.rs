@@ -117,7 +117,7 @@ async fn serve_in_background(args: Args, file: Option<PathBuf>) -> Result {
 
     let server = session.server.clone();
     let idle = until_idle(|| {
-        let is_busy = server.connections() > 0 || !server.shared.deliveries.is_empty();
+        let is_busy = server.connections() > 0 || !server.shared.detached.is_empty();
         (!is_busy).then(|| server.shared.totals.uses())
     });
     tokio::pin!(idle);

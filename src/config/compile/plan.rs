@@ -36,6 +36,7 @@ impl Upstream {
                 max_attempts: self.max_attempts,
                 idempotent: rule::is_idempotent(request),
                 gated: true,
+                endpoints: self.urls.len().max(1),
             },
             timeouts: self.timeouts,
             stream: is_grpc,

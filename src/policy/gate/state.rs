@@ -313,14 +313,15 @@ impl<E: Clone, W> GateState<E, W> {
     }
 
     fn release(&mut self, now: Instant, actions: &mut Vec<Action<E, W>>) {
-        while self.has_capacity()
-            && self
-                .ramp
-                .as_mut()
-                .is_none_or(|ramp| ramp.admit(now, self.queue.len()))
-            && let Some((_, waiter)) = self.queue.pop_first()
-        {
-            actions.push(Action::Release(waiter.waker, self.grant(waiter.avoid)));
+        while self.has_capacity() && !self.queue.is_empty() {
+            if let Some(ramp) = &mut self.ramp
+                && !ramp.admit(now, self.queue.len())
+            {
+                break;
+            }
+            if let Some((_, waiter)) = self.queue.pop_first() {
+                actions.push(Action::Release(waiter.waker, self.grant(waiter.avoid)));
+            }
         }
     }
 
@@ -366,7 +367,8 @@ impl<E: Clone, W> GateState<E, W> {
         }
         let is_known = self.paused.is_some() || self.endpoints.iter().any(EndpointState::is_known);
         if self.announced == Some(self.state) || !is_known {
-            return actions.extend(changes.into_iter().map(Action::Report));
+            actions.extend(changes.into_iter().map(Action::Report));
+            return;
         }
         self.announced = Some(self.state);
         let cause = changes.pop();

@@ -37,8 +37,9 @@ pub struct KnownHost {
     is_claimed: bool,
     has_answered: bool,
     first_asked: Option<Instant>,
-    /// The latest, and when it was reached. Without the time it is out of date.
-    verdict: Option<(Verdict, Option<Instant>)>,
+    /// The latest, even if it is out of date.
+    verdict: Option<Verdict>,
+    fresh_until: Option<Instant>,
     refusal: Refusal,
     requests: u64,
 }
@@ -80,28 +81,27 @@ impl KnownHost {
         if self.refusal != Refusal::None {
             return Some(Verdict::Tunnel(Unread::Refused));
         }
-        let (verdict, reached) = self.verdict?;
-        (now < reached? + MEMORY).then_some(verdict)
+        let fresh_until = self.fresh_until?;
+        self.verdict.filter(|_| now < fresh_until)
     }
 
     pub fn decide(&mut self, verdict: Verdict, now: Instant) {
         self.has_answered = true;
-        self.verdict = Some((verdict, Some(now)));
+        self.verdict = Some(verdict);
+        self.fresh_until = Some(now + MEMORY);
     }
 
     /// The host no longer is as it was when it was looked at.
     pub fn doubt_verdict(&mut self) {
-        if let Some((_, reached)) = &mut self.verdict {
-            *reached = None;
-        }
+        self.fresh_until = None;
     }
 
     /// While the host is down, the CA by which its requests may be read and held all the same.
     pub fn presumed_authority(&self, usual: Option<usize>) -> Option<usize> {
         match self.verdict {
             _ if self.refusal != Refusal::None => None,
-            Some((Verdict::Read(authority), _)) => Some(authority),
-            Some((Verdict::Tunnel(_), _)) => None,
+            Some(Verdict::Read(authority)) => Some(authority),
+            Some(Verdict::Tunnel(_)) => None,
             None => usual.filter(|_| self.is_claimed),
         }
     }

@@ -26,7 +26,7 @@ pub fn layer(
             let result = tokio::select! {
                 biased;
                 result = inner.handle(dispatch) => result,
-                () = request.call.target.shared.expired.cancelled() => {
+                () = request.call.target.shared.grace_over.cancelled() => {
                     return Err(abandon(&request, began, request.upload.replays() > replays));
                 }
             };
@@ -57,7 +57,7 @@ fn report(request: &Request, began: Instant, result: &Result<Judged, Failure>) {
             began,
             got: Got::Failure(&failure.text),
             transient: None,
-            counts: failure.fault(1).is_attempt(&request.plan.terms),
+            counts: failure.fault().is_attempt(&request.plan.terms),
         },
     });
 }

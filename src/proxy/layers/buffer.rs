@@ -89,7 +89,7 @@ async fn read(call: &Call, body: Payload) -> Result<Upload, Problem> {
     let result = tokio::select! {
         biased;
         upload = Upload::buffer(body, call.quota(), sample_size) => upload.map_err(Problem::from),
-        () = call.target.shared.expired.cancelled() => Err(Problem::shutting_down().giving_up(Reason::Shutdown)),
+        () = call.target.shared.grace_over.cancelled() => Err(Problem::shutting_down().giving_up(Reason::Shutdown)),
     };
     if result.is_err() && Detached::of(call).is_some() {
         let path = shortened(call.head.uri.path());

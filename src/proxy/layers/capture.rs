@@ -176,7 +176,7 @@ impl Drop for Copying {
                 async move { while rest.exchange.is_some() && rest.frame().await.is_some() {} };
             let shared = &self.call.target.shared;
             shared
-                .deliveries
+                .detached
                 .spawn_on(async { timeout(LAST_WORDS, read).await }, &runtime);
         }
         self.finish(false);

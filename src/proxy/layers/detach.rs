@@ -61,7 +61,7 @@ fn spawn<S: ProxyService<Incoming, Box<Response>, Infallible>>(
     let client = detached.client_gone.clone().drop_guard();
     call.extensions.insert(detached.clone());
 
-    let deliveries = call.target.shared.deliveries.clone();
+    let deliveries = call.target.shared.detached.clone();
     let answering = inner.handle(Incoming {
         call: Arc::new(call),
         body,

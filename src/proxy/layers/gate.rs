@@ -99,9 +99,9 @@ fn evidence(result: &Result<Judged, Failure>) -> Evidence {
             Evidence::Hold(why, transient.server_delay)
         }
         Ok(_) => Evidence::Answered,
-        Err(failure) => match failure.fault(1) {
+        Err(failure) => match failure.fault() {
             Fault::Unreachable => Evidence::Unreachable(failure.text.clone()),
-            Fault::Misconfigured { .. } => Evidence::BadHandshake(failure.text.clone()),
+            Fault::Misconfigured => Evidence::BadHandshake(failure.text.clone()),
             Fault::NotSent | Fault::MaybeSent | Fault::Malformed => Evidence::Unanswered,
         },
     }

@@ -32,10 +32,11 @@ struct Unfinished(Option<Arc<Call>>);
 
 impl Unfinished {
     fn finish(mut self, mut result: Result<Answer, Problem>) -> Result<Answer, Problem> {
-        let Some(call) = self
-            .0
-            .take_if(|_| !result.as_ref().is_err_and(|problem| problem.client_gone))
-        else {
+        // The drop reports it as cancelled.
+        if result.as_ref().is_err_and(|problem| problem.client_gone) {
+            return result;
+        }
+        let Some(call) = self.0.take() else {
             return result;
         };
         match &mut result {

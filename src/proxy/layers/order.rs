@@ -12,45 +12,52 @@ use crate::policy::reason::Reason;
 use crate::proxy::answer::Answer;
 use crate::proxy::give_up;
 use crate::proxy::problem::Problem;
-use crate::proxy::request::Request;
+use crate::proxy::request::{Call, Request};
 use crate::proxy::service::ProxyService;
 use crate::proxy::wait::Waiting;
 use crate::proxy::write_queues::QueueSlot;
 use crate::telemetry::Wait;
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
-    service_fn(move |request: Arc<Request>| {
-        let call = &request.call;
-        let own_slot = match Detached::of(call) {
-            Some(detached) if detached.slot.may_go() => return Either::Left(inner.handle(request)),
-            Some(_) => None,
-            None => match call
-                .target
-                .queues
-                .follow(|| call.target.queue_key(call.head.uri.path()))
-            {
-                None => return Either::Left(inner.handle(request)),
-                slot => slot,
-            },
-        };
-        Either::Right(run(inner.clone(), request, own_slot).boxed())
+    service_fn(move |request: Arc<Request>| match turn_of(&request.call) {
+        Turn::Now => Either::Left(inner.handle(request)),
+        turn => Either::Right(run(inner.clone(), request, turn).boxed()),
     })
 }
 
-/// A detached request has had its slot since it arrived. Any other brings `own_slot`.
+enum Turn {
+    Now,
+    /// A saved write, which has had its slot since it arrived.
+    Saved(Arc<Detached>),
+    /// Any other request. It keeps its slot until it has been answered.
+    Behind(QueueSlot),
+}
+
+#[inline]
+fn turn_of(call: &Call) -> Turn {
+    let key = || call.target.queue_key(call.head.uri.path());
+    match call.extensions.get::<Arc<Detached>>() {
+        Some(detached) if detached.slot.may_go() => Turn::Now,
+        Some(detached) => Turn::Saved(detached.clone()),
+        None => call
+            .target
+            .queues
+            .follow(key)
+            .map_or(Turn::Now, Turn::Behind),
+    }
+}
+
 async fn run(
     inner: impl ProxyService<Arc<Request>>,
     request: Arc<Request>,
-    own_slot: Option<QueueSlot>,
+    turn: Turn,
 ) -> Result<Answer, Problem> {
-    if let Some(slot) = own_slot
-        .as_ref()
-        .or(Detached::of(&request.call).map(|detached| &detached.slot))
-    {
-        wait_for_turn(&request, slot)
-            .await
-            .map_err(|reason| give_up::unsent(&request, give_up::blame_gate(&request, reason)))?;
-    }
+    let waited = match &turn {
+        Turn::Now => Ok(()),
+        Turn::Saved(detached) => wait_for_turn(&request, &detached.slot).await,
+        Turn::Behind(slot) => wait_for_turn(&request, slot).await,
+    };
+    waited.map_err(|reason| give_up::unsent(&request, give_up::blame_gate(&request, reason)))?;
     inner.handle(request).await
 }
 

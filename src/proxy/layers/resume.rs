@@ -4,7 +4,7 @@
 //! comes back is more of the same.
 
 use std::cmp::Ordering;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -19,12 +19,14 @@ use tower::service_fn;
 
 use crate::body::{BodyError, Payload, Upload};
 use crate::message::Fields;
+use crate::policy::reason::Reason;
 use crate::policy::resume::{Mismatch, Representation};
 use crate::proxy::answer::Answer;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::Request;
 use crate::proxy::service::ProxyService;
-use crate::telemetry::RequestEvent;
+use crate::proxy::wait::Waiting;
+use crate::telemetry::{RequestEvent, Wait};
 
 /// So many of the last bytes are kept, to be compared if the upstream sends them again.
 const TAIL: usize = 64;
@@ -235,7 +237,13 @@ impl<S: ProxyService<Arc<Request>>> Download<S> {
             ));
         }
         last.tries += 1;
-        sleep(delay).await;
+        let stopped =
+            |reason: Reason| Setback::GaveUp(format!("its wait was ended ({})", reason.as_str()));
+        let waiting = Waiting::begin(&self.request.call, Wait::Backoff).map_err(stopped)?;
+        let paused = waiting
+            .until(last.since + terms.deadline, pin!(sleep(delay)))
+            .await;
+        paused.map_err(stopped)?;
         Ok(last.since)
     }
 
@@ -261,6 +269,15 @@ impl<S: ProxyService<Arc<Request>>> Download<S> {
             .handle(Arc::new(request))
             .await
             .map_err(|problem| Setback::GaveUp(problem.message))?;
+        // Such an answer is no refusal of the range. Asking for the whole would ignore the server's delay.
+        if let Some(reason) = answer.gave_up {
+            let status = answer.response.head.status.as_u16();
+            let why = format!(
+                "the request for the rest got {status} ({})",
+                reason.as_str()
+            );
+            return Err(Setback::GaveUp(why));
+        }
         let mut response = answer.response;
         limit_silence(&mut response.body, &self.request);
         // What a response tells of the length is believed only once its bytes have passed the check.

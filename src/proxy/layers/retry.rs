@@ -1,5 +1,5 @@
-//! Makes attempts until one is final. `policy::retry` takes every decision; this supplies the clock
-//! and does the waiting.
+//! Makes attempts until one is final. `policy::retry` decides. This supplies the clock, does the waiting, and
+//! tells the machine if a wait is cut short: by a deadline, a gate that rejects requests, or a body that is lost.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -40,6 +40,7 @@ pub fn layer(
                     Step::Done(result) => return result,
                     Step::Pause(pause) => pause,
                 };
+                // The machine gives up on any interruption, and chooses what the client is told.
                 if let Err(reason) = Box::pin(attempts.pause(pause)).await
                     && let Step::Done(result) = attempts.on(Event::Interrupted(reason))
                 {
@@ -122,7 +123,7 @@ impl<'r> Attempts<'r> {
                 Event::Response(answer, judgement)
             }
             Err(failure) => {
-                let fault = failure.fault(self.request.call.target.urls().len());
+                let fault = failure.fault();
                 Event::Failure(failure, fault)
             }
         })
@@ -168,6 +169,7 @@ impl<'r> Attempts<'r> {
         let failure = self.last_failure.take();
         let got = match (&failure, self.machine.kept_response()) {
             (None, Some(kept)) => {
+                // The old claim is released before the new one is taken.
                 self.kept_memory = None;
                 self.kept_memory = Box::pin(keep(&mut kept.response, request)).await?;
                 capture::copy_retried(request, kept);

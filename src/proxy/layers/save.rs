@@ -42,7 +42,7 @@ async fn run(
         == Some(true);
     let answer = match Detached::of(&request.call) {
         Some(detached) if is_saved => return save_and_deliver(inner, &request, detached).await,
-        // The route turned on the body, and the body has ruled it out.
+        // Whether to save depended on the body, and the body matched no such route.
         Some(detached) => {
             detached.slot.demote();
             tokio::select! {

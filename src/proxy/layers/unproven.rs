@@ -1,7 +1,9 @@
 //! Keeps the wait short for a host under `'*'` that no preset claims and that has never answered.
 //!
-//! It lies inside the gate and does that waiting itself, so the gate never closes on such a host. A later request
-//! then gets its one try at once.
+//! It lies inside the gate and does that waiting itself, so a failed connect never closes the gate. A later
+//! request then gets its one try at once.
+
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Either;
@@ -19,11 +21,11 @@ use crate::proxy::request::Dispatch;
 use crate::proxy::service::ProxyService;
 use crate::upstream::{Failure, proxy_env};
 
-type Attempted = Result<Judged, Failure>;
+type AttemptResult = Result<Judged, Failure>;
 
 pub fn layer(
-    inner: impl ProxyService<Dispatch, Attempted, Interrupted>,
-) -> impl ProxyService<Dispatch, Attempted, Interrupted> {
+    inner: impl ProxyService<Dispatch, AttemptResult, Interrupted>,
+) -> impl ProxyService<Dispatch, AttemptResult, Interrupted> {
     service_fn(
         move |dispatch: Dispatch| match dispatch.request.call.target.known.clone() {
             None => Either::Left(inner.handle(dispatch)),
@@ -33,10 +35,10 @@ pub fn layer(
 }
 
 async fn attempt(
-    inner: impl ProxyService<Dispatch, Attempted, Interrupted>,
+    inner: impl ProxyService<Dispatch, AttemptResult, Interrupted>,
     dispatch: Dispatch,
     host: SharedHost,
-) -> Result<Attempted, Interrupted> {
+) -> Result<AttemptResult, Interrupted> {
     let request = &dispatch.request;
     loop {
         let began = Instant::now();
@@ -55,14 +57,15 @@ async fn attempt(
         let is_late = Instant::now() + PATIENCE / 2 >= ends;
         let refuse = |failure, reason| Interrupted::Refused(reach::unreachable(failure, reason));
         match result {
-            Err(failure) if failure.fault(1) == Fault::Unreachable => {
+            Err(failure) if failure.fault() == Fault::Unreachable => {
                 let paused = reach::pause(&request.call, &failure, ends.min(request.deadline()));
                 paused.await.map_err(|reason| refuse(&failure, reason))?;
             }
             Err(failure) if is_late => return Err(refuse(&failure, Reason::Deadline)),
             Ok(mut judged) if is_late => {
                 if let Judgement::Transient(transient) = &mut judged.judgement {
-                    transient.deadline = Some(Default::default());
+                    // With no time left, the retry layer hands the response over.
+                    transient.deadline = Some(Duration::ZERO);
                 }
                 return Ok(Ok(judged));
             }
@@ -72,7 +75,7 @@ async fn attempt(
 }
 
 /// A proxy in abide's environment that takes plain requests has its own ways to say that there is no such host.
-fn is_from_host(dispatch: &Dispatch, result: &Attempted) -> bool {
+fn is_from_host(dispatch: &Dispatch, result: &AttemptResult) -> bool {
     let is_direct = !proxy_env::is_forwarded(&dispatch.endpoint.url);
     let head = match result {
         Ok(judged) => &judged.response.head,

@@ -137,3 +137,14 @@ fn a_shutdown_aborts_a_download_that_is_still_waiting() {
     assert!(client.response.body == FILE[..CUT]);
     assert_eq!(rig.abide.await_exit().code(), Some(0));
 }
+
+#[test]
+fn a_delay_that_does_not_fit_is_not_answered_by_asking_for_the_whole() {
+    let rig = Rig::start(HTTP1, EAGER);
+    let mut client = broken_off(&rig, &RESUMABLE);
+    let mut server = rig.origin.next();
+    server.head(429, &["retry-after: 7200", "content-length: 0"]);
+    client.assert_aborted();
+    rig.abide
+        .await_log("the request for the rest got 429 (retry_after)");
+}

@@ -33,7 +33,7 @@ async fn a_shutdown_leaves_a_request_in_doubt_only_if_it_has_gone_out() {
         if has_gone_out {
             request.upload.replay();
         }
-        fixture.target.shared.expired.cancel();
+        fixture.target.shared.grace_over.cancel();
         match attempt.await {
             Err(Interrupted::Abandoned(failure, Reason::Shutdown)) => {
                 assert!(has_gone_out && failure.may_have_run())

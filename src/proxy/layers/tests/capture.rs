@@ -56,7 +56,7 @@ async fn an_error_is_still_read_when_its_client_leaves_at_the_head() {
     let body = arriving(&["bu", "sy"], Then::Ends);
     let inner = Fake::new([Ok(fixture.answer(409, &[], body))]);
     drop(layer(inner).handle(fixture.request("POST /")).await);
-    let deliveries = &fixture.target.shared.deliveries;
+    let deliveries = &fixture.target.shared.detached;
     deliveries.close();
     deliveries.wait().await;
     assert_eq!(*copies.0.lock(), [(4, true)]);

@@ -16,7 +16,7 @@ async fn only_a_write_that_may_be_saved_goes_on_without_its_client() {
             .client_gone
             .is_cancelled()
     );
-    assert_eq!(fixture.target.shared.deliveries.len(), 1);
+    assert_eq!(fixture.target.shared.detached.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
