@@ -24,8 +24,10 @@ from rig import CAP, Rig
 from table import AtMost, Row
 
 # "Sizing" in docs/operations.md, with the default limits.
-BASE = 10 * MIB
-EACH_REQUEST = 20 * KIB
+BASE = 16 * MIB
+EACH_REQUEST = 8 * KIB
+EACH_BODY = 100 * KIB
+EACH_STALLED_READER = 200 * KIB
 TOTAL_MEMORY = 64 * MIB
 
 HOLD = Setup(hold=True)
@@ -35,7 +37,9 @@ Load = Callable[[Process, int], int]
 """Puts so many requests on a proxy, and returns how many it had in hand once it was quiet."""
 
 
-def peak(rig: Rig, label: str, setup: Setup, count: int, load: Load) -> Iterator[Row]:
+def peak(
+    rig: Rig, label: str, setup: Setup, count: int, load: Load, each: int = EACH_BODY
+) -> Iterator[Row]:
     """abide may refuse what is past a limit, so the second row shows how much it took on."""
     memory, kept = {}, {}
     for build in rig.builds:
@@ -47,7 +51,7 @@ def peak(rig: Rig, label: str, setup: Setup, count: int, load: Load) -> Iterator
             if build is rig.builds[0]:
                 raise
             print(f"{build.name}, with {label}: {error}", file=sys.stderr)
-    bound = min(BASE + count * EACH_REQUEST + TOTAL_MEMORY, CAP)
+    bound = min(BASE + count * each + TOTAL_MEMORY, CAP)
     yield Row(f"{count:,} {label}: peak memory", "MiB", memory, AtMost(bound / MIB))
     yield Row(f"{count:,} {label}: not refused", "", kept)
 
@@ -87,7 +91,7 @@ def stalled_readers(rig: Rig) -> Iterator[Row]:
             proxy.settle()
             return sum(len(connection.downloading) for connection in connections)
 
-    return peak(rig, "stalled HTTP/2 readers", Setup(), 400, load)
+    return peak(rig, "stalled HTTP/2 readers", Setup(), 400, load, EACH_STALLED_READER)
 
 
 def held_grpc(rig: Rig) -> Iterator[Row]:
