@@ -85,7 +85,9 @@ impl Pattern {
             Shortcut::Contains(literal) => memmem::find(text, literal.as_bytes()).is_some(),
             Shortcut::Equals(literal) => text == literal.as_bytes(),
             Shortcut::Prefix(prefix) => {
-                text.starts_with(prefix.as_bytes()) && self.regex().is_match(text)
+                // glibc's memcmp is slow on the dangling pointer of an empty string.
+                (prefix.is_empty() || text.starts_with(prefix.as_bytes()))
+                    && self.regex().is_match(text)
             }
         }
     }
