@@ -207,6 +207,7 @@ fn half_a_head_is_timed_out_and_an_idle_connection_is_not() {
         }
         for (what, bytes) in [
             ("half the preface", PREFACE[..18].to_vec()),
+            ("only the preface", PREFACE.to_vec()),
             (
                 "half its SETTINGS",
                 [PREFACE, &[0, 0, 6, SETTINGS]].concat(),

@@ -30,6 +30,8 @@ struct Frames {
     header: [u8; FRAME_HEADER],
     header_read: usize,
     payload_left: usize,
+    /// A client owes a first frame, its SETTINGS, after the preface.
+    has_begun: bool,
 }
 
 impl Frames {
@@ -48,6 +50,7 @@ impl Frames {
                 self.header_read += taken;
             }
             if self.header_read == FRAME_HEADER {
+                self.has_begun = true;
                 self.header_read = 0;
                 self.payload_left =
                     u32::from_be_bytes([0, self.header[0], self.header[1], self.header[2]])
@@ -62,7 +65,7 @@ impl Frames {
     fn is_at_rest(&self) -> bool {
         let awaits_continuation =
             matches!(self.header[3], HEADERS | CONTINUATION) && self.header[4] & END_HEADERS == 0;
-        self.header_read == 0 && self.payload_left == 0 && !awaits_continuation
+        self.has_begun && self.header_read == 0 && self.payload_left == 0 && !awaits_continuation
     }
 }
 
@@ -73,6 +76,7 @@ impl StallLimit {
             header: [0; FRAME_HEADER],
             header_read: 0,
             payload_left: PREFACE_LENGTH,
+            has_begun: false,
         };
         Self {
             connection,
