@@ -8,6 +8,8 @@ use std::panic::resume_unwind;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
+use crate::sys::usage;
+
 /// Reads and writes of temporary files.
 pub static SPOOL: Queue = Queue::new(4);
 /// Saved writes, which wait for the disk itself.
@@ -54,7 +56,10 @@ impl Turn {
     ) -> impl Future<Output = T> {
         let running = spawn_blocking(move || {
             let _turn = self;
-            job()
+            let value = job();
+            // Each of these threads would otherwise keep a few megabytes for its next job.
+            usage::share_free_memory();
+            value
         });
         async {
             match running.await.map_err(|error| error.try_into_panic()) {

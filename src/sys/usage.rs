@@ -19,3 +19,8 @@ pub fn register(_: &Registry) -> prometheus::Result<()> {
 pub fn release_memory() {
     mimalloc::collect(true);
 }
+
+/// Lets other threads use the memory that this one has freed. It is much cheaper than `release_memory`.
+pub fn share_free_memory() {
+    mimalloc::collect(false);
+}
