@@ -26,7 +26,7 @@ from table import AtMost, Row
 # "Sizing" in docs/operations.md, with the default limits.
 BASE = 16 * MIB
 EACH_REQUEST = 8 * KIB
-EACH_BODY = 100 * KIB
+EACH_BODY = 160 * KIB
 EACH_STALLED_READER = 200 * KIB
 TOTAL_MEMORY = 64 * MIB
 

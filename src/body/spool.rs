@@ -13,8 +13,9 @@ use super::error::BodyError;
 use super::quota::Claim;
 use crate::sys::descriptors::Permit;
 use crate::sys::files;
+use crate::sys::socket::SEGMENT;
 
-const READ_SIZE: u64 = 128 << 10;
+const READ_SIZE: u64 = 2 * SEGMENT as u64;
 
 /// Immutable. Each reader has its own `Cursor`.
 #[derive(Debug, Default)]

@@ -13,13 +13,14 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::blocking;
 use super::quota::{Claim, Quota, Resource};
 use super::spool::{Extent, Spool};
+use crate::sys::socket::SEGMENT;
 use crate::sys::{descriptors, files, temp};
 
 /// Smaller chunks are gathered before they are written.
 const WRITE_AT: usize = 16 << 10;
 
 /// The most that one read brings.
-const LARGEST_CHUNK: u64 = 128 << 10;
+const LARGEST_CHUNK: u64 = 2 * SEGMENT as u64;
 
 /// A chunk that waits for the disk is counted against no limit, so only this many are read at a time.
 const MAX_UNWRITTEN: usize = 16;

@@ -18,7 +18,7 @@ use tokio_util::io::poll_read_buf;
 use super::socket::Socket;
 use crate::sys;
 
-const READ_BUFFER_SIZE: usize = 64 << 10;
+const READ_BUFFER_SIZE: usize = sys::socket::SEGMENT;
 const LARGE_READ: usize = 8 << 10;
 
 thread_local! {

@@ -13,9 +13,10 @@ use super::hyper_reader::HyperReader;
 use crate::body::BodyError;
 use crate::http1::chunked::{self, Piece};
 use crate::http1::framing::Framing;
+use crate::sys::socket::SEGMENT;
 
 /// The most that one read takes. It is all that a peer who stops reading makes abide keep.
-const MAX_CHUNK: u64 = 128 << 10;
+const MAX_CHUNK: u64 = 2 * SEGMENT as u64;
 
 static FROM_ENVIRONMENT: LazyLock<Decoder> =
     LazyLock::new(|| match std::env::var("ABIDE_HTTP1").as_deref() {

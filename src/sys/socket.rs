@@ -12,6 +12,10 @@ use super::stream::Stream;
 
 pub(super) const BACKLOG: i32 = 16_384;
 
+/// Just under the most that the system sends as one segment. Each write of a round 64 KiB, or a multiple of it, would
+/// end in a second segment of a few bytes, which costs nearly as much.
+pub const SEGMENT: usize = 65_000;
+
 /// How long a connection is silent before the system checks on its peer.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
