@@ -92,6 +92,11 @@ fn take_end(input: &mut BytesMut) -> Result<Option<Piece>, Malformed> {
         return wait_for_more(input, MAX_TRAILERS);
     };
     let block = input.split_to(last_line + 4);
+    // httparse would take a bare LF for the end of a line, and hyper does not.
+    let mut lines = block.split_inclusive(|byte| *byte == b'\n');
+    if !lines.all(|line| line.ends_with(b"\r\n")) {
+        return Err(Malformed);
+    }
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_FIELDS];
     let headers = match httparse::parse_headers(&block, &mut headers) {
         Ok(httparse::Status::Complete((length, headers))) if length == block.len() => headers,

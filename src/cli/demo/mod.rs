@@ -101,7 +101,7 @@ pub async fn demo(args: Args) -> Result {
     let Some(admin) = &server.admin else {
         return print(
             "\nNext: `abide demo --keep` adds a live status page. For the real thing:\n\n   \
-                      abide run --preset databricks --env DATABRICKS_HOST -- terraform apply",
+                      abide run --wait -- terraform apply",
         );
     };
     let mut stop = Stop::listen()?;

@@ -194,7 +194,6 @@ impl Chooser {
 }
 
 /// Compiles each combination of presets once, when a host first needs it.
-#[allow(dead_code)]
 struct OnDemand {
     chooser: Chooser,
     /// The combination that the upstream itself was compiled with.
