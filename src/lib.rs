@@ -6,16 +6,15 @@
 mod body;
 mod cli;
 mod config;
+mod destination;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod gate;
-mod http1;
 mod launch;
 mod learn;
 mod message;
-mod net;
 mod policy;
 mod proxy;
+mod redact;
 mod server;
 #[cfg(test)]
 mod simulation;
@@ -23,5 +22,6 @@ mod store;
 mod sys;
 mod telemetry;
 mod upstream;
+mod wire;
 
 pub use cli::main;

@@ -1,6 +1,5 @@
 //! Bodies: kept in memory or on disk, sent again, and read for rules.
 
-pub mod blocking;
 mod decode;
 mod error;
 mod idle;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::timeout;
 
-use super::blocking;
 use super::decode::decode;
 use super::spool::Spool;
 use crate::message::Fields;
 use crate::policy::matcher::Sample;
+use crate::sys::blocking;
 
 /// Up to this size, a search is over sooner than another thread could be woken for it.
 const SMALL: u64 = 4 << 10;

@@ -8,9 +8,9 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::blocking;
 use super::error::BodyError;
 use super::quota::Claim;
+use crate::sys::blocking;
 use crate::sys::descriptors::Permit;
 use crate::sys::files;
 use crate::sys::socket::SEGMENT;

@@ -10,9 +10,9 @@ use bytes::Bytes;
 use futures_util::future::poll_immediate;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::blocking;
 use super::quota::{Claim, Quota, Resource};
 use super::spool::{Extent, Spool};
+use crate::sys::blocking;
 use crate::sys::socket::SEGMENT;
 use crate::sys::{descriptors, files, temp};
 

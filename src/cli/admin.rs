@@ -13,7 +13,7 @@ use super::error::{Error, Result};
 use super::options::default_file;
 use super::{client, output};
 use crate::config::{ListenAddress, load_admin};
-use crate::gate::GateStatus;
+use crate::destination::GateStatus;
 use crate::policy::readiness::State;
 use crate::server::Status;
 use crate::telemetry::printable;

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use super::credentials::{is_credential_name, pairs};
+use crate::redact::{is_credential_name, pairs};
 
 /// Headers that say which operation a request to a shared path is.
 pub const OPERATION_HEADERS: [&str; 2] = ["x-amz-target", "soapaction"];

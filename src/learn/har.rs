@@ -11,10 +11,10 @@ use serde_json::error::Category;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::credentials::Credentials;
 use super::description::MAX_BODY;
 use super::evidence::{Body, Call, Target};
 use super::fingerprint::{Fingerprint, Key, OPERATION_HEADERS};
+use crate::redact::Credentials;
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `log`")]

@@ -7,10 +7,9 @@
 //! har -> evidence (which errors cleared) -> rules -> preset (YAML)
 //! ```
 
-pub mod credentials;
 mod description;
 pub mod evidence;
-mod fields;
+pub mod fields;
 pub mod fingerprint;
 pub mod har;
 pub mod path;
@@ -21,8 +20,8 @@ pub mod rules;
 pub mod table;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 mod tokens;
-mod vocabulary;
+pub mod vocabulary;
 
 pub use self::description::{Description, MAX_BODY};

@@ -1,8 +1,8 @@
 //! A request's path without its ids.
 
-use super::credentials::BLANK;
 use super::render::escape;
 use super::vocabulary;
+use crate::redact::BLANK;
 
 const ANY_SEGMENT: &str = "[^/]+";
 

@@ -7,9 +7,9 @@ use proptest::test_runner::RngSeed;
 use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
-use super::credentials::Credentials;
 use super::{Description, path};
 use crate::policy::pattern::Pattern;
+use crate::redact::Credentials;
 
 fn describe(body: impl AsRef<[u8]>) -> Description {
     Description::of(body.as_ref(), true)

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::credentials::BLANK;
 use super::text::{self, Char};
 use super::vocabulary;
+use crate::redact::BLANK;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

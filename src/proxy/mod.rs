@@ -4,6 +4,7 @@
 //! gauge, place in a queue and temporary file that a request holds is a guard.
 
 mod answer;
+mod arrival;
 mod give_up;
 pub mod headers;
 mod known_hosts;
@@ -21,10 +22,10 @@ mod upstream;
 mod wait;
 mod write_queues;
 
+pub use self::arrival::Arrival;
 pub use self::known_hosts::SharedHost;
 pub use self::problem::{Problem, reply};
 pub use self::reach::Reaching;
-pub use self::request::Arrival;
 pub use self::shared::Shared;
 pub use self::stack::handle;
 pub use self::upstream::{Target, Upstream};

@@ -8,8 +8,9 @@ use std::time::Duration;
 use http::StatusCode;
 use tokio::time::{Instant, sleep_until};
 
+use super::arrival::Arrival;
 use super::problem::Problem;
-use super::request::{Arrival, Call};
+use super::request::Call;
 use super::upstream::Target;
 use super::wait::Waiting;
 use crate::config::FOREVER;

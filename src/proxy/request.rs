@@ -1,12 +1,12 @@
 //! What the layers pass inward. Each stage knows a little more than the one before.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::Extensions;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::arrival::Arrival;
 use super::headers;
 use super::upstream::Target;
 use crate::body::{Payload, Prefix, Quota, Upload};
@@ -25,14 +25,6 @@ pub struct Call {
     /// Where an outer layer leaves something for an inner one.
     pub extensions: Extensions,
     pub tally: Mutex<Tally>,
-}
-
-/// How the client reached abide.
-#[derive(Debug, Default)]
-pub struct Arrival {
-    pub is_tls: bool,
-    /// The listener's address. It is looked up only for a request that names no host.
-    pub address: Option<Box<SocketAddr>>,
 }
 
 /// A call whose body may still be arriving.

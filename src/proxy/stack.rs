@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tower::ServiceBuilder;
 
+use super::arrival::Arrival;
 use super::layers::{
     attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, redirect,
     respond, resume, retry, save, send, trace, unproven,
 };
-use super::request::{Arrival, Call};
+use super::request::Call;
 use super::service::ProxyService;
 use super::upstream::Target;
 use crate::body::Payload;

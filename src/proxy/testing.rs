@@ -17,7 +17,8 @@ use tokio::net::TcpListener;
 use tokio::time::Instant;
 
 use super::answer::Answer;
-use super::request::{Arrival, Attempt, Call, Dispatch, Incoming, Request};
+use super::arrival::Arrival;
+use super::request::{Attempt, Call, Dispatch, Incoming, Request};
 use super::shared::Shared;
 use super::upstream::{Target, Upstream};
 use crate::body::{BodyError, Payload, Spool, Upload};

@@ -7,7 +7,7 @@ use super::problem::Problem;
 use super::shared::Shared;
 use super::write_queues::WriteQueues;
 use crate::config::{self, BaseUrl};
-use crate::gate::{Gate, GateStatus, HostGates};
+use crate::destination::{Gate, GateStatus, HostGates};
 use crate::telemetry::{Events, Subscriber, UpstreamMetrics};
 
 pub struct Upstream {

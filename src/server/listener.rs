@@ -12,12 +12,12 @@ use super::error::StartError;
 use super::inbound::{self, Client, Handler, Registry};
 use crate::body::Quota;
 use crate::config::{Listen, ListenAddress, SocketPath};
-use crate::net::Socket;
 use crate::sys;
 use crate::sys::descriptors::{self, Permit};
 use crate::sys::socket_file::{self, SocketFile};
 use crate::sys::stream::{Acceptor, Stream};
 use crate::telemetry::log;
+use crate::wire::Socket;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const MAX_ADMIN_CONNECTIONS: usize = 256;

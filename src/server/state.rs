@@ -13,12 +13,12 @@ use tracing::info;
 use super::authorities::ScopedAuthority;
 use super::error::StartError;
 use super::reverse::ReverseProxy;
-use crate::body::blocking;
 use crate::config::BaseUrl;
 use crate::config::ListenAddress;
 use crate::policy::host;
 use crate::proxy::{Shared, Upstream};
 use crate::store::{Authority, Survey};
+use crate::sys::blocking;
 
 pub struct State {
     pub shared: Arc<Shared>,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{BoundUpstream, State};
 use crate::body::Resource;
-use crate::gate::GateStatus;
+use crate::destination::GateStatus;
 use crate::learn::table::ErrorRow;
 use crate::policy::readiness::State::{Blocked, Paused, Ready, Waiting};
 use crate::telemetry::Metrics;

@@ -15,8 +15,9 @@ use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use crate::body::Spool;
-use crate::config::{BaseUrl, is_credential};
+use crate::config::BaseUrl;
 use crate::message::RequestHead;
+use crate::redact::is_credential;
 
 const MAGIC: &str = "abide-write ";
 const VERSION: &str = "1\n";

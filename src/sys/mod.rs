@@ -1,5 +1,6 @@
 //! Everything that names the operating system.
 
+pub mod blocking;
 pub mod closed_port;
 pub mod descriptors;
 pub mod files;

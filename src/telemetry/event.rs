@@ -12,12 +12,12 @@ use super::exchange::Exchange;
 use super::text::shortened;
 use crate::body::BodyError;
 use crate::config::BaseUrl;
-use crate::learn::credentials::Credentials;
 use crate::message::{RequestHead, ResponseHead};
 use crate::policy::gate::Change;
 use crate::policy::grpc;
 use crate::policy::known_host::Unread;
 use crate::policy::reason::Reason;
+use crate::redact::Credentials;
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {

@@ -9,9 +9,9 @@ use serde::Serialize;
 use crate::body::{self, Spool};
 use crate::config::{self, BaseUrl};
 use crate::learn::MAX_BODY;
-use crate::learn::credentials::{Credentials, MAX_REQUEST_BODY};
 use crate::message::{RequestHead, ResponseHead};
 use crate::policy::matcher::Sample;
+use crate::redact::{Credentials, MAX_REQUEST_BODY};
 
 /// What a request body on disk counts for in a queue. It costs no memory, but it keeps a file open.
 const OPEN_FILE_SIZE: usize = 512 << 10;

@@ -5,11 +5,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::exchange::{Exchange, Role};
-use crate::learn::credentials::{Credentials, pairs};
 use crate::learn::fingerprint::{BodyDigest, Fingerprint, Key, OPERATION_HEADERS};
 use crate::message::Fields;
 use crate::policy::envelope::CODE_HEADERS;
 use crate::policy::matcher::Sample;
+use crate::redact::{Credentials, pairs};
 
 const RESPONSE_HEADERS: [&str; 3] = ["retry-after", "grpc-status", "content-type"];
 const MAX_PARAMETERS: usize = 50;

@@ -12,9 +12,9 @@ use super::dial::{self, Dialed};
 use super::failure::{Failure, FailureKind};
 use super::tls::{self, OnlyRoots};
 use super::tls_failure;
-use crate::body::blocking;
 use crate::config::{BaseUrl, Tls};
-use crate::net::Connection;
+use crate::sys::blocking;
+use crate::wire::Connection;
 
 /// The version of HTTP that a request must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -19,12 +19,12 @@ use super::failure::{Failure, FailureKind, find_cause};
 use super::proxy_env::{self, Proxy, ProxyKind};
 use super::resolve::{DnsError, resolve};
 use super::{tls, tls_failure};
-use crate::body::blocking;
 use crate::config::{BaseUrl, FOREVER, Tls};
-use crate::http1::parse;
-use crate::net::{Connection, Socket};
+use crate::sys::blocking;
 use crate::sys::stream::Stream;
 use crate::sys::{self, descriptors, socket_file};
+use crate::wire::http1::parse;
+use crate::wire::{Connection, Socket};
 
 pub(super) struct Dialed {
     pub connection: Connection,

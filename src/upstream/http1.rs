@@ -19,10 +19,10 @@ use super::tls_failure;
 use super::upload_task::{self, UploadTask};
 use crate::body::{BodyError, Payload, Upload};
 use crate::config::{BaseUrl, Timeouts};
-use crate::http1::{encode, framing};
 use crate::message::{Fields, RequestHead, ResponseHead};
-use crate::net::{self, BodyReader, Encoding, HeadError, HeadReader};
 use crate::sys;
+use crate::wire::http1::{encode, framing};
+use crate::wire::{self, BodyReader, Encoding, HeadError, HeadReader};
 
 const MAX_IDLE: usize = 512;
 pub const IDLE_LIFE: Duration = Duration::from_secs(30);

@@ -17,7 +17,7 @@ use super::roots::Roots;
 use super::tls_failure;
 use crate::body::Quota;
 use crate::message::RequestHead;
-use crate::net::Connection;
+use crate::wire::Connection;
 
 /// Dropping it closes the connection.
 pub struct Link {

@@ -13,8 +13,8 @@ use futures_util::future::{BoxFuture, Shared};
 use hyper_util::client::legacy::connect::dns::Name;
 use parking_lot::Mutex;
 
-use crate::body::blocking;
 use crate::policy::host;
+use crate::sys::blocking;
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("the host name does not resolve (DNS)")]

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use crate::body::{Payload, Quota};
 use crate::config::Inspect;
 use crate::message::{Fields, ResponseHead};
-use crate::net::Connection;
 use crate::policy::grpc;
 use crate::policy::matcher::{Content, ResponseView};
+use crate::wire::Connection;
 
 pub struct Response {
     pub head: ResponseHead,

@@ -6,7 +6,7 @@ use rustls::{AlertDescription, CertificateError, Error};
 
 use super::failure::{Failure, FailureKind, find_cause};
 use super::roots::is_ca_as_leaf;
-use crate::net::Connection;
+use crate::wire::Connection;
 
 /// For an error from the handshake.
 pub fn in_handshake(error: &io::Error) -> Failure {

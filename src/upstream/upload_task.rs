@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::failure::Failure;
 use crate::body::Upload;
 use crate::config::Timeouts;
-use crate::net::WriteError;
+use crate::wire::WriteError;
 
 /// How long an upload may go on after the upstream has refused it.
 const REFUSED_UPLOAD: Duration = Duration::from_millis(250);

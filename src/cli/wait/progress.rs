@@ -9,7 +9,7 @@ use super::services::Awaited;
 use crate::cli::error::{Error, Result};
 use crate::cli::output;
 use crate::config::{Probe, Upstream};
-use crate::gate::GateStatus;
+use crate::destination::GateStatus;
 use crate::policy::readiness::State;
 use crate::telemetry::{human, printable};
 

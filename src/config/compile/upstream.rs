@@ -15,7 +15,6 @@ use super::rules;
 use super::tls::{ListenTls, Tls};
 use crate::config::file::values::{Located, OrNone, Text};
 use crate::config::file::{self, Protocol};
-use crate::config::headers::is_credential;
 use crate::config::lint;
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
@@ -23,6 +22,7 @@ use crate::config::url::BaseUrl;
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::budget::Rate;
 use crate::policy::host::HostPattern;
+use crate::redact::is_credential;
 
 use crate::policy::rule::Rule;
 

@@ -16,7 +16,7 @@ use http_body_util::BodyExt;
 use self::stream::{Pieces, block_on};
 use crate::body::Payload;
 use crate::message::Fields;
-use crate::net::{self, BodyReader, Connection, HeadReader};
+use crate::wire::{self, BodyReader, Connection, HeadReader};
 
 /// A message that was read to its end.
 #[derive(Debug, PartialEq)]

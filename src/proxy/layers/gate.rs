@@ -5,7 +5,7 @@ use std::pin::pin;
 use tokio::time::Instant;
 use tower::service_fn;
 
-use crate::gate::Permit;
+use crate::destination::Permit;
 use crate::policy::gate::{Evidence, Rank};
 use crate::policy::judge::Judgement;
 use crate::policy::readiness::State;

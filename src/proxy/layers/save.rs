@@ -11,7 +11,6 @@ use tower::service_fn;
 use tracing::error;
 
 use super::detach::Detached;
-use crate::body::blocking;
 use crate::policy::reason::Reason;
 use crate::proxy::answer::Answer;
 use crate::proxy::headers;
@@ -19,6 +18,7 @@ use crate::proxy::problem::Problem;
 use crate::proxy::request::Request;
 use crate::proxy::service::ProxyService;
 use crate::store::{Head, SavedWrite};
+use crate::sys::blocking;
 use crate::sys::descriptors::{self, Permit};
 use crate::telemetry::{RequestEvent, log};
 

@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::saved_writes::{Origin, SavedWrites};
-use crate::body::blocking;
 use crate::policy::readiness;
 use crate::server::state::{Loading, State};
+use crate::sys::blocking;
 use crate::telemetry::history::{self, Filter};
 use crate::telemetry::log;
 

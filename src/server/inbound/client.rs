@@ -8,9 +8,9 @@ use tokio::time::timeout;
 
 use super::registry::Registration;
 use crate::message::RequestHead;
-use crate::net::{Connection, Socket};
 use crate::proxy::Arrival;
 use crate::sys;
+use crate::wire::{Connection, Socket};
 
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
 const LINGER_MOST: Duration = Duration::from_secs(30);

@@ -25,8 +25,8 @@ use super::stalled_frames::StallLimit;
 use super::vet::vet;
 use crate::body::{BodyError, Payload};
 use crate::message::{MAX_REQUEST_HEAD, RequestHead};
-use crate::net::Connection;
 use crate::upstream::Response;
+use crate::wire::Connection;
 
 const MAX_STREAMS: u32 = 1024;
 /// What a client may send ahead on a stream that is held, and what is queued for one that it does not read.

@@ -10,8 +10,8 @@ use tracing::{error, warn};
 
 use super::client::Client;
 use super::client_auth::is_other_identity;
-use crate::net::Connection;
 use crate::telemetry::log;
+use crate::wire::Connection;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const TLS_HANDSHAKE: u8 = 0x16;

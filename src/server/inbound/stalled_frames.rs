@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
-use crate::net::Connection;
+use crate::wire::Connection;
 
 const PREFACE_LENGTH: usize = 24;
 const FRAME_HEADER: usize = 9;

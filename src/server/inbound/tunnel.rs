@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::client::Client;
 use crate::config::FOREVER;
-use crate::net::Connection;
+use crate::wire::Connection;
 
 /// The most that is taken from one side before it is written to the other.
 const CHUNK: usize = 32 << 10;

@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::message::MAX_RESPONSE_HEAD;
-use crate::net::Connection;
 use crate::upstream::failure::{Failure, FailureKind};
 use crate::upstream::tls_failure;
+use crate::wire::Connection;
 
 pub const WIDE_WINDOW: u32 = 1 << 20;
 const NARROW_WINDOW: u32 = 64 << 10;

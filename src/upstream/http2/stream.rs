@@ -19,10 +19,10 @@ use super::connection::Http2;
 use crate::body::{BodyError, Claim, Payload, Replay, Upload};
 use crate::config::{BaseUrl, Timeouts};
 use crate::message::{RequestHead, ResponseHead};
-use crate::net::WriteError;
 use crate::upstream::failure::{Failure, FailureKind};
 use crate::upstream::response::Response;
 use crate::upstream::upload_task::{self, UploadTask};
+use crate::wire::WriteError;
 
 pub enum Http2Error {
     Failed(Failure),

@@ -14,8 +14,8 @@ use tower::service_fn;
 
 use self::variables::Variables;
 use crate::body;
-use crate::config::{Confirm, HttpProbe, Route, is_credential};
-use crate::gate::probe::{self, Miss};
+use crate::config::{Confirm, HttpProbe, Route};
+use crate::destination::probe::{self, Miss};
 use crate::message::Fields;
 use crate::policy::gate::Rank;
 use crate::policy::matcher::{Content, ResponseView};
@@ -25,6 +25,7 @@ use crate::proxy::problem::Problem;
 use crate::proxy::request::Request;
 use crate::proxy::service::ProxyService;
 use crate::proxy::wait::Waiting;
+use crate::redact::is_credential;
 use crate::telemetry::{RequestEvent, Wait};
 use crate::upstream::Endpoint;
 

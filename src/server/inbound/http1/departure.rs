@@ -9,9 +9,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::sleep;
 
-use crate::net::BodyState;
 use crate::server::inbound::client::Client;
 use crate::sys;
+use crate::wire::BodyState;
 
 /// How long an upload that is being read may take to run into the close, and be told what was wrong with it.
 const LAST_BYTES: Duration = Duration::from_millis(50);

@@ -15,7 +15,7 @@ use self::response::{Asked, Sent, respond};
 use super::client::Client;
 use super::handler::{Handler, Reply, Replying, Takeover};
 use super::vet::vet;
-use crate::net::{self, BodyState};
+use crate::wire::{self, BodyState};
 
 /// What follows a request.
 enum Next {

@@ -8,11 +8,11 @@ use std::task::{Poll, ready};
 use http::StatusCode;
 use tokio::time::sleep;
 
-use crate::http1::parse::ParseError;
 use crate::message::RequestHead;
-use crate::net::{FramingError, HeadError, HeadReader};
 use crate::proxy::Problem;
 use crate::server::inbound::client::Client;
+use crate::wire::http1::parse::ParseError;
+use crate::wire::{FramingError, HeadError, HeadReader};
 
 /// Why there is no request.
 pub enum Refusal {

@@ -8,11 +8,11 @@ use http::{Method, StatusCode, Version};
 use http_body::Body;
 
 use crate::body::Payload;
-use crate::http1::{encode, framing};
 use crate::message::RequestHead;
-use crate::net::{self, BodyState, Encoding, WriteError};
 use crate::server::inbound::client::Client;
 use crate::upstream::Response;
+use crate::wire::http1::{encode, framing};
+use crate::wire::{self, BodyState, Encoding, WriteError};
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 /// A client that takes nothing for this long is cut off.

@@ -8,9 +8,9 @@ use http::Method;
 use super::connection::{Connection, State};
 use super::reader::{BodyReader, Decoder, FramingError};
 use crate::body::Payload;
-use crate::http1::framing::{self, Framing};
-use crate::http1::parse::{self, ParseError};
 use crate::message::{RequestHead, ResponseHead};
+use crate::wire::http1::framing::{self, Framing};
+use crate::wire::http1::parse::{self, ParseError};
 
 /// Enough for a heartbeat every second for hours. An endless stream of them would never let a timeout fire.
 const MAX_INTERIM_RESPONSES: u32 = 1 << 16;

@@ -1,6 +1,7 @@
 //! What a request sent as a credential.
 
 mod blank;
+mod names;
 
 use std::sync::LazyLock;
 
@@ -9,10 +10,12 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode;
 use regex::bytes::Regex;
 
-use super::fields;
-use super::text;
-use super::vocabulary;
+use crate::learn::fields;
+use crate::learn::text;
+use crate::learn::vocabulary;
 use crate::message::RequestHead;
+
+pub use self::names::is_credential;
 
 /// What stands in for a credential.
 pub const BLANK: &str = "[redacted]";

@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use crate::body::BodyError;
-use crate::http1::encode;
 use crate::message::Fields;
+use crate::wire::http1::encode;
 
 /// Data is copied in behind what is waiting to be written, up to this much. Copying more would cost
 /// more than it saves.

@@ -8,7 +8,7 @@ use std::panic::resume_unwind;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
-use crate::sys::usage;
+use super::usage;
 
 /// Reads and writes of temporary files.
 pub static SPOOL: Queue = Queue::new(4);

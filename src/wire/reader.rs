@@ -11,9 +11,9 @@ use http_body::{Body, Frame, SizeHint};
 use super::connection::{BodyState, Connection};
 use super::hyper_reader::HyperReader;
 use crate::body::BodyError;
-use crate::http1::chunked::{self, Piece};
-use crate::http1::framing::Framing;
 use crate::sys::socket::SEGMENT;
+use crate::wire::http1::chunked::{self, Piece};
+use crate::wire::http1::framing::Framing;
 
 /// The most that one read takes. It is all that a peer who stops reading makes abide keep.
 const MAX_CHUNK: u64 = 2 * SEGMENT as u64;

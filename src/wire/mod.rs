@@ -1,6 +1,7 @@
 //! A connection to a peer, on either side of abide, and HTTP/1 bodies read from it and written to it.
 
 mod connection;
+pub mod http1;
 mod hyper_reader;
 mod incoming;
 mod reader;
