@@ -168,7 +168,7 @@ impl Http1 {
             task,
             patience: upload_task::patience(response.head.status, timeouts),
         };
-        let framing = net::response_framing(&response.head, &method);
+        let framing = wire::response_framing(&response.head, &method);
         if let Some(body) =
             BodyReader::whole(&lease.connection.link.connection, head_length, framing)
         {
@@ -193,7 +193,7 @@ impl Http1 {
             && let Some(body) = upload.replay_whole()
         {
             state_length(&mut head.fields, body.len() as u64);
-            return match net::write_at_once(
+            return match wire::write_at_once(
                 connection,
                 |out| encode::request(&head, &origin, out),
                 body,
@@ -210,7 +210,7 @@ impl Http1 {
         encode::request(&head, &origin, &mut out);
         let connection = connection.clone();
         UploadTask::start(async move {
-            net::write_message(&connection, out, &mut body, encoding, None).await
+            wire::write_message(&connection, out, &mut body, encoding, None).await
         })
     }
 }
@@ -273,7 +273,7 @@ async fn open_body(
     lease: Lease,
 ) -> Result<Box<Response>, Failure> {
     let connection = &lease.connection.link.connection;
-    let reader = net::response_body(connection, &mut response.head, head_length, &method)
+    let reader = wire::response_body(connection, &mut response.head, head_length, &method)
         .await
         .map_err(Failure::malformed)?;
     if reader.is_end_stream() {

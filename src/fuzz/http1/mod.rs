@@ -105,7 +105,7 @@ async fn read_request(connection: &Connection) -> Option<Message> {
     let (mut head, length) = poll_fn(|cx| reader.poll_request(connection, cx))
         .await
         .ok()?;
-    let body = net::request_body(connection, &mut head, length)
+    let body = wire::request_body(connection, &mut head, length)
         .await
         .ok()?;
     let start_line = format!("{} {} {:?}", head.method, head.uri, head.version);
@@ -117,10 +117,10 @@ async fn read_response(connection: &Connection, method: &Method) -> Option<Messa
     let (mut head, length) = poll_fn(|cx| reader.poll_response(connection, cx))
         .await
         .ok()?;
-    let body = match BodyReader::whole(connection, length, net::response_framing(&head, method)) {
+    let body = match BodyReader::whole(connection, length, wire::response_framing(&head, method)) {
         Some(bytes) => Payload::whole(bytes),
         None => Payload::live(
-            net::response_body(connection, &mut head, length, method)
+            wire::response_body(connection, &mut head, length, method)
                 .await
                 .ok()?,
         ),

@@ -110,7 +110,7 @@ fn begin_writing<'c>(
     if let Some(body) = response.body.as_whole()
         && encoding == Encoding::Length(body.len() as u64)
     {
-        let unwritten = net::write_at_once(&client.connection, encode_head, body)?;
+        let unwritten = wire::write_at_once(&client.connection, encode_head, body)?;
         return Ok(unwritten.map(|rest| {
             rest.finish(client.connection.clone(), Some(PATIENCE))
                 .boxed()
@@ -134,7 +134,7 @@ async fn write_as_it_comes(
     if needs_reset {
         client.reset_on_close(true);
     }
-    net::write_message(
+    wire::write_message(
         &client.connection,
         head,
         &mut body,
