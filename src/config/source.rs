@@ -65,6 +65,7 @@ impl Source {
             Config::compile(file, &self.flags.added, self.purpose, inputs, &mut warnings)
                 .map_err(explain)?;
         config.file.clone_from(&self.file);
+        config.observe = self.flags.observe;
         warnings.extend(lint::typing_mistakes(&root));
         // One value may be compiled several times: for several upstreams, or for several hosts.
         let mut seen = HashSet::new();

@@ -23,6 +23,8 @@ pub struct Config {
     pub purpose: Purpose,
     /// The file that it was read from.
     pub file: Option<PathBuf>,
+    /// `--observe`: nothing is held or resent, and abide only says what it would have done.
+    pub observe: bool,
     pub upstreams: Vec<Arc<Upstream>>,
     pub admin: Option<Admin>,
     pub forward_proxy: Option<Listen>,
@@ -106,6 +108,7 @@ impl Config {
         Ok(Self {
             purpose,
             file: None,
+            observe: false,
             upstreams,
             admin,
             forward_proxy,

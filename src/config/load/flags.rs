@@ -4,8 +4,9 @@
 use std::path;
 
 use super::diagnostic::Fault;
+use super::document::Document;
 use super::edit::{Flag, entries, has_key, items};
-use super::node::{Node, Origin};
+use super::node::{Node, Origin, Value};
 use super::target::{Check, Target};
 use crate::config::added::Added;
 
@@ -32,6 +33,12 @@ pub struct Flags {
     /// Retry any request whose error body matches
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     pub retry_on: Vec<String>,
+    /// A rule in the file's syntax, such as '{request: {method: GET}, response: {status: 500}}'
+    #[arg(long = "rule", value_name = "YAML", allow_hyphen_values = true)]
+    pub rules: Vec<String>,
+    /// Hold and resend nothing, and say what would have been done
+    #[arg(long)]
+    pub observe: bool,
     /// Hold requests until this path answers 2xx three times in a row
     #[arg(long = "probe", value_name = "PATH")]
     pub probes: Vec<String>,
@@ -175,11 +182,12 @@ impl Flags {
         Ok(())
     }
 
-    /// Whether any flag but `--admin` and `--tracing` was given.
+    /// Whether any flag was given that stands for a key of an upstream.
     fn concern_upstreams(&self) -> bool {
         let others = Self {
             admin: self.admin.clone(),
             tracing: self.tracing.clone(),
+            observe: self.observe,
             added: self.added.clone(),
             ..Self::default()
         };
@@ -218,6 +226,11 @@ impl Flags {
         for regex in &self.retry_on {
             let flag = Flag("--retry-on");
             flag.push(upstream, &["retry", "transient_errors"], flag.text(regex))?;
+        }
+        for yaml in &self.rules {
+            for rule in parse_rules(yaml)? {
+                Flag("--rule").push(upstream, &["retry", "rules"], rule)?;
+            }
         }
         if self.preserve_host {
             Flag("--preserve-host").set(upstream, &["preserve_host"], "true")?;
@@ -295,6 +308,26 @@ impl Flags {
         flag.set(upstream, &["readiness", "interval"], "500ms")?;
         flag.set(upstream, &["readiness", "ready_interval"], "1s")
     }
+}
+
+/// The value of `--rule`: one rule, or a list of them. `${...}` is left alone, as in every flag.
+fn parse_rules(yaml: &str) -> Result<Vec<Node>, Fault> {
+    const EXAMPLE: &str = "write it in single quotes, as in --rule '{response: {status: 500}}'";
+    let origin = Origin::Flag("--rule");
+    let not_a_rule = || Fault::new("expected a rule").help(EXAMPLE).at(origin);
+    if yaml.trim().is_empty() {
+        return Err(not_a_rule());
+    }
+    let mut root = Document::parse("the rule", yaml.as_bytes())
+        .map_err(|diagnostic| Fault::new(diagnostic.to_string()).at(origin))?
+        .root;
+    root.set_origin(origin);
+    let rules = items(&mut root).to_vec();
+    let has_keys = |rule: &Node| matches!(&rule.value, Value::Map(keys) if !keys.is_empty());
+    if rules.is_empty() || !rules.iter().all(has_keys) {
+        return Err(not_a_rule());
+    }
+    Ok(rules)
 }
 
 /// Makes every HTTP probe of an upstream want a body that matches.

@@ -57,7 +57,8 @@ impl Node {
                 }
             }
             Value::Map(entries) => {
-                for (_, value) in entries {
+                for (key, value) in entries {
+                    key.origin = origin;
                     value.set_origin(origin);
                 }
             }
