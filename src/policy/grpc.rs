@@ -25,6 +25,8 @@ const STATUS_NAMES: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
+pub const RESOURCE_EXHAUSTED: u8 = 8;
+
 /// A timeout has eight digits at most.
 const MAX_TIMEOUT: u128 = 99_999_999;
 
@@ -43,6 +45,10 @@ pub fn status_code(text: &str) -> Option<u8> {
         .position(|name| name.eq_ignore_ascii_case(text));
     let code = by_name.or(text.parse().ok())?;
     (code < STATUS_NAMES.len()).then_some(code as u8)
+}
+
+pub fn status_name(code: u8) -> Option<&'static str> {
+    STATUS_NAMES.get(usize::from(code)).copied()
 }
 
 pub fn status_names() -> impl Iterator<Item = &'static str> {

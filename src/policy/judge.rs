@@ -45,6 +45,8 @@ pub struct Transient {
     pub may_resend: bool,
     /// The match that closes the gate, whether or not it may resend this request.
     pub hold: Option<Arc<str>>,
+    /// Whether the server asks this caller to slow down.
+    pub is_throttling: bool,
     pub server_delay: Option<Duration>,
     pub pushback: Option<Pushback>,
     /// The rule's own limits.
@@ -139,6 +141,9 @@ impl Finding<'_> {
             rule: rule.name.clone(),
             may_resend,
             hold: hold.map(|rule| rule.name.clone()),
+            is_throttling: matches()
+                .find_map(|rule| rule.throttling)
+                .unwrap_or_else(|| response.has_throttling_status()),
             server_delay: matches()
                 .find_map(|rule| delay::server_delay(&rule.delays, response, clock)),
             pushback: grpc::pushback(response.grpc_metadata()),

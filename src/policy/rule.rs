@@ -22,6 +22,8 @@ pub struct Rule {
     pub response: ResponseMatcher,
     pub action: Action,
     pub safe_to_resend: bool,
+    /// Whether a match means "slow down". If the rule does not say, the response's status does.
+    pub throttling: Option<bool>,
     pub deadline: Option<Duration>,
     pub max_attempts: Option<u32>,
     pub delays: Vec<Delay>,
@@ -41,6 +43,7 @@ impl Rule {
             response,
             action,
             safe_to_resend,
+            throttling: None,
             deadline: None,
             max_attempts: None,
             delays: Vec::new(),
@@ -67,7 +70,10 @@ impl Rule {
 }
 
 /// Whether running the request twice is the same as running it once.
-pub fn is_idempotent(request: &RequestView<'_>) -> bool {
+///
+/// RFC 9110 promises that of a PUT and a DELETE, but many APIs create with a PUT. `trusts_method` says whether
+/// this one is known to keep the promise.
+pub fn is_idempotent(request: &RequestView<'_>, trusts_method: bool) -> bool {
     let has = |name| request.headers.contains(name);
     // A conditional write that did land fails its own condition the second time, and reports a false conflict.
     let is_conditional = || has("if-match") || has("if-none-match") || has("if-unmodified-since");
@@ -79,7 +85,7 @@ pub fn is_idempotent(request: &RequestView<'_>) -> bool {
     };
     match *request.method {
         Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE => true,
-        Method::PUT | Method::DELETE if !is_conditional() => true,
+        Method::PUT | Method::DELETE if trusts_method && !is_conditional() => true,
         _ => has_key(),
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::envelope::{self, Envelope};
-use super::host;
+use super::{grpc, host};
 use crate::message::{Fields, RequestHead, ResponseHead};
 
 /// The decoded start of a body. It is parsed at most once, however many rules look at it.
@@ -174,6 +174,11 @@ impl<'a> ResponseView<'a> {
             Opening::Trailers(trailers) => trailers,
             _ => self.headers,
         }
+    }
+
+    pub fn has_throttling_status(&self) -> bool {
+        self.status == StatusCode::TOO_MANY_REQUESTS
+            || grpc::status(self.grpc_metadata()) == Some(grpc::RESOURCE_EXHAUSTED)
     }
 
     /// The error codes in the headers, and in as much of the body as has been read.

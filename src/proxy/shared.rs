@@ -12,6 +12,8 @@ use crate::telemetry::traces::Traces;
 use crate::telemetry::{Errors, Event, History, Metrics, RequestLog, Subscriber, Totals};
 
 pub struct Shared {
+    /// Whether this is the private proxy of `run` or `start`, which mirrors the upstream to its clients.
+    pub mirrors: bool,
     pub quota: Arc<Quota>,
     pub store: Store,
     pub metrics: Metrics,
@@ -46,6 +48,7 @@ impl Shared {
         }
         Ok(Arc::new(Self {
             store: Store::new(&config.data_dir, Some(quota.clone())),
+            mirrors: config.purpose == Purpose::Private,
             quota,
             traces: Traces::new(&metrics),
             metrics,

@@ -111,16 +111,21 @@ fn phrase(text: &Text) -> Result<Phrase, Fault> {
     Ok(Phrase::new(text))
 }
 
-/// A regex, or `*.example.com` as `intercept` takes it.
+/// A whole name such as `api.example.com`, a pattern such as `*.example.com`, or else a regex.
 fn host(text: &Text) -> Result<Pattern, Fault> {
-    let Some(domain) = text.strip_prefix("*.") else {
+    let is_label = |label: &str| {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        !label.is_empty() && label.chars().all(is_allowed)
+    };
+    let name = text.to_ascii_lowercase();
+    let regex = if let Some(domain) = name.strip_prefix("*.") {
+        format!(r"\.{}$", regex::escape(domain).replace(r"\*", ".+"))
+    } else if name == "localhost" || (name.contains('.') && name.split('.').all(is_label)) {
+        format!("^{}$", regex::escape(&name))
+    } else {
         return search(text);
     };
-    let labels = regex::escape(&domain.to_ascii_lowercase()).replace(r"\*", ".+");
-    search(&Text {
-        value: format!(r"\.{labels}$"),
-        ..text.clone()
-    })
+    search(&text.with_value(regex))
 }
 
 /// A regex that may match anywhere.

@@ -8,12 +8,16 @@ use super::route::{Route, Timeouts};
 use super::upstream::Upstream;
 use crate::config::file;
 use crate::config::file::values::OrNone;
+use crate::message::Fields;
 use crate::policy::matcher::RequestView;
 use crate::policy::retry::Terms;
 use crate::policy::rule::Rule;
 use crate::policy::{grpc, rule};
 
+/// How long before a client's own timeout its last attempt may start. gRPC passes the time that is left on to the
+/// server, so it needs less.
 const GRPC_MARGIN: Duration = Duration::from_millis(100);
+const SDK_MARGIN: Duration = Duration::from_secs(2);
 
 /// What applies to one request. A key that few requests need is read with `Upstream::route_key`.
 #[derive(Debug, Clone)]
@@ -21,6 +25,9 @@ pub struct Plan {
     pub terms: Terms,
     pub timeouts: Timeouts,
     pub stream: bool,
+    pub hedge: Option<Duration>,
+    /// How long the client says that it will wait.
+    pub client_timeout: Option<Duration>,
     /// The indexes of the routes that match, in the order written.
     routes: Vec<usize>,
 }
@@ -29,18 +36,27 @@ impl Upstream {
     pub fn plan(&self, request: &RequestView<'_>) -> Plan {
         let is_grpc = request.headers.is_grpc();
         let matches = |index: &usize| self.routes[*index].request.matches(request) == Some(true);
+        let routes: Vec<usize> = (0..self.routes.len()).filter(matches).collect();
+        let says = |index: &usize| self.routes[*index].written.idempotent_methods;
+        let trusts_method = routes.iter().find_map(says).unwrap_or(true);
         let mut plan = Plan {
             terms: Terms {
                 backoff: self.backoff,
                 deadline: self.deadline,
                 max_attempts: self.max_attempts,
-                idempotent: rule::is_idempotent(request),
+                idempotent: rule::is_idempotent(request, trusts_method),
                 gated: true,
                 endpoints: self.urls.len().max(1),
             },
             timeouts: self.timeouts,
             stream: is_grpc,
-            routes: (0..self.routes.len()).filter(matches).collect(),
+            hedge: self.hedge,
+            client_timeout: if is_grpc {
+                grpc::timeout(request.headers)
+            } else {
+                sdk_timeout(request.headers)
+            },
+            routes,
         };
         // The first route to set a key wins, so it is applied last.
         for index in plan.routes.iter().rev() {
@@ -53,16 +69,16 @@ impl Upstream {
             terms.idempotent = written.idempotent.unwrap_or(terms.idempotent);
             terms.gated = written.gate.unwrap_or(terms.gated);
             plan.timeouts = plan.timeouts.overridden_by(&written.timeouts);
+            plan.hedge = written.hedge.map_or(plan.hedge, OrNone::duration);
             plan.stream = written.stream.unwrap_or(plan.stream);
         }
         // Only a whole body can be saved, so a request that may be saved is not streamed.
         plan.stream = plan.stream && !self.may_save(request);
-        // A gRPC client's own timeout spans all attempts. abide stops a little sooner, so that its answer is heard.
-        if is_grpc && let Some(timeout) = grpc::timeout(request.headers) {
-            plan.terms.deadline = plan
-                .terms
-                .deadline
-                .min(timeout - GRPC_MARGIN.min(timeout / 10));
+        // abide stops a little before the client would, so that its answer is heard.
+        if let Some(timeout) = plan.client_timeout {
+            let margin = if is_grpc { GRPC_MARGIN } else { SDK_MARGIN };
+            let last_start = timeout - margin.min(timeout / 10);
+            plan.terms.deadline = plan.terms.deadline.min(last_start);
         }
         plan
     }
@@ -119,4 +135,14 @@ impl Upstream {
     pub fn request_sample_size(&self) -> u64 {
         self.inspect.max.max(1 << 20)
     }
+}
+
+/// The timeout of an SDK made by Stainless, such as OpenAI's and Anthropic's, in seconds. Python's sends the first
+/// header and the others the second.
+fn sdk_timeout(headers: &Fields) -> Option<Duration> {
+    let names = ["x-stainless-read-timeout", "x-stainless-timeout"];
+    let seconds = |name| headers.text(name)?.parse().ok();
+    let timeout = Duration::try_from_secs_f64(names.into_iter().find_map(seconds)?).ok()?;
+    // TypeScript's rounds down to whole seconds.
+    (!timeout.is_zero()).then_some(timeout)
 }

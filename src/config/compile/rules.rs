@@ -75,6 +75,7 @@ fn rule(name: &str, written: &file::Rule) -> Result<Rule, Fault> {
     };
     Ok(Rule {
         request: request_matcher(&written.request)?,
+        throttling: written.throttling,
         deadline: written.deadline.map(|deadline| deadline.0),
         max_attempts: written.max_attempts.map(|count| count.0),
         delays: written.delay.iter().map(delay).collect::<Result<_, _>>()?,

@@ -16,6 +16,10 @@ sections! {
         pub timeouts: Timeouts,
         /// Whether running the request twice is harmless, whatever its method.
         pub idempotent: Option<bool>,
+        /// Whether a PUT or DELETE without a condition is idempotent. Default: true, unless the presets include `auto`.
+        pub idempotent_methods: Option<bool>,
+        /// Replaces the upstream's `hedge`.
+        pub hedge: Option<OrNone<Period>>,
         /// Replaces `retry.max_attempts`.
         pub max_attempts: Option<OrNone<Count>>,
         /// `false` skips the gate.

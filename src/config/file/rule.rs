@@ -14,12 +14,27 @@ sections! {
         pub action: Action,
         /// Retry even a request that is not idempotent. Default: false.
         pub safe_to_resend: bool,
+        /// The rule holds only for something that a write through abide created at most this long ago.
+        pub after_write: Option<Located<Either<Period, AfterWrite>>>,
+        /// The rule holds only if a delete through abide, of anything, succeeded at most this long ago.
+        pub after_delete: Option<Located<Either<Period, AfterWrite>>>,
+        /// Whether the response means "slow down". Default: true for a 429 and for RESOURCE_EXHAUSTED.
+        pub throttling: Option<bool>,
         /// How long to retry from the rule's first match. Never beyond the request's deadline.
         pub deadline: Option<Period>,
         /// The most attempts that a request may make while this rule matches. Default: none.
         pub max_attempts: Option<Count>,
         /// Where to find the server's delay, or a fixed one. The first that can be read is used.
         pub delay: Vec<Located<Either<Span, Delay>>>,
+    }
+
+    pub struct AfterWrite {
+        /// How long ago the write may have been.
+        pub within: Option<Period>,
+        /// Where the thing must be named. Default: any.
+        pub named_in: NamedIn,
+        /// How long to retry if abide saw no such write, 5s at most. Default: not at all.
+        pub unseen: Option<Located<Period>>,
     }
 
     pub struct Delay {
@@ -37,7 +52,7 @@ sections! {
     pub struct RequestMatcher {
         /// HTTP methods.
         pub method: Vec<Verb>,
-        /// A regex searched for in the host name, without the port. `*.example.com` also works.
+        /// A whole host name, `*.example.com`, or a regex searched for in the name. None has a port.
         pub host: Vec<Text>,
         /// A regex searched for in the client's path, without the query.
         pub path: Vec<Text>,
@@ -89,6 +104,18 @@ words! {
         Pass,
         /// Retry, and close the gate for everyone.
         Hold,
+    }
+
+    pub enum NamedIn {
+        /// In the request's URL or body, or in the error's message.
+        #[default]
+        Any,
+        /// The request is for the thing's own URL.
+        Url,
+        /// In the error's message.
+        Error,
+        /// In a header that holds the request's credentials.
+        Credential,
     }
 
     pub enum DelayFormat {

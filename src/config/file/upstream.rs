@@ -9,6 +9,8 @@ sections! {
     pub struct Upstream {
         /// The base URL or `unix:PATH`, or a list of equivalent endpoints.
         pub url: Vec<Text>,
+        /// Takes the requests while no endpoint of `url` is ready. Default: none.
+        pub fallback: Option<Located<Fallback>>,
         /// Where clients connect: a port or `unix:PATH`. Required with several upstreams; port 0 picks one. Default: 127.0.0.1:8080.
         pub listen: Option<Located<Address>>,
         /// Serve TLS: `auto` (signed by abide's local CA), or `{cert, key}`. Default: none.
@@ -40,12 +42,25 @@ sections! {
         pub timeouts: Timeouts,
         /// The most attempts that may await a response head at once. Default: none.
         pub max_concurrent: Option<OrNone<Count>>,
+        /// The most requests to send, as in `20/s`, `100/m` or `5000/h`. Default: none.
+        pub rate: Option<Text>,
+        /// A read with no response after this long is sent once more, and the first good answer wins. Default: none.
+        pub hedge: Option<OrNone<Period>>,
         /// What is retried, and how.
         pub retry: Retry,
         /// How abide learns that the upstream is ready.
         pub readiness: Readiness,
         /// Settings for some requests. Every matching route applies; for each key, the first that sets it wins.
         pub routes: Vec<Located<Route>>,
+    }
+
+    pub struct Fallback {
+        /// The standby's base URL, or a list of equivalent ones.
+        pub url: Vec<Text>,
+        /// As the upstream's `tls`, which the standby does not get.
+        pub tls: Tls,
+        /// As the upstream's `request_headers`, which the standby does not get.
+        pub request_headers: RequestHeaders,
     }
 
     pub struct Identity {
@@ -88,7 +103,7 @@ sections! {
         pub max_attempts: Option<OrNone<Count>>,
         /// The wait between attempts.
         pub backoff: Backoff,
-        /// Paces retries that do not help, or `none`.
+        /// Paces retries that do not help, or `none`. Default: it follows the traffic.
         pub budget: Option<OrNone<Budget>>,
         /// How much of a response body rules may read.
         pub inspect: Inspect,

@@ -1,29 +1,32 @@
 //! One upstream, with its presets folded in.
 
+mod pace;
+mod transport;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderName, header};
 
+pub use self::pace::RetryBudget;
+pub use self::transport::{Fallback, Transport};
 use super::error_members::ErrorMembers;
 use super::listeners::{Listen, Purpose};
 use super::presets::Presets;
 use super::readiness::Readiness;
 use super::route::{Route, Timeouts};
 use super::rules;
-use super::tls::{ListenTls, Tls};
-use crate::config::file::values::{Located, OrNone, Text};
-use crate::config::file::{self, Protocol};
+use super::tls::ListenTls;
+use crate::config::file;
+use crate::config::file::values::{FOREVER, OrNone, Text};
 use crate::config::lint;
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
 use crate::config::url::BaseUrl;
-use crate::policy::backoff::{Backoff, Jitter};
+use crate::policy::backoff::Backoff;
 use crate::policy::budget::Rate;
 use crate::policy::host::HostPattern;
-use crate::redact::is_credential;
-
 use crate::policy::rule::Rule;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(25);
@@ -33,6 +36,7 @@ pub struct Upstream {
     pub name: Arc<str>,
     /// Empty exactly when `intercept` is not.
     pub urls: Vec<BaseUrl>,
+    pub fallback: Option<Fallback>,
     pub intercept: Vec<HostPattern>,
     /// Absent with `intercept`.
     pub listen: Option<Listen>,
@@ -41,12 +45,18 @@ pub struct Upstream {
     pub transport: Arc<Transport>,
     pub rewrite_urls: Vec<HeaderName>,
     pub deadline: Duration,
+    /// Whether the user gave `deadline` or `--deadline`.
+    pub has_own_deadline: bool,
+    /// The most requests per second.
+    pub rate: Option<f64>,
+    pub hedge: Option<Duration>,
     pub timeouts: Timeouts,
     pub max_concurrent: usize,
     pub rules: Vec<Rule>,
     pub max_attempts: Option<u32>,
     pub backoff: Backoff,
     pub budget: Option<Rate>,
+    pub retry_budget: RetryBudget,
     pub inspect: Inspect,
     pub readiness: Readiness,
     pub routes: Vec<Route>,
@@ -102,12 +112,14 @@ impl Upstream {
 
         let mut rules: Vec<Rule> = own_rules.into_iter().map(|rule| rule.value).collect();
         rules.extend(built_in_rules(presets.rules, &retry.disable_rules)?);
-        let urls = base_urls(&written.url, inputs)?;
+        let urls = base_urls(&written.url, &[], inputs)?;
+        let retry_budget = RetryBudget::compile(retry.budget.as_ref())?;
         assume_hosts(&urls, &mut rules, &mut routes);
         Ok(Self {
             name: name.as_str().into(),
             readiness,
             error_members: presets.error_members,
+            fallback: Fallback::compile(written, &urls, inputs)?,
             urls,
             intercept: each(&written.intercept, host_pattern)?,
             listen: None,
@@ -116,13 +128,24 @@ impl Upstream {
             transport: Arc::new(Transport::compile(written, inputs)?),
             rewrite_urls: rewrite_urls(written.rewrite_urls.as_deref(), presets.rewrite_urls)?,
             deadline,
-            timeouts: default_timeouts(written).overridden_by(&written.timeouts),
+            has_own_deadline: written.deadline.is_some(),
+            rate: pace::rate(written.rate.as_ref())?,
+            hedge: written.hedge.and_then(OrNone::duration),
+            timeouts: default_timeouts(written, purpose).overridden_by(&written.timeouts),
             max_concurrent: written
                 .max_concurrent
                 .map_or(usize::MAX, OrNone::count_or_max),
             max_attempts: retry.max_attempts.and_then(OrNone::count),
-            backoff: backoff(&retry.backoff)?,
-            budget: budget(retry.budget.as_ref())?,
+            backoff: pace::backoff(&retry.backoff)?,
+            budget: match retry_budget {
+                RetryBudget::Adaptive => Some(Rate {
+                    burst: 100,
+                    per_second: 10.0,
+                }),
+                RetryBudget::Unlimited => None,
+                RetryBudget::Fixed(rate) => Some(rate),
+            },
+            retry_budget,
             inspect: Inspect::compile(&retry.inspect),
             success_rules: success_rules(&rules),
             resume: written.resume.unwrap_or(true),
@@ -145,19 +168,19 @@ impl Upstream {
 
     /// Whether a client that reaches the listener acts with credentials that are not its own.
     pub fn lends_credentials(&self) -> bool {
-        self.transport.tls.identity.is_some()
-            || self
-                .transport
-                .set_headers
-                .keys()
-                .any(|name| is_credential(name.as_str()))
-            || self.urls.iter().any(|url| url.basic_auth.is_some())
+        let mut fallback = self.fallback.iter();
+        self.transport.adds_credentials(&self.urls)
+            || fallback.any(|own| own.transport.adds_credentials(&own.urls))
     }
 }
 
-/// Under `'*'` a host that is only slow to connect to, as behind a resolver that times out, must still work.
-fn default_timeouts(written: &file::Upstream) -> Timeouts {
+fn default_timeouts(written: &file::Upstream, purpose: Purpose) -> Timeouts {
     let mut timeouts = Timeouts::DEFAULT;
+    // Under `run` the tool's own time limits are the only ones.
+    if purpose == Purpose::Private {
+        timeouts.response = FOREVER;
+    }
+    // A host that is only slow to connect to, as behind a resolver that times out, must still work.
     if written.intercepts_all() {
         timeouts.connect = Duration::from_secs(30);
     }
@@ -172,29 +195,6 @@ fn assume_hosts(urls: &[BaseUrl], rules: &mut [Rule], routes: &mut [Route]) {
         for url in urls {
             matcher.assume_host(&url.host());
         }
-    }
-}
-
-/// How an endpoint is spoken to.
-#[derive(Debug, Clone, Default)]
-pub struct Transport {
-    pub protocol: Protocol,
-    pub tls: Tls,
-    pub preserve_host: bool,
-    pub set_headers: HeaderMap,
-    pub remove_headers: Vec<HeaderName>,
-}
-
-impl Transport {
-    fn compile(written: &file::Upstream, inputs: &mut Inputs) -> Result<Self, Fault> {
-        Ok(Self {
-            protocol: written.protocol,
-            tls: Tls::compile(&written.tls, inputs)?,
-            // An intercepted client wrote its Host for the real upstream, and may have signed it.
-            preserve_host: written.preserve_host || !written.intercept.is_empty(),
-            set_headers: rules::header_values(&written.request_headers.set)?,
-            remove_headers: each(&written.request_headers.remove, rules::end_to_end_header)?,
-        })
     }
 }
 
@@ -241,6 +241,7 @@ fn check_destination(name: &Text, written: &file::Upstream) -> Result<(), Fault>
     };
     let conflicts = [
         ("url", !written.url.is_empty()),
+        ("fallback", written.fallback.is_some()),
         ("listen", written.listen.is_some()),
         ("listen_tls", written.listen_tls.is_some()),
         ("env", !written.env.is_empty()),
@@ -298,12 +299,13 @@ pub(super) fn base_url(text: &Text, inputs: &Inputs) -> Result<BaseUrl, Fault> {
     Ok(url)
 }
 
-fn base_urls(written: &[Text], inputs: &Inputs) -> Result<Vec<BaseUrl>, Fault> {
+/// None may repeat another, or one that is `taken`.
+fn base_urls(written: &[Text], taken: &[BaseUrl], inputs: &Inputs) -> Result<Vec<BaseUrl>, Fault> {
     let mut urls: Vec<BaseUrl> = Vec::new();
     for text in written {
         let url = base_url(text, inputs)?;
         let same = |other: &BaseUrl| other.same_origin(&url) && other.path == url.path;
-        if urls.iter().any(same) {
+        if urls.iter().chain(taken).any(same) {
             return Err(text.fault(
                 "this endpoint is listed twice\nit would count twice toward the quorum; remove one",
             ));
@@ -325,51 +327,4 @@ fn variable_name(name: &Text) -> Result<String, Fault> {
         );
     }
     Ok(name.value.clone())
-}
-
-fn backoff(written: &file::Backoff) -> Result<Backoff, Fault> {
-    let initial = match &written.initial {
-        Some(initial) => initial.0,
-        None => Duration::from_millis(200),
-    };
-    let max = written
-        .max
-        .map_or(initial.max(Duration::from_secs(5)), Into::into);
-    if let Some(given) = &written.initial
-        && initial > max
-    {
-        return Err(given.fault("`initial` is longer than `max`\nshorten it, or raise `max`"));
-    }
-    Ok(Backoff {
-        initial,
-        max,
-        multiplier: at_least(1.0, written.multiplier.as_ref())?.unwrap_or(2.0),
-        jitter: match written.jitter {
-            file::Jitter::Equal => Jitter::Equal,
-            file::Jitter::Full => Jitter::Full,
-            file::Jitter::None => Jitter::None,
-        },
-    })
-}
-
-fn budget(written: Option<&OrNone<file::Budget>>) -> Result<Option<Rate>, Fault> {
-    let written = match written {
-        None => &file::Budget::default(),
-        Some(OrNone(None)) => return Ok(None),
-        Some(OrNone(Some(written))) => written,
-    };
-    Ok(Some(Rate {
-        burst: written.burst.map_or(100, Into::into),
-        per_second: at_least(0.001, written.per_second.as_ref())?.unwrap_or(10.0),
-    }))
-}
-
-fn at_least(least: f64, written: Option<&Located<f64>>) -> Result<Option<f64>, Fault> {
-    let Some(number) = written else {
-        return Ok(None);
-    };
-    if !number.is_finite() || number.value < least {
-        return Err(number.fault(format!("this number is out of range\nthe least is {least}")));
-    }
-    Ok(Some(number.value))
 }

@@ -1,0 +1,80 @@
+//! How an upstream's endpoints are spoken to, and the endpoints that stand in for them.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName};
+
+use super::{base_urls, each};
+use crate::config::compile::rules;
+use crate::config::compile::tls::Tls;
+use crate::config::file::{self, Protocol};
+use crate::config::load::diagnostic::Fault;
+use crate::config::load::inputs::Inputs;
+use crate::config::url::BaseUrl;
+use crate::redact::is_credential;
+
+/// How an endpoint is spoken to.
+#[derive(Debug, Clone, Default)]
+pub struct Transport {
+    pub protocol: Protocol,
+    pub tls: Tls,
+    pub preserve_host: bool,
+    pub set_headers: HeaderMap,
+    pub remove_headers: Vec<HeaderName>,
+}
+
+impl Transport {
+    pub(super) fn compile(written: &file::Upstream, inputs: &mut Inputs) -> Result<Self, Fault> {
+        Ok(Self {
+            protocol: written.protocol,
+            tls: Tls::compile(&written.tls, inputs)?,
+            // An intercepted client wrote its Host for the real upstream, and may have signed it.
+            preserve_host: written.preserve_host || !written.intercept.is_empty(),
+            set_headers: rules::header_values(&written.request_headers.set)?,
+            remove_headers: each(&written.request_headers.remove, rules::end_to_end_header)?,
+        })
+    }
+
+    /// Whether a request to one of `urls` is given a credential that its client did not send.
+    pub(super) fn adds_credentials(&self, urls: &[BaseUrl]) -> bool {
+        let mut added = self.set_headers.keys();
+        self.tls.identity.is_some()
+            || added.any(|name| is_credential(name.as_str()))
+            || urls.iter().any(|url| url.basic_auth.is_some())
+    }
+}
+
+/// The endpoints that take requests while none of the upstream's own is ready.
+#[derive(Debug, Clone)]
+pub struct Fallback {
+    pub urls: Vec<BaseUrl>,
+    /// It shares the primary's protocol, but none of its `tls` or `request_headers`: the standby may belong to
+    /// someone else.
+    pub transport: Arc<Transport>,
+}
+
+impl Fallback {
+    pub(super) fn compile(
+        upstream: &file::Upstream,
+        primary_urls: &[BaseUrl],
+        inputs: &mut Inputs,
+    ) -> Result<Option<Self>, Fault> {
+        let Some(written) = &upstream.fallback else {
+            return Ok(None);
+        };
+        if written.url.is_empty() {
+            return Err(written.fault("this fallback has no `url`\nadd `url: https://host`"));
+        }
+        let own = file::Upstream {
+            protocol: upstream.protocol,
+            preserve_host: upstream.preserve_host,
+            tls: written.tls.clone(),
+            request_headers: written.request_headers.clone(),
+            ..file::Upstream::default()
+        };
+        Ok(Some(Self {
+            urls: base_urls(&written.url, primary_urls, inputs)?,
+            transport: Arc::new(Transport::compile(&own, inputs)?),
+        }))
+    }
+}
