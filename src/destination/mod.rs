@@ -1,15 +1,20 @@
-//! Holds requests until the upstream is ready: the timers, probers and wakers around `policy::gate`.
+//! All that abide knows of one place to which it sends requests.
 //!
-//! A gate learns from its probers and from the requests that pass through it. It is shared by all
-//! workers and outlives a reload.
+//! An upstream with a `url` is one destination, and an upstream with `intercept` has one for each host. A destination
+//! is shared by all workers and outlives a reload. Its decisions are made by the machines in `policy/`: this folder
+//! adds the locks, timers and wakers that they need.
 
 mod budget;
-mod driver;
-mod handle;
-mod hosts;
+mod gate;
+mod one;
+mod patience;
 pub mod probe;
-mod prober;
+mod rules;
+mod table;
+mod write_queues;
 
-pub use self::handle::{Gate, Permit};
-pub use self::hosts::HostGates;
+pub use self::gate::{Gate, Permit};
+pub use self::one::{Destination, SharedHost};
+pub use self::table::Destinations;
+pub use self::write_queues::QueueSlot;
 pub use crate::policy::gate::GateStatus;

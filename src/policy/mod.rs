@@ -12,6 +12,7 @@ pub mod host;
 pub mod judge;
 pub mod known_host;
 pub mod matcher;
+pub mod patience;
 pub mod pattern;
 pub mod phrase;
 pub mod readiness;

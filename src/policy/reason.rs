@@ -12,10 +12,13 @@ pub enum Reason {
     Overloaded,
     Shutdown,
     Unconfirmed,
+    Outage,
+    Budget,
+    Superseded,
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 13] = [
         Self::Deadline,
         Self::Attempts,
         Self::RetryAfter,
@@ -26,6 +29,9 @@ impl Reason {
         Self::Overloaded,
         Self::Shutdown,
         Self::Unconfirmed,
+        Self::Outage,
+        Self::Budget,
+        Self::Superseded,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -40,6 +46,9 @@ impl Reason {
             Self::Overloaded => "overloaded",
             Self::Shutdown => "shutdown",
             Self::Unconfirmed => "unconfirmed",
+            Self::Outage => "outage",
+            Self::Budget => "budget",
+            Self::Superseded => "superseded",
         }
     }
 
@@ -67,6 +76,15 @@ impl Reason {
             Self::Shutdown => "raise `shutdown.grace` to drain for longer",
             Self::Unconfirmed => {
                 "the write was sent once and may have taken effect; check before repeating it"
+            }
+            Self::Outage => {
+                "the same request has been retried to its deadline already; `--rerun` outlasts a longer outage"
+            }
+            Self::Budget => {
+                "many requests are failing, and more retries would only add to the upstream's load"
+            }
+            Self::Superseded => {
+                "a later write to the same path has been sent, and a resend could have undone it"
             }
         }
     }

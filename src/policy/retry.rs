@@ -15,6 +15,10 @@ use super::reason::Reason;
 pub const NOT_SENT: &str = "not_sent";
 pub const NO_RESPONSE: &str = "no_response";
 
+/// The bounds of the interval at which a request tries to connect, where the gate does not do that for it.
+const SHORTEST_POLL: Duration = Duration::from_millis(200);
+const LONGEST_POLL: Duration = Duration::from_secs(1);
+
 /// What applies to one request, once its routes have had their say.
 #[derive(Debug, Clone, Copy)]
 pub struct Terms {
@@ -62,6 +66,10 @@ pub struct Moment {
     pub chance: f64,
     /// Whether the request's body can still be sent again.
     pub replayable: bool,
+    /// Present if the gate does not wait for this host. The request then does so itself, until this time at most.
+    pub host_limit: Option<Instant>,
+    /// Whether the same request has been given up before, and has not succeeded since.
+    pub is_repeat: bool,
 }
 
 #[derive(Debug)]
@@ -79,6 +87,8 @@ pub struct Pause {
     pub deadline: Instant,
     /// Whether the retry needs a token from the budget.
     pub paced: bool,
+    /// Whether it is a wait for the host to accept a connection.
+    pub is_poll: bool,
     /// The rule that asked for the retry, or `NOT_SENT` or `NO_RESPONSE`.
     pub rule: Arc<str>,
 }
@@ -107,6 +117,8 @@ pub struct Retry<R, F> {
     /// How many endpoints have proved to be set up wrongly since the last response.
     misconfigured: u32,
     in_doubt: bool,
+    /// Whether the request has been trying to connect by itself.
+    has_polled: bool,
     /// When each rule that has its own deadline first matched.
     first_matches: Vec<(Arc<str>, Instant)>,
     /// The last response, unless a later attempt may have run.
@@ -138,6 +150,7 @@ impl<R, F> Retry<R, F> {
             malformed: 0,
             misconfigured: 0,
             in_doubt: false,
+            has_polled: false,
             first_matches: Vec::new(),
             response: None,
             failure: None,
@@ -216,7 +229,7 @@ impl<R, F> Retry<R, F> {
         self.failures += 1;
         self.holds += u32::from(transient.hold.is_some());
         self.check_resend(transient.may_resend, transient.max_attempts, terms, moment)?;
-        let mut deadline = self.started + terms.deadline;
+        let mut deadline = self.deadline(terms, moment);
         if let Some(own) = transient.deadline {
             deadline = deadline.min(self.first_match(&transient.rule, moment.now) + own);
         }
@@ -246,6 +259,7 @@ impl<R, F> Retry<R, F> {
             deadline,
             // While the gate paces a request, the budget need not.
             paced: transient.hold.is_none() || !terms.gated,
+            is_poll: false,
             rule: transient.rule.clone(),
         })
     }
@@ -256,8 +270,11 @@ impl<R, F> Retry<R, F> {
         terms: &Terms,
         moment: Moment,
     ) -> Result<Pause, Reason> {
-        let deadline = self.started + terms.deadline;
+        let deadline = self.deadline(terms, moment);
         let left = deadline.saturating_duration_since(moment.now);
+        if fault == Fault::Unreachable && moment.host_limit.is_some() {
+            return self.poll(deadline, moment);
+        }
         let is_attempt = fault.is_attempt(terms);
         self.attempts += u32::from(is_attempt);
         self.failures += u32::from(is_attempt);
@@ -287,12 +304,38 @@ impl<R, F> Retry<R, F> {
             delay,
             deadline,
             paced: !delay.is_zero(),
+            is_poll: false,
             rule: if fault.may_have_run() {
                 NO_RESPONSE
             } else {
                 NOT_SENT
             }
             .into(),
+        })
+    }
+
+    fn deadline(&self, terms: &Terms, moment: Moment) -> Instant {
+        let own = self.started + terms.deadline;
+        moment.host_limit.map_or(own, |limit| limit.min(own))
+    }
+
+    /// Tries to connect again soon, less often as the wait goes on, and a last time just before `deadline`.
+    fn poll(&mut self, deadline: Instant, moment: Moment) -> Result<Pause, Reason> {
+        self.has_polled = true;
+        let last_try = (deadline - SHORTEST_POLL / 2).saturating_duration_since(moment.now);
+        if last_try.is_zero() {
+            return Err(Reason::NotReady);
+        }
+        if !moment.replayable {
+            return Err(Reason::BodyTooLarge);
+        }
+        let interval = ((moment.now - self.started) / 10).clamp(SHORTEST_POLL, LONGEST_POLL);
+        Ok(Pause {
+            delay: interval.min(last_try),
+            deadline,
+            paced: false,
+            is_poll: true,
+            rule: NOT_SENT.into(),
         })
     }
 
@@ -310,6 +353,8 @@ impl<R, F> Retry<R, F> {
             Err(Reason::NotIdempotent)
         } else if !moment.replayable {
             Err(Reason::BodyTooLarge)
+        } else if moment.is_repeat {
+            Err(Reason::Outage)
         } else if limits.any(|most| self.attempts >= most) {
             Err(Reason::Attempts)
         } else {
@@ -333,10 +378,14 @@ impl<R, F> Retry<R, F> {
             Reason::NotReady if was_sent => Reason::Deadline,
             reason => reason,
         };
-        let explains_itself = matches!(
-            reason,
-            Reason::Blocked | Reason::NotReady | Reason::Overloaded | Reason::Shutdown
-        );
+        let explains_itself = match reason {
+            // An open gate has no cause to give.
+            Reason::NotReady => !self.has_polled,
+            reason => matches!(
+                reason,
+                Reason::Blocked | Reason::Overloaded | Reason::Shutdown
+            ),
+        };
         let tell = match (self.response.take(), self.failure.take()) {
             (Some(response), _) => Tell::Response(response),
             (None, Some((failure, Fault::Misconfigured))) => Tell::Failure(failure),

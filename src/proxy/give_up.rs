@@ -6,6 +6,7 @@ use super::problem::Problem;
 use super::request::Request;
 use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
+use crate::upstream::Failure;
 
 /// A wait that runs out while the gate is closed has failed because of the gate.
 pub fn blame_gate(request: &Request, reason: Reason) -> Reason {
@@ -14,6 +15,16 @@ pub fn blame_gate(request: &Request, reason: Reason) -> Reason {
         Reason::Deadline if is_closed() => Reason::NotReady,
         reason => reason,
     }
+}
+
+/// For a request whose last attempt got no response.
+pub fn failed(failure: &Failure, reason: Reason) -> Problem {
+    let mut problem = Problem::from(failure).giving_up(reason);
+    // This host is unproven or waited out. A 503 would make the tool's own retries wait for it too.
+    if reason == Reason::NotReady {
+        problem.status = StatusCode::BAD_GATEWAY;
+    }
+    problem
 }
 
 /// For a request of which no attempt can have run.

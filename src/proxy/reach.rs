@@ -1,93 +1,108 @@
-//! Waiting for a host to accept a connection, where the gate does not do it: for a CONNECT, and for a host that
-//! may not exist.
+//! Waits for a host to accept a CONNECT's connection, by the same loop of attempts as a request.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use tokio::time::{Instant, sleep_until};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
+use super::answer::{Attempted, Judged};
 use super::arrival::Arrival;
+use super::layers::retry;
 use super::problem::Problem;
-use super::request::Call;
+use super::request::{Call, Request};
 use super::upstream::Target;
-use super::wait::Waiting;
-use crate::config::FOREVER;
-use crate::message::RequestHead;
-use crate::policy::reason::Reason;
-use crate::policy::retry::NOT_SENT;
-use crate::telemetry::{Ending, Got, Outcome, RequestEvent, Wait};
-use crate::upstream::Failure;
-
-const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// Waits before the next try at a connection. It fails if `ends` has passed, or waiting cannot help.
-pub(super) async fn pause(call: &Call, failure: &Failure, ends: Instant) -> Result<(), Reason> {
-    let now = Instant::now();
-    if failure.is_misconfiguration() {
-        return Err(Reason::Blocked);
-    }
-    if now >= ends {
-        return Err(Reason::NotReady);
-    }
-    let counts = call.tally.lock().counts.clone();
-    if counts.interventions == 0 {
-        call.emit(RequestEvent::Retrying {
-            got: Got::Failure(&failure.text),
-            rule: &NOT_SENT.into(),
-            delay: Duration::ZERO,
-        });
-    }
-    let delay = (counts.waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-    let waiting = Waiting::begin(call, Wait::HeldUngated(&failure.text))?;
-    let rest = pin!(sleep_until(ends.min(now + delay)));
-    waiting.until(now + FOREVER, rest).await
-}
-
-/// It is a 502 without `Retry-After`, since a 503 would make the tool's own retries wait for a mistyped name.
-pub(super) fn unreachable(failure: &Failure, reason: Reason) -> Problem {
-    Problem {
-        status: StatusCode::BAD_GATEWAY,
-        ..Problem::from(failure).giving_up(reason)
-    }
-}
+use crate::body::{Payload, Upload};
+use crate::message::{Fields, RequestHead, ResponseHead};
+use crate::policy::judge::Judgement;
+use crate::policy::matcher::Content;
+use crate::telemetry::{Ending, Outcome, RequestEvent};
+use crate::upstream::{Failure, Response};
 
 /// A CONNECT that has failed to reach its host. From here on it counts as a request, and dropping it counts as
 /// its client leaving.
-pub struct Reaching(Option<Call>);
+pub struct Reaching {
+    request: Arc<Request>,
+    is_finished: bool,
+}
 
 impl Reaching {
-    pub fn new(target: &Arc<Target>, head: &RequestHead) -> Self {
-        let call = Call::new(target.clone(), head.clone(), Arrival::default());
-        Self(Some(call))
+    /// It tries until `deadline` after `started`, or less if the host is unproven or has been waited out.
+    pub fn new(
+        target: &Arc<Target>,
+        head: &RequestHead,
+        started: Instant,
+        deadline: Duration,
+    ) -> Self {
+        let call = Arc::new(Call::new(target.clone(), head.clone(), Arrival::default()));
+        let mut plan = call.config().plan(&call.view(Content::Opaque));
+        plan.terms.deadline = deadline;
+        plan.terms.max_attempts = None;
+        plan.terms.idempotent = true;
+        plan.terms.gated = true;
+        let request = Request {
+            call,
+            plan,
+            upload: Upload::default(),
+            started,
+            overrides: Fields::default(),
+        };
+        Self {
+            request: Arc::new(request),
+            is_finished: false,
+        }
     }
 
-    /// Goes on trying until `ends`. `failure` is that of the first try.
+    /// `failure` is that of the first try. The error has the last one's.
     pub async fn retry<T, F: Future<Output = Result<T, Failure>>>(
         &mut self,
-        mut failure: Failure,
-        ends: Instant,
+        failure: Failure,
         connect: impl Fn() -> F,
-    ) -> Result<T, (Failure, Reason)> {
-        while let Some(call) = &self.0 {
-            if let Err(reason) = pause(call, &failure, ends).await {
-                return Err((failure, reason));
-            }
-            match connect().await {
-                Ok(connected) => {
-                    self.finish(Outcome::Recovered, Some(StatusCode::OK), None);
-                    return Ok(connected);
+    ) -> Result<T, (Failure, Problem)> {
+        let latest = Mutex::new(Err(failure));
+        let target = &self.request.call.target;
+        let mut is_first = true;
+        let attempt = |_| {
+            let connecting = (!std::mem::take(&mut is_first)).then(&connect);
+            let latest = &latest;
+            async move {
+                if let Some(connecting) = connecting {
+                    let result = connecting.await;
+                    *latest.lock() = result;
                 }
-                Err(next) => failure = next,
+                let result = latest
+                    .lock()
+                    .as_ref()
+                    .map(|_| connected())
+                    .map_err(Clone::clone);
+                let permit = target.gate.bypass(None);
+                Ok(Attempted {
+                    endpoint: permit.endpoint().clone(),
+                    endpoint_id: permit.endpoint_id(),
+                    result,
+                })
+            }
+        };
+        let ended = retry::run(&self.request, attempt).await;
+        match (latest.into_inner(), ended) {
+            (Ok(connection), _) => {
+                self.finish(Outcome::Recovered, Some(StatusCode::OK), None);
+                Ok(connection)
+            }
+            (Err(failure), ended) => {
+                let problem = Problem {
+                    // A 503 would make the tool's own retries wait for a mistyped name.
+                    status: StatusCode::BAD_GATEWAY,
+                    gave_up: ended.err().and_then(|problem| problem.gave_up),
+                    ..Problem::from(&failure)
+                };
+                Err((failure, problem))
             }
         }
-        Err((failure, Reason::Attempts))
     }
 
-    pub fn give_up(mut self, failure: &Failure, reason: Reason) -> Problem {
-        let problem = unreachable(failure, reason);
+    pub fn give_up(mut self, problem: Problem) -> Problem {
         self.finish(Outcome::GaveUp, Some(problem.status), Some(&problem));
         problem
     }
@@ -98,14 +113,15 @@ impl Reaching {
     }
 
     fn finish(&mut self, outcome: Outcome, status: Option<StatusCode>, problem: Option<&Problem>) {
-        let Some(call) = self.0.take() else { return };
-        let took = call.tally.lock().counts.started.elapsed();
-        call.emit(RequestEvent::Finished(Ending {
+        if std::mem::replace(&mut self.is_finished, true) {
+            return;
+        }
+        self.request.call.emit(RequestEvent::Finished(Ending {
             outcome,
             status,
             gave_up: problem.and_then(|problem| problem.gave_up),
             cause: problem.map(|problem| &*problem.message),
-            took,
+            took: self.request.started.elapsed(),
         }));
     }
 }
@@ -113,5 +129,13 @@ impl Reaching {
 impl Drop for Reaching {
     fn drop(&mut self) {
         self.finish(Outcome::Cancelled, None, None);
+    }
+}
+
+/// To the loop of attempts, a connection is the 200 that the CONNECT is about to get.
+fn connected() -> Judged {
+    Judged {
+        response: Response::new(ResponseHead::new(StatusCode::OK), Payload::default()),
+        judgement: Judgement::Final(None),
     }
 }

@@ -108,7 +108,7 @@ impl Call {
         let request = RequestInfo {
             upstream: &self.config().name,
             host: self.target.host.as_ref(),
-            head: &self.head,
+            head: (&self.head).into(),
             counts: &tally.counts,
         };
         let event = Event::Request(&request, &event);

@@ -8,7 +8,7 @@ use tower::ServiceBuilder;
 use super::arrival::Arrival;
 use super::layers::{
     attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, redirect,
-    respond, resume, retry, save, send, trace, unproven,
+    respond, resume, retry, save, send, trace,
 };
 use super::request::Call;
 use super::service::ProxyService;
@@ -41,7 +41,6 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(retry::layer)
         // From here on, once for each attempt.
         .layer_fn(gate::layer)
-        .layer_fn(unproven::layer)
         .layer_fn(overtaken::layer)
         .layer_fn(attempt::layer)
         .layer_fn(redirect::layer)

@@ -221,7 +221,7 @@ async fn keep_house(state: Arc<State>) {
     loop {
         sleep(HOUSEKEEPING).await;
         for bound in state.upstreams().iter() {
-            bound.upstream.forget_unused_hosts();
+            bound.upstream.destinations.rest_unused();
         }
         let store = state.shared.store.clone();
         _ = blocking::STORE.run(move || store.tidy()).await;

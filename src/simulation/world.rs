@@ -410,6 +410,8 @@ impl<'s> World<'s> {
             now: self.now,
             chance: self.rng.f64(),
             replayable: request.ledger.replayable,
+            host_limit: None,
+            is_repeat: false,
         };
         let next = request.machine.on(event, &request.terms, || moment);
         request.ledger.decided(&next, self.now)?;

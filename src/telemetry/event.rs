@@ -50,6 +50,7 @@ pub enum Event<'a> {
 }
 
 /// What has happened to a request. If all goes well, only `Finished` is published.
+#[expect(dead_code)]
 pub enum RequestEvent<'a> {
     /// Its body has arrived, which starts its deadline.
     Received,
@@ -68,6 +69,12 @@ pub enum RequestEvent<'a> {
         rule: &'a Arc<str>,
         delay: Duration,
     },
+    /// Under `--observe`: it would have been held or sent again, by this rule.
+    Observed {
+        rule: &'a Arc<str>,
+    },
+    /// An attempt has had no answer for this long. It is published once, and only under `run`.
+    Slow(Duration),
     WaitBegan(Wait<'a>),
     WaitEnded,
     /// An error's words are in hand, or `--record` wants a success. It may come before `Finished` or after it.

@@ -123,6 +123,11 @@ impl<E: Clone, W> GateState<E, W> {
         }
     }
 
+    /// Forgets the endpoints and all that was learned of them.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.settings);
+    }
+
     fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
@@ -138,6 +143,13 @@ impl<E: Clone, W> GateState<E, W> {
 
     pub fn endpoint(&mut self, id: u64) -> Option<&mut EndpointState<E>> {
         self.endpoints.iter_mut().find(|endpoint| endpoint.id == id)
+    }
+
+    /// Whether it is closed for no other reason than that connections have failed.
+    pub fn is_disconnected(&self) -> bool {
+        self.state == State::Waiting
+            && !self.settings.has_probes
+            && self.endpoints.iter().all(EndpointState::is_disconnected)
     }
 
     /// Whether a request that joined the queue now would be rejected.

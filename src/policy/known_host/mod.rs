@@ -1,10 +1,8 @@
-//! What is known of a host that only `'*'` intercepts: whether it can be read, and how long it is waited for.
+//! What is known of a host that only `'*'` intercepts: whether it can be read.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-/// How long a host that nothing is known of is waited for. It may well be a mistyped name.
-pub const PATIENCE: Duration = Duration::from_secs(3);
 /// After this long abide looks at a host afresh.
 const MEMORY: Duration = Duration::from_secs(60);
 
@@ -35,8 +33,6 @@ pub enum Verdict {
 pub struct KnownHost {
     /// By a preset.
     is_claimed: bool,
-    has_answered: bool,
-    first_asked: Option<Instant>,
     /// The latest, even if it is out of date.
     verdict: Option<Verdict>,
     fresh_until: Option<Instant>,
@@ -61,21 +57,6 @@ impl KnownHost {
         }
     }
 
-    /// Whether it is known to exist, and so is worth the whole deadline.
-    pub fn is_proven(&self) -> bool {
-        self.is_claimed || self.has_answered
-    }
-
-    pub fn note_answer(&mut self) {
-        self.has_answered = true;
-    }
-
-    /// When the short wait ends. All requests share it, so that a tool's own retries do not multiply it.
-    pub fn patience_ends(&mut self, now: Instant) -> Instant {
-        let recent = self.first_asked.filter(|first| now < *first + MEMORY);
-        *self.first_asked.insert(recent.unwrap_or(now)) + PATIENCE
-    }
-
     /// `None` if the host has to be looked at first.
     pub fn verdict(&self, now: Instant) -> Option<Verdict> {
         if self.refusal != Refusal::None {
@@ -86,7 +67,6 @@ impl KnownHost {
     }
 
     pub fn decide(&mut self, verdict: Verdict, now: Instant) {
-        self.has_answered = true;
         self.verdict = Some(verdict);
         self.fresh_until = Some(now + MEMORY);
     }

@@ -6,15 +6,6 @@ fn clock() -> impl Fn(u64) -> Instant {
 }
 
 #[test]
-fn requests_share_one_short_wait_until_the_host_is_forgotten() {
-    let at = clock();
-    let mut host = KnownHost::new(false);
-    for (asked, ends) in [(0, 3), (2, 3), (59, 3), (60, 63), (70, 63)] {
-        assert_eq!(host.patience_ends(at(asked)), at(ends), "{asked}");
-    }
-}
-
-#[test]
 fn a_verdict_expires_and_a_refusal_does_not() {
     let at = clock();
     let mut host = KnownHost::new(false);

@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use tower::service_fn;
 
 use crate::body::Payload;
+use crate::destination::QueueSlot;
 use crate::policy::matcher::Content;
 use crate::proxy::request::{Call, Incoming};
 use crate::proxy::service::ProxyService;
-use crate::proxy::write_queues::QueueSlot;
 use crate::store;
 use crate::upstream::Response;
 
@@ -55,7 +55,7 @@ fn spawn<S: ProxyService<Incoming, Box<Response>, Infallible>>(
     let path = call.head.uri.path();
     let detached = Arc::new(Detached {
         id: store::new_id(path),
-        slot: call.target.queues.write(call.target.queue_key(path)),
+        slot: call.target.queues.write(path.to_owned()),
         client_gone: CancellationToken::new(),
     });
     let client = detached.client_gone.clone().drop_guard();

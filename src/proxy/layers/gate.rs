@@ -12,10 +12,10 @@ use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
 use crate::policy::retry::Fault;
 use crate::proxy::answer::{Attempted, Interrupted, Judged};
-use crate::proxy::give_up;
-use crate::proxy::request::{Attempt, Dispatch};
+use crate::proxy::request::{Attempt, Dispatch, Request};
 use crate::proxy::service::ProxyService;
 use crate::proxy::wait::Waiting;
+use crate::proxy::{give_up, outage};
 use crate::telemetry::{Wait, human};
 use crate::upstream::Failure;
 
@@ -37,7 +37,8 @@ pub fn layer(
                 endpoint: permit.endpoint().clone(),
             };
             let result = inner.handle(dispatch).await?;
-            permit.report(evidence(&result));
+            outage::note_attempt(&attempt.request, permit.endpoint(), &result);
+            permit.report(evidence(&attempt.request, &result));
             Ok(Attempted {
                 endpoint: permit.endpoint().clone(),
                 endpoint_id: permit.endpoint_id(),
@@ -50,10 +51,17 @@ pub fn layer(
 fn admit_at_once(attempt: &Attempt) -> Option<Permit<'_>> {
     let gate = &attempt.request.call.target.gate;
     if attempt.request.plan.terms.gated {
-        gate.try_permit(attempt.avoid)
-    } else {
-        Some(gate.bypass(attempt.avoid))
+        let permit = gate.try_permit(attempt.avoid);
+        if permit.is_some() || !gate.is_disconnected() || is_waited_for(&attempt.request) {
+            return permit;
+        }
     }
+    Some(gate.bypass(attempt.avoid))
+}
+
+/// Whether the gate waits for this host. If not, a request that cannot connect tries again by itself.
+fn is_waited_for(request: &Request) -> bool {
+    outage::host_limit(request, Instant::now().into_std()).is_none()
 }
 
 async fn hold(attempt: &Attempt) -> Result<Permit<'_>, Reason> {
@@ -80,7 +88,7 @@ async fn hold(attempt: &Attempt) -> Result<Permit<'_>, Reason> {
         .map_err(|_| Reason::Blocked)
 }
 
-fn evidence(result: &Result<Judged, Failure>) -> Evidence {
+fn evidence(request: &Request, result: &Result<Judged, Failure>) -> Evidence {
     match result {
         Ok(Judged {
             judgement: Judgement::Transient(transient),
@@ -100,8 +108,16 @@ fn evidence(result: &Result<Judged, Failure>) -> Evidence {
         }
         Ok(_) => Evidence::Answered,
         Err(failure) => match failure.fault() {
-            Fault::Unreachable => Evidence::Unreachable(failure.text.clone()),
-            Fault::Misconfigured => Evidence::BadHandshake(failure.text.clone()),
+            Fault::Unreachable if is_waited_for(request) => {
+                Evidence::Unreachable(failure.text.clone())
+            }
+            Fault::Unreachable => Evidence::None,
+            Fault::Misconfigured => {
+                if let Some(known) = &request.call.target.known {
+                    known.lock().doubt_verdict();
+                }
+                Evidence::BadHandshake(failure.text.clone())
+            }
             Fault::NotSent | Fault::MaybeSent | Fault::Malformed => Evidence::Unanswered,
         },
     }

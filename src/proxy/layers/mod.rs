@@ -23,4 +23,3 @@ pub mod send;
 #[cfg(test)]
 mod tests;
 pub mod trace;
-pub mod unproven;

@@ -8,6 +8,7 @@ use futures_util::future::Either;
 use tower::service_fn;
 
 use super::detach::Detached;
+use crate::destination::QueueSlot;
 use crate::policy::reason::Reason;
 use crate::proxy::answer::Answer;
 use crate::proxy::give_up;
@@ -15,7 +16,6 @@ use crate::proxy::problem::Problem;
 use crate::proxy::request::{Call, Request};
 use crate::proxy::service::ProxyService;
 use crate::proxy::wait::Waiting;
-use crate::proxy::write_queues::QueueSlot;
 use crate::telemetry::Wait;
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
@@ -35,7 +35,7 @@ enum Turn {
 
 #[inline]
 fn turn_of(call: &Call) -> Turn {
-    let key = || call.target.queue_key(call.head.uri.path());
+    let key = || call.head.uri.path().to_owned();
     match call.extensions.get::<Arc<Detached>>() {
         Some(detached) if detached.slot.may_go() => Turn::Now,
         Some(detached) => Turn::Saved(detached.clone()),

@@ -10,21 +10,22 @@ use tower::service_fn;
 
 use super::capture;
 use crate::body::Claim;
+use crate::config::FOREVER;
 use crate::policy::reason::Reason;
 use crate::policy::retry::{Event, Moment, Next, Pause, Retry, Tell};
 use crate::proxy::answer::{Answer, Attempted, Interrupted, Judged};
-use crate::proxy::give_up;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::{Attempt, Request};
 use crate::proxy::service::ProxyService;
 use crate::proxy::wait::{Waiting, claim_memory};
+use crate::proxy::{give_up, outage};
 use crate::telemetry::{Got, RequestEvent, Wait};
 use crate::upstream::{Failure, Response};
 
 /// A response that is retried is read to its end, in case it proves to be the last. Beyond these bounds the
 /// rest of it waits on its connection.
 const KEEP_MOST: u64 = 16 << 20;
-const KEEP_PATIENCE: Duration = Duration::from_millis(500);
+const KEEP_WITHIN: Duration = Duration::from_millis(500);
 
 pub fn layer(
     inner: impl ProxyService<Attempt, Attempted, Interrupted>,
@@ -32,23 +33,29 @@ pub fn layer(
     service_fn(move |request: Arc<Request>| {
         let inner = inner.clone();
         // Most of a request's state is in this future. Unboxed, each outer layer would copy it.
-        Box::pin(async move {
-            let mut attempts = Attempts::new(&request);
-            loop {
-                let result = inner.handle(attempts.next_attempt()).await;
-                let pause = match attempts.on_result(result) {
-                    Step::Done(result) => return result,
-                    Step::Pause(pause) => pause,
-                };
-                // The machine gives up on any interruption, and chooses what the client is told.
-                if let Err(reason) = Box::pin(attempts.pause(pause)).await
-                    && let Step::Done(result) = attempts.on(Event::Interrupted(reason))
-                {
-                    return result;
-                }
-            }
-        })
+        Box::pin(async move { run(&request, |attempt| inner.handle(attempt)).await })
     })
+}
+
+#[inline]
+pub async fn run<F: Future<Output = Result<Attempted, Interrupted>>>(
+    request: &Arc<Request>,
+    mut attempt: impl FnMut(Attempt) -> F,
+) -> Result<Answer, Problem> {
+    let mut attempts = Attempts::new(request);
+    loop {
+        let result = attempt(attempts.next_attempt()).await;
+        let pause = match attempts.on_result(result) {
+            Step::Done(result) => return result,
+            Step::Pause(pause) => pause,
+        };
+        // The machine gives up on any interruption, and chooses what the client is told.
+        if let Err(reason) = Box::pin(attempts.pause(pause)).await
+            && let Step::Done(result) = attempts.on(Event::Interrupted(reason))
+        {
+            return result;
+        }
+    }
 }
 
 /// One request's attempts so far.
@@ -63,6 +70,7 @@ struct Attempts<'r> {
     kept_memory: Option<Claim>,
     /// How many tokens have been taken from the budget.
     tokens: u32,
+    is_polling: bool,
 }
 
 enum Step {
@@ -80,6 +88,7 @@ impl<'r> Attempts<'r> {
             last_failure: None,
             kept_memory: None,
             tokens: 0,
+            is_polling: false,
         }
     }
 
@@ -131,18 +140,16 @@ impl<'r> Attempts<'r> {
 
     fn on(&mut self, event: Event<Answer, Failure>) -> Step {
         let request = self.request;
-        let moment = || Moment {
-            now: Instant::now().into_std(),
-            chance: fastrand::f64(),
-            replayable: request.upload.is_replayable(),
-        };
-        let next = self.machine.on(event, &request.plan.terms, moment);
+        let next = self
+            .machine
+            .on(event, &request.plan.terms, || moment(request));
+        outage::note(request, &next, self.machine.reached());
         let in_doubt = self.machine.is_in_doubt();
         Step::Done(match next {
             Next::Retry(pause) => return Step::Pause(pause),
             Next::Deliver(answer) => {
                 if self.tokens > 0 {
-                    request.call.target.gate.budget.refund(self.tokens);
+                    request.call.target.budget.refund(self.tokens);
                 }
                 Ok(Answer { in_doubt, ..answer })
             }
@@ -153,7 +160,7 @@ impl<'r> Attempts<'r> {
             }),
             Next::GiveUp(reason, Tell::Failure(failure)) => Err(Problem {
                 in_doubt,
-                ..Problem::from(&failure).giving_up(reason)
+                ..give_up::failed(&failure, reason)
             }),
             Next::GiveUp(reason, Tell::Reason) => Err(give_up::unsent(request, reason)),
         })
@@ -182,11 +189,24 @@ impl<'r> Attempts<'r> {
         if !request.upload.is_replayable() {
             return Err(Reason::BodyTooLarge);
         }
-        call.emit(RequestEvent::Retrying {
-            got,
-            rule: &pause.rule,
-            delay: pause.delay,
-        });
+        // A long wait for a connection is one retry, however often the connection is tried.
+        let was_polling = std::mem::replace(&mut self.is_polling, pause.is_poll);
+        if !(pause.is_poll && was_polling) {
+            call.emit(RequestEvent::Retrying {
+                got,
+                rule: &pause.rule,
+                delay: if pause.is_poll {
+                    Duration::ZERO
+                } else {
+                    pause.delay
+                },
+            });
+        }
+        if pause.is_poll {
+            let why = failure.as_deref().unwrap_or_default();
+            let waiting = Waiting::begin(call, Wait::HeldUngated(why))?;
+            return waiting.until(ends + FOREVER, pin!(sleep_until(ends))).await;
+        }
         if pause.delay.is_zero() && !pause.paced {
             return Ok(());
         }
@@ -202,7 +222,7 @@ impl<'r> Attempts<'r> {
         let rest = pin!(async {
             sleep_until(ends).await;
             if let Some(rate) = rate {
-                gate.budget.take(rate).await;
+                call.target.budget.take(rate).await;
             }
         });
         waiting
@@ -214,11 +234,22 @@ impl<'r> Attempts<'r> {
     }
 }
 
+fn moment(request: &Request) -> Moment {
+    let now = Instant::now().into_std();
+    Moment {
+        now,
+        chance: fastrand::f64(),
+        replayable: request.upload.is_replayable(),
+        host_limit: outage::host_limit(request, now),
+        is_repeat: outage::is_repeat(request, now),
+    }
+}
+
 async fn keep(response: &mut Response, request: &Request) -> Result<Option<Claim>, Reason> {
     let call = &request.call;
     response
         .body
-        .read_ahead(call.quota(), KEEP_MOST, Instant::now() + KEEP_PATIENCE)
+        .read_ahead(call.quota(), KEEP_MOST, Instant::now() + KEEP_WITHIN)
         .await;
     claim_memory(
         call,

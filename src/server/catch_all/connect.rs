@@ -5,9 +5,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::config::BaseUrl;
+use crate::destination::SharedHost;
 use crate::message::RequestHead;
 use crate::policy::known_host::{Unread, Verdict};
-use crate::proxy::{Problem, Reaching, SharedHost, Target};
+use crate::policy::patience::UNPROVEN_WAIT;
+use crate::proxy::{Problem, Reaching, Target};
 use crate::server::authorities::{self, ScopedAuthority};
 use crate::server::state::State;
 use crate::store::Authority;
@@ -56,6 +58,11 @@ impl Connect {
 
     pub fn decide(&self, verdict: Verdict) {
         self.known.lock().decide(verdict, Instant::now().into_std());
+        self.note_answer();
+    }
+
+    pub fn note_answer(&self) {
+        self.target.patience.note_answer();
     }
 
     pub fn tell_tunnelled(&self, why: Unread) {
@@ -63,7 +70,7 @@ impl Connect {
         self.state.shared.publish(Event::Tunnelled { host, why });
     }
 
-    /// Connects, and goes on trying for as long as the host deserves.
+    /// Connects. A host that is down is waited for as it would be for a request.
     pub async fn dial(&self) -> Result<Link, Problem> {
         match self.dial_once().await {
             Ok(link) => Ok(link),
@@ -88,20 +95,10 @@ impl Connect {
     }
 
     async fn dial_again(&self, failure: Failure) -> Result<Link, Problem> {
-        let is_proven = self.known.lock().is_proven();
-        let ends = if is_proven {
-            self.started + self.target.config.deadline
-        } else {
-            self.patience_ends()
-        };
-        let mut reaching = Reaching::new(&self.target, &self.head);
-        let result = reaching.retry(failure, ends, || self.dial_once()).await;
-        result.map_err(|(failure, reason)| reaching.give_up(&failure, reason))
-    }
-
-    fn patience_ends(&self) -> Instant {
-        let ends = self.known.lock().patience_ends(self.started.into_std());
-        Instant::from(ends).min(self.started + self.target.config.deadline)
+        let deadline = self.target.config.deadline;
+        let mut reaching = Reaching::new(&self.target, &self.head, self.started, deadline);
+        let result = reaching.retry(failure, || self.dial_once()).await;
+        result.map_err(|(_, problem)| reaching.give_up(problem))
     }
 
     /// Finds out whether the host can be read. `link` is absent if it is known to be, or is down.
@@ -119,9 +116,10 @@ impl Connect {
             if let Some(authority) = self.presumed() {
                 return Checked::Readable(authority, None);
             }
-            let mut reaching = Reaching::new(&self.target, &self.head);
-            let again = || self.handshake(None, alpn);
-            let retried = reaching.retry(failure.clone(), self.patience_ends(), again);
+            // The client's own handshake may do better, so this wait is short.
+            let limit = self.target.config.deadline.min(UNPROVEN_WAIT);
+            let mut reaching = Reaching::new(&self.target, &self.head, self.started, limit);
+            let retried = reaching.retry(failure.clone(), || self.handshake(None, alpn));
             result = retried.await.map_err(|(failure, _)| failure);
             reaching.hand_over();
         }

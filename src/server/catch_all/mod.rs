@@ -19,9 +19,10 @@ use self::opening::{Hello, Opening};
 use super::inbound::{self, Client, Reply, Replying};
 use super::intercepted::{self, Intercepted, Objection, established};
 use super::state::State;
+use crate::destination::SharedHost;
 use crate::message::RequestHead;
 use crate::policy::known_host::{Unread, Verdict};
-use crate::proxy::{Problem, SharedHost, Target};
+use crate::proxy::{Problem, Target};
 use crate::upstream::{Handshake, Link};
 
 /// How long another connection has to show that a client which left in silence did trust the certificate.
@@ -140,7 +141,7 @@ async fn tunnel(connect: Connect, client: Client, link: Option<Link>, why: Unrea
         Some(link) => link,
         None => unless_departed(&client, connect.dial()).await?.ok()?,
     };
-    connect.known.lock().note_answer();
+    connect.note_answer();
     connect.tell_tunnelled(why);
     drop(connect);
     inbound::tunnel::run(client, link.connection().clone(), None).await;

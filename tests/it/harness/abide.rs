@@ -57,6 +57,8 @@ impl Sandbox {
 
     /// Writes `abide.yaml`, adding a free admin port, JSON logs and `data_dir: data` where it has none.
     pub fn configure(&self, yaml: &str) {
+        // A file that holds servers and listeners has to be named.
+        self.write(".named", "");
         let defaults = [
             "admin: {listen: 0}",
             "log: {format: json}",
@@ -92,9 +94,14 @@ impl Sandbox {
             .current_dir(self.folder.path())
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap());
+        if self.path(".named").exists() {
+            command.env("ABIDE_CONFIG", "abide.yaml");
+        }
         command
             .env("HOME", self.folder.path())
             .env("TMPDIR", self.path("tmp"))
+            // The mocks are on loopback, which a bare run leaves alone.
+            .env("ABIDE_INTERCEPT_LOOPBACK", "1")
             .envs(self.variables.iter().cloned());
         command
             .stdin(Stdio::piped())

@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::budget::Budget;
 use super::driver::{Driver, GateState, Grant, moment};
 use super::prober::Prober;
 use crate::config::{BaseUrl, Upstream};
@@ -20,7 +19,6 @@ pub struct Gate {
     driver: Arc<Driver>,
     /// The timer and the probers. They end with the gate, which a waiting request keeps alive.
     tasks: Mutex<JoinSet<()>>,
-    pub budget: Budget,
 }
 
 /// The gate will not open by waiting, or has given up.
@@ -29,13 +27,12 @@ pub struct Blocked;
 
 impl Gate {
     /// Starts the probers on the current runtime.
-    pub fn new(config: &Arc<Upstream>, urls: &[BaseUrl], events: &Events) -> Arc<Self> {
+    pub fn new(config: &Arc<Upstream>, urls: &[BaseUrl], events: &Events) -> Self {
         let driver = Driver::new(config.name.clone(), settings(config), events.clone());
-        let gate = Arc::new(Self {
+        let gate = Self {
             driver: Arc::new(driver),
             tasks: Mutex::default(),
-            budget: Budget::default(),
-        });
+        };
         gate.reconfigure(config, urls, events);
         gate
     }
@@ -58,6 +55,12 @@ impl Gate {
             tasks.spawn(prober.run());
         }
         *self.tasks.lock() = tasks;
+    }
+
+    /// Stops the probers and drops the endpoints, with their connections. It must be reconfigured before its next use.
+    pub fn rest(&self) {
+        *self.tasks.lock() = JoinSet::new();
+        self.driver.with(GateState::reset);
     }
 
     /// A permit, if one can be had without waiting or jumping the queue. `avoid` is the endpoint that
@@ -101,6 +104,11 @@ impl Gate {
 
     pub fn state(&self) -> State {
         self.driver.with(|state| state.state())
+    }
+
+    /// Whether it is closed for no other reason than that connections have failed.
+    pub fn is_disconnected(&self) -> bool {
+        self.driver.with(|state| state.is_disconnected())
     }
 
     /// Whether `permit` would fail at once.

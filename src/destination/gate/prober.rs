@@ -9,8 +9,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 
 use super::driver::{Driver, EndpointState};
-use super::probe::{self, Miss};
 use crate::config::{BaseUrl, PresetProbe, Probe, Transport, Upstream};
+use crate::destination::probe::{self, Miss};
 use crate::message::Fields;
 use crate::policy::gate::{ProbeResult, Settings};
 use crate::policy::readiness::Round;
