@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::problem::Problem;
-use crate::policy::judge::Judgement;
+use crate::policy::judge::{Judgement, Transient};
 use crate::policy::reason::Reason;
 use crate::upstream::{Endpoint, Failure, Response};
 
@@ -42,6 +42,15 @@ pub enum Interrupted {
     Abandoned(Failure, Reason),
     /// For a cause that is no failure of the upstream's.
     Refused(Problem),
+}
+
+impl Judged {
+    pub fn transient(&self) -> Option<&Transient> {
+        match &self.judgement {
+            Judgement::Transient(transient) => Some(transient),
+            Judgement::Final(_) => None,
+        }
+    }
 }
 
 impl Answer {

@@ -47,6 +47,8 @@ pub struct Request {
 /// One try at a request, which has yet to pass the gate.
 pub struct Attempt {
     pub request: Arc<Request>,
+    /// Tells it from the request's other attempts.
+    pub id: u32,
     /// It may not start later than this.
     pub deadline: Instant,
     /// How many earlier attempts the upstream may have read.
@@ -61,6 +63,7 @@ pub struct Attempt {
 #[derive(Clone)]
 pub struct Dispatch {
     pub request: Arc<Request>,
+    pub id: u32,
     pub earlier: u32,
     pub endpoint: Arc<Endpoint>,
 }

@@ -127,6 +127,7 @@ impl Fixture {
         Attempt {
             deadline: request.deadline(),
             request,
+            id: 0,
             earlier: 0,
             holds: 0,
             avoid: None,
@@ -136,6 +137,7 @@ impl Fixture {
     pub fn dispatch(&self, request: Arc<Request>) -> Dispatch {
         Dispatch {
             request,
+            id: 0,
             earlier: 0,
             endpoint: self.endpoint(),
         }

@@ -54,17 +54,25 @@ pub enum Event<'a> {
 pub enum RequestEvent<'a> {
     /// Its body has arrived, which starts its deadline.
     Received,
-    AttemptBegan,
+    /// The id tells the attempts of one request apart, since two may be under way at once.
+    AttemptBegan {
+        id: u32,
+    },
     Attempted {
+        id: u32,
         began: Instant,
         got: Got<'a>,
         /// The rule that found the response transient.
         transient: Option<&'a Arc<str>>,
+        /// The delay that such a response asked for.
+        server_delay: Option<Duration>,
         /// False if nothing was sent and the gate takes over.
         counts: bool,
     },
     /// It will be sent again. A response has by now been read as far as it will be.
     Retrying {
+        /// The one that has just failed it.
+        endpoint: &'a BaseUrl,
         got: Got<'a>,
         rule: &'a Arc<str>,
         delay: Duration,
@@ -177,6 +185,8 @@ pub struct Counts {
     pub waited: Duration,
     /// The latest rule to have asked for a retry.
     pub rule: Option<Arc<str>>,
+    /// The delay that the latest attempt's response asked for.
+    pub server_delay: Option<Duration>,
     pub confirmed: bool,
     /// The status that the client was given, and how long that took.
     pub answered: Option<(StatusCode, Duration)>,

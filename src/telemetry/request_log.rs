@@ -67,15 +67,26 @@ fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogR
     let follows_failed_connect = request.counts.interventions == 2 && request.counts.attempts == 0;
     match *event {
         // A failed connection has no delay of its own: the gate takes over, and says so.
-        RequestEvent::Retrying { got, rule, delay } if !delay.is_zero() => {
+        RequestEvent::Retrying {
+            endpoint,
+            got,
+            rule,
+            delay,
+        } if !delay.is_zero() => {
             let rule = &**rule;
             let got = got.to_string();
             let attempt = request.counts.attempts;
             let wait = human(delay);
+            // An intercepted host is named already.
+            let endpoint = request.host.is_none().then(|| endpoint.to_string());
             if is_first {
-                tell!(info, request, rule, got, attempt, wait, "retrying");
+                tell!(
+                    info, request, rule, got, attempt, wait, endpoint, "retrying"
+                );
             } else {
-                tell!(debug, request, rule, got, attempt, wait, "retrying");
+                tell!(
+                    debug, request, rule, got, attempt, wait, endpoint, "retrying"
+                );
             }
         }
         RequestEvent::WaitBegan(Wait::Held(reason) | Wait::HeldUngated(reason))

@@ -25,6 +25,7 @@ impl Tally {
                 interventions: 0,
                 waited: Duration::ZERO,
                 rule: None,
+                server_delay: None,
                 confirmed: false,
                 answered: None,
             },
@@ -48,12 +49,14 @@ impl Tally {
         let counts = &mut self.counts;
         match event {
             RequestEvent::Received => counts.started = Instant::now(),
-            RequestEvent::AttemptBegan => counts.attempts += 1,
+            RequestEvent::AttemptBegan { .. } => counts.attempts += 1,
             RequestEvent::Attempted {
                 transient,
+                server_delay,
                 counts: is_attempt,
                 ..
             } => {
+                counts.server_delay = *server_delay;
                 counts.attempts -= u32::from(!is_attempt);
                 if let Some(rule) = *transient {
                     counts.rule = Some(rule.clone());
@@ -95,7 +98,9 @@ impl Tally {
 #[inline]
 fn is_routine(event: &RequestEvent<'_>) -> bool {
     match event {
-        RequestEvent::Received | RequestEvent::AttemptBegan | RequestEvent::Copied(_) => true,
+        RequestEvent::Received | RequestEvent::AttemptBegan { .. } | RequestEvent::Copied(_) => {
+            true
+        }
         RequestEvent::Attempted { got, transient, .. } => {
             matches!(got, Got::Response(..)) && transient.is_none()
         }

@@ -66,6 +66,8 @@ impl<'r> Decision<'r> {
                 now,
                 chance,
                 replayable,
+                host_limit: None,
+                is_repeat: false,
             })
         };
         decision.server_delay = match transient.pushback {

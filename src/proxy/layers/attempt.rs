@@ -3,7 +3,6 @@
 use tokio::time::Instant;
 use tower::service_fn;
 
-use crate::policy::judge::Judgement;
 use crate::policy::reason::Reason;
 use crate::proxy::answer::{Interrupted, Judged};
 use crate::proxy::request::{Dispatch, Request};
@@ -20,17 +19,18 @@ pub fn layer(
         let inner = inner.clone();
         async move {
             let request = dispatch.request.clone();
+            let id = dispatch.id;
             let began = Instant::now();
             let replays = request.upload.replays();
-            request.call.emit(RequestEvent::AttemptBegan);
+            request.call.emit(RequestEvent::AttemptBegan { id });
             let result = tokio::select! {
                 biased;
                 result = inner.handle(dispatch) => result,
                 () = request.call.target.shared.grace_over.cancelled() => {
-                    return Err(abandon(&request, began, request.upload.replays() > replays));
+                    return Err(abandon(&request, id, began, request.upload.replays() > replays));
                 }
             };
-            report(&request, began, &result);
+            report(&request, id, began, &result);
             match (result, request.upload.failure()) {
                 (Err(_), Some(error)) => Err(Interrupted::Refused(error.into())),
                 (result, _) => Ok(result),
@@ -39,34 +39,35 @@ pub fn layer(
     })
 }
 
-fn report(request: &Request, began: Instant, result: &Result<Judged, Failure>) {
-    request.call.emit(match result {
-        Ok(Judged {
-            response,
-            judgement,
-        }) => RequestEvent::Attempted {
-            began,
-            got: Got::Response(&response.head),
-            transient: match judgement {
-                Judgement::Transient(transient) => Some(&transient.rule),
-                Judgement::Final(_) => None,
-            },
-            counts: true,
-        },
-        Err(failure) => RequestEvent::Attempted {
-            began,
-            got: Got::Failure(&failure.text),
-            transient: None,
-            counts: failure.fault().is_attempt(&request.plan.terms),
-        },
+fn report(request: &Request, id: u32, began: Instant, result: &Result<Judged, Failure>) {
+    let (got, transient, counts) = match result {
+        Ok(judged) => (
+            Got::Response(&judged.response.head),
+            judged.transient(),
+            true,
+        ),
+        Err(failure) => {
+            let counts = failure.fault().is_attempt(&request.plan.terms);
+            (Got::Failure(&failure.text), None, counts)
+        }
+    };
+    request.call.emit(RequestEvent::Attempted {
+        id,
+        began,
+        got,
+        transient: transient.map(|transient| &transient.rule),
+        server_delay: transient.and_then(|transient| transient.server_delay),
+        counts,
     });
 }
 
-fn abandon(request: &Request, began: Instant, was_sent: bool) -> Interrupted {
+fn abandon(request: &Request, id: u32, began: Instant, was_sent: bool) -> Interrupted {
     request.call.emit(RequestEvent::Attempted {
+        id,
         began,
         got: Got::Failure(SHUT_DOWN),
         transient: None,
+        server_delay: None,
         counts: was_sent,
     });
     if was_sent {

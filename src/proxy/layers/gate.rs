@@ -33,6 +33,7 @@ pub fn layer(
             };
             let dispatch = Dispatch {
                 request: attempt.request.clone(),
+                id: attempt.id,
                 earlier: attempt.earlier,
                 endpoint: permit.endpoint().clone(),
             };

@@ -20,7 +20,7 @@ use crate::proxy::service::ProxyService;
 use crate::proxy::wait::{Waiting, claim_memory};
 use crate::proxy::{give_up, outage};
 use crate::telemetry::{Got, RequestEvent, Wait};
-use crate::upstream::{Failure, Response};
+use crate::upstream::{Endpoint, Failure, Response};
 
 /// A response that is retried is read to its end, in case it proves to be the last. Beyond these bounds the
 /// rest of it waits on its connection.
@@ -63,7 +63,9 @@ struct Attempts<'r> {
     request: &'r Arc<Request>,
     machine: Retry<Answer, Failure>,
     deadline: Instant,
-    last_endpoint: Option<u64>,
+    /// The endpoint of the latest attempt, and its id at the gate.
+    last_endpoint: Option<(Arc<Endpoint>, u64)>,
+    next_id: u32,
     /// The text of the latest attempt's failure, if it failed.
     last_failure: Option<Box<str>>,
     /// For what the kept response takes beyond its spool.
@@ -85,6 +87,7 @@ impl<'r> Attempts<'r> {
             machine: Retry::new(request.started.into_std()),
             deadline: request.deadline(),
             last_endpoint: None,
+            next_id: 0,
             last_failure: None,
             kept_memory: None,
             tokens: 0,
@@ -92,13 +95,17 @@ impl<'r> Attempts<'r> {
         }
     }
 
-    fn next_attempt(&self) -> Attempt {
+    fn next_attempt(&mut self) -> Attempt {
+        let id = self.next_id;
+        // The odd ids are for hedges.
+        self.next_id += 2;
         Attempt {
+            id,
             request: self.request.clone(),
             deadline: self.deadline,
             earlier: self.machine.reached(),
             holds: self.machine.holds(),
-            avoid: self.last_endpoint,
+            avoid: self.last_endpoint.as_ref().map(|(_, id)| *id),
         }
     }
 
@@ -116,7 +123,13 @@ impl<'r> Attempts<'r> {
                 }));
             }
         };
-        self.last_endpoint = Some(attempted.endpoint_id);
+        if !attempted
+            .result
+            .as_ref()
+            .is_ok_and(|judged| judged.transient().is_none())
+        {
+            self.last_endpoint = Some((attempted.endpoint.clone(), attempted.endpoint_id));
+        }
         self.last_failure = attempted
             .result
             .as_ref()
@@ -191,8 +204,11 @@ impl<'r> Attempts<'r> {
         }
         // A long wait for a connection is one retry, however often the connection is tried.
         let was_polling = std::mem::replace(&mut self.is_polling, pause.is_poll);
-        if !(pause.is_poll && was_polling) {
+        if let Some((endpoint, _)) = &self.last_endpoint
+            && !(pause.is_poll && was_polling)
+        {
             call.emit(RequestEvent::Retrying {
+                endpoint: &endpoint.url,
                 got,
                 rule: &pause.rule,
                 delay: if pause.is_poll {

@@ -34,6 +34,7 @@ fn head(
         request,
         earlier,
         endpoint,
+        ..
     }: &Dispatch,
 ) -> RequestHead {
     let mut head = headers::forward(&request.call.head, &request.upload);

@@ -73,7 +73,7 @@ impl Records {
         };
         let mut step = |kind, note: &str| self.add_step(id, request, kind, Instant::now(), note);
         match *event {
-            RequestEvent::AttemptBegan => step(attempt, IN_PROGRESS),
+            RequestEvent::AttemptBegan { .. } => step(attempt, IN_PROGRESS),
             RequestEvent::WaitBegan(Wait::Held(reason)) => step(StepKind::Held, reason),
             RequestEvent::WaitBegan(Wait::HeldUngated(reason)) => {
                 step(StepKind::HeldUngated, reason)

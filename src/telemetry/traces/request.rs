@@ -121,7 +121,7 @@ impl Subscriber for RequestTrace {
         };
         let spans = &mut *self.spans.lock();
         match *event {
-            RequestEvent::AttemptBegan => {
+            RequestEvent::AttemptBegan { .. } => {
                 spans.attempt = Some(self.begin_attempt(request.head, spans.attempts));
                 spans.attempts += 1;
             }
