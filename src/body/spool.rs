@@ -13,9 +13,7 @@ use super::quota::Claim;
 use crate::sys::blocking;
 use crate::sys::descriptors::Permit;
 use crate::sys::files;
-use crate::sys::socket::SEGMENT;
-
-const READ_SIZE: u64 = 2 * SEGMENT as u64;
+use crate::sys::socket::LARGEST_READ;
 
 /// Immutable. Each reader has its own `Cursor`.
 #[derive(Debug, Default)]
@@ -106,8 +104,8 @@ impl Spool {
     pub fn copy_to(&self, out: &mut impl io::Write, most: u64) -> io::Result<()> {
         let from_disk = self.len_on_disk().min(most);
         let mut buffer = Vec::new();
-        for offset in (0..from_disk).step_by(READ_SIZE as usize) {
-            buffer.resize(READ_SIZE.min(from_disk - offset) as usize, 0);
+        for offset in (0..from_disk).step_by(LARGEST_READ as usize) {
+            buffer.resize(LARGEST_READ.min(from_disk - offset) as usize, 0);
             self.read_file(&mut buffer, offset)?;
             out.write_all(&buffer)?;
         }
@@ -123,7 +121,7 @@ impl Spool {
     async fn read_chunk(self: Arc<Self>, offset: u64) -> io::Result<Vec<u8>> {
         let turn = blocking::SPOOL.turn().await;
         // The buffer is made here, since each thread that allocates large ones keeps megabytes of heap.
-        let mut chunk = vec![0; READ_SIZE.min(self.len_on_disk() - offset) as usize];
+        let mut chunk = vec![0; LARGEST_READ.min(self.len_on_disk() - offset) as usize];
         let read = move || self.read_file(&mut chunk, offset).map(|()| chunk);
         turn.run(read).await
     }
@@ -157,7 +155,7 @@ impl Cursor {
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, BodyError>> {
         let chunk = match self.offset.checked_sub(self.spool.len_on_disk()) {
             Some(start) => {
-                let end = (start + READ_SIZE).min(self.spool.memory.len() as u64);
+                let end = (start + LARGEST_READ).min(self.spool.memory.len() as u64);
                 self.spool.memory.slice(start as usize..end as usize)
             }
             None => {

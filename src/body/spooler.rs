@@ -13,14 +13,11 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::quota::{Claim, Quota, Resource};
 use super::spool::{Extent, Spool};
 use crate::sys::blocking;
-use crate::sys::socket::SEGMENT;
+use crate::sys::socket::LARGEST_READ;
 use crate::sys::{descriptors, files, temp};
 
 /// Smaller chunks are gathered before they are written.
 const WRITE_AT: usize = 16 << 10;
-
-/// The most that one read brings.
-const LARGEST_CHUNK: u64 = 2 * SEGMENT as u64;
 
 /// A chunk that waits for the disk is counted against no limit, so only this many are read at a time.
 const MAX_UNWRITTEN: usize = 16;
@@ -91,7 +88,7 @@ impl Spooler {
     fn may_go_to_disk(&self) -> bool {
         let unclaimed = self.memory_room.saturating_sub(self.memory.amount());
         let free = self.memory.quota().free(Resource::Memory);
-        self.memory_room == 0 || free < unclaimed.min(LARGEST_CHUNK)
+        self.memory_room == 0 || free < unclaimed.min(LARGEST_READ)
     }
 
     /// Not cancel safe.

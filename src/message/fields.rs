@@ -295,10 +295,12 @@ impl Fields {
     /// The Content-Length, if there is just one and it is a plain number.
     pub fn content_length(&self) -> Option<u64> {
         let mut values = self.get_all("content-length");
-        let digits = values.next().filter(|digits| !digits.is_empty())?;
-        if values.next().is_some() {
-            return None;
-        }
+        Self::number(values.next()?).filter(|_| values.next().is_none())
+    }
+
+    /// A value that is nothing but decimal digits.
+    pub fn number(digits: &[u8]) -> Option<u64> {
+        digits.first()?;
         digits.iter().try_fold(0u64, |number, digit| {
             let digit = char::from(*digit).to_digit(10)?;
             number.checked_mul(10)?.checked_add(digit.into())

@@ -32,6 +32,16 @@ impl RequestHead {
         }
     }
 
+    /// A copy with room for a few more fields.
+    pub fn copy_for_editing(&self) -> Self {
+        Self {
+            method: self.method.clone(),
+            uri: self.uri.clone(),
+            version: self.version,
+            fields: self.fields.copy_for_editing(),
+        }
+    }
+
     /// The path and the query.
     pub fn target(&self) -> &str {
         self.uri.path_and_query().map_or("/", PathAndQuery::as_str)
@@ -67,6 +77,11 @@ impl ResponseHead {
         self.unusual_reason
             .as_deref()
             .unwrap_or_else(|| usual().as_bytes())
+    }
+
+    pub fn set_reason(&mut self, reason: &[u8]) {
+        let usual = self.status.canonical_reason().map(str::as_bytes);
+        self.unusual_reason = (usual != Some(reason)).then(|| reason.into());
     }
 
     /// Whether a body may follow, in answer to `method` (RFC 9110, 6.4.1).

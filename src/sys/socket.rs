@@ -16,6 +16,9 @@ pub(super) const BACKLOG: i32 = 16_384;
 /// end in a second segment of a few bytes, which costs nearly as much.
 pub const SEGMENT: usize = 65_000;
 
+/// The most of a body that is read at once. It is all that a peer who stops reading makes abide keep.
+pub const LARGEST_READ: u64 = 2 * SEGMENT as u64;
+
 /// How long a connection is silent before the system checks on its peer.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(60);
 

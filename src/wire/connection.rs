@@ -16,9 +16,11 @@ use tokio_util::either::Either;
 use tokio_util::io::poll_read_buf;
 
 use super::socket::Socket;
+use super::tls_records::RecordCounter;
 use crate::sys;
 
 const READ_BUFFER_SIZE: usize = sys::socket::SEGMENT;
+/// After a read of this size, the next one goes straight into memory of its own.
 const LARGE_READ: usize = 8 << 10;
 
 thread_local! {
@@ -31,11 +33,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 /// Clones share the stream, so that one task can read a body while another writes.
 #[derive(Clone)]
-pub struct Connection(Arc<Mutex<State>>);
+pub struct Connection(Arc<Mutex<Stream>>);
 
-pub struct State {
+/// What the clones of a `Connection` share.
+pub struct Stream {
     /// Plain TCP, the common case, is not boxed.
-    stream: Either<Socket, Box<dyn Duplex>>,
+    io: Either<Socket, Box<dyn Duplex>>,
     pub unread: BytesMut,
     /// How many bytes the latest read brought.
     last_read: usize,
@@ -45,6 +48,10 @@ pub struct State {
     body_watcher: Option<Waker>,
     /// h2 keeps only the text of an I/O error, so a failure of TLS is remembered here.
     pub tls_error: Option<Box<rustls::Error>>,
+    /// Present if the bytes are TLS records, which a connection on top of this one decrypts.
+    records: Option<RecordCounter>,
+    /// How the first read that failed did so.
+    read_error: Option<ErrorKind>,
 }
 
 /// How far the body of the latest incoming message has been read.
@@ -67,27 +74,37 @@ impl Connection {
         Self::new(Either::Right(Box::new(stream)))
     }
 
-    fn new(stream: Either<Socket, Box<dyn Duplex>>) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            stream,
+    fn new(io: Either<Socket, Box<dyn Duplex>>) -> Self {
+        Self(Arc::new(Mutex::new(Stream {
+            io,
             unread: BytesMut::new(),
             last_read: 0,
             interim: b"",
             body: BodyState::Complete,
             body_watcher: None,
             tls_error: None,
+            records: None,
+            read_error: None,
         })))
     }
 
-    /// Makes closing a plain connection reset it. Over TLS, the lack of a closing alert says the same.
+    /// For a connection on which a TLS handshake is about to begin. A close in the middle of a record is
+    /// then an error, and not the end of the stream.
+    pub fn for_tls(self) -> Self {
+        self.lock().records = Some(RecordCounter::default());
+        self
+    }
+
+    /// Makes closing a plain connection reset it. Over TLS it does nothing: there the peer
+    /// learns of the failure by getting no closing alert.
     pub fn reset_on_close(&self) {
-        if let Either::Left(socket) = &self.lock().stream {
+        if let Either::Left(socket) = &self.lock().io {
             sys::socket::reset_on_close(socket.stream(), true);
         }
     }
 
     /// No guard may be kept across an `await`.
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, Stream> {
         self.0.lock()
     }
 
@@ -97,7 +114,7 @@ impl Connection {
     }
 }
 
-impl State {
+impl Stream {
     /// Adds to the unread bytes, and returns how many came. Zero is the end of the stream.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         self.free_spent_buffer();
@@ -116,7 +133,7 @@ impl State {
     fn poll_read_directly(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut bytes =
             BytesMut::with_capacity(READ_BUFFER_SIZE.min(self.last_read + self.last_read / 16));
-        let result = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, &mut bytes));
+        let result = ready!(poll_read_buf(Pin::new(&mut self.io), cx, &mut bytes));
         self.note_end(result.map(drop))?;
         let is_wasteful = bytes.len() < bytes.capacity() / 4 * 3;
         self.unread = if is_wasteful { bytes[..].into() } else { bytes };
@@ -126,7 +143,7 @@ impl State {
     fn poll_read_through_buffer(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         READ_BUFFER.with_borrow_mut(|buffer| {
             let mut buffer = ReadBuf::new(buffer);
-            let result = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
+            let result = ready!(Pin::new(&mut self.io).poll_read(cx, &mut buffer));
             self.note_end(result)?;
             if self.unread.is_empty() {
                 self.unread = buffer.filled().into();
@@ -137,22 +154,22 @@ impl State {
         })
     }
 
-    /// Whether it is certain, without a read, that nothing has arrived since a read last found nothing.
-    /// Whoever was waiting for bytes then still is.
+    /// Whether it is certain, without a system call, that nothing has arrived since the last read. The
+    /// task that made that read is then still registered to be woken.
     #[inline]
     pub fn is_known_silent(&self) -> bool {
-        match &self.stream {
+        match &self.io {
             Either::Left(socket) => !socket.is_readable(),
             Either::Right(_) => false,
         }
     }
 
-    /// Up to `most` bytes. None at all is the end of the stream.
+    /// Up to `most` bytes. An empty result is the end of the stream.
     pub fn poll_take(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<io::Result<Bytes>> {
         if self.unread.is_empty() && most >= READ_BUFFER_SIZE {
             // A large body is read straight into memory of its own, which saves a copy.
             let mut chunk = Vec::with_capacity(most);
-            let result = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, &mut chunk));
+            let result = ready!(poll_read_buf(Pin::new(&mut self.io), cx, &mut chunk));
             self.note_end(result.map(drop))?;
             return Poll::Ready(Ok(chunk.into()));
         }
@@ -178,8 +195,7 @@ impl State {
         }
     }
 
-    /// Takes TLS that ends without saying so as an ordinary end. Many peers do that, and HTTP's
-    /// own framing shows whether anything is missing.
+    /// Takes TLS that ends without its closing alert as an ordinary end, since many peers do that.
     fn note_end(&mut self, result: io::Result<()>) -> io::Result<()> {
         let Err(error) = result else {
             return Ok(());
@@ -187,10 +203,21 @@ impl State {
         if let Some(tls_error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
             self.tls_error = Some(Box::new(rustls::Error::clone(tls_error)));
         }
+        self.read_error.get_or_insert(error.kind());
         match error.kind() {
             ErrorKind::UnexpectedEof => Ok(()),
             _ => Err(error),
         }
+    }
+
+    /// Whether a read has failed, as after a reset or a close inside a TLS record, and not merely ended.
+    pub fn was_reset(&self) -> bool {
+        self.read_error.is_some() && !self.ended_without_alert()
+    }
+
+    /// Whether TLS has ended between two records, but without its closing alert.
+    pub fn ended_without_alert(&self) -> bool {
+        self.read_error == Some(ErrorKind::UnexpectedEof)
     }
 
     pub fn body(&self) -> BodyState {
@@ -219,7 +246,7 @@ impl State {
         cx: &mut Context<'_>,
         parts: &mut [&[u8]; 2],
     ) -> Poll<io::Result<()>> {
-        let mut stream = Pin::new(&mut self.stream);
+        let mut stream = Pin::new(&mut self.io);
         loop {
             let written = match *parts {
                 [[], []] => return stream.poll_flush(cx),
@@ -259,15 +286,24 @@ impl AsyncRead for Connection {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut state = self.lock();
-        if state.unread.is_empty() {
-            let result = ready!(Pin::new(&mut state.stream).poll_read(cx, buffer));
-            return Poll::Ready(state.note_end(result));
+        let mut stream = self.lock();
+        let (before, has_room) = (buffer.filled().len(), buffer.remaining() > 0);
+        if stream.unread.is_empty() {
+            let result = ready!(Pin::new(&mut stream.io).poll_read(cx, buffer));
+            stream.note_end(result)?;
+        } else {
+            let count = stream.unread.len().min(buffer.remaining());
+            buffer.put_slice(&stream.unread[..count]);
+            stream.unread.advance(count);
+            stream.free_spent_buffer();
         }
-        let count = state.unread.len().min(buffer.remaining());
-        buffer.put_slice(&state.unread[..count]);
-        state.unread.advance(count);
-        state.free_spent_buffer();
+        if let Some(records) = &mut stream.records {
+            let new = &buffer.filled()[before..];
+            records.advance(new);
+            if new.is_empty() && has_room && records.is_inside_record() {
+                return Poll::Ready(Err(ErrorKind::ConnectionAborted.into()));
+            }
+        }
         Poll::Ready(Ok(()))
     }
 }
@@ -278,7 +314,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.lock().stream).poll_write(cx, bytes)
+        Pin::new(&mut self.lock().io).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -286,7 +322,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.lock().stream).poll_write_vectored(cx, slices)
+        Pin::new(&mut self.lock().io).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -294,10 +330,10 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.lock().stream).poll_flush(cx)
+        Pin::new(&mut self.lock().io).poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.lock().stream).poll_shutdown(cx)
+        Pin::new(&mut self.lock().io).poll_shutdown(cx)
     }
 }

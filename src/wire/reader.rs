@@ -1,70 +1,33 @@
 //! Takes the body of an HTTP/1 message off its connection.
+//!
+//! A reader knows what is left of the body: a number of bytes, some chunks, all that comes before the close,
+//! or nothing. While anything is left, the connection's `BodyState` is `Reading`. It becomes `Complete` when
+//! the last byte has been taken, and `Abandoned` if the reader is dropped first.
 
 use std::pin::Pin;
-use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use http::Method;
 use http_body::{Body, Frame, SizeHint};
+use tokio::task::coop;
 
 use super::connection::{BodyState, Connection};
-use super::hyper_reader::HyperReader;
+use super::http1::chunked::{self, Piece};
+use super::http1::framing::Framing;
 use crate::body::BodyError;
-use crate::sys::socket::SEGMENT;
-use crate::wire::http1::chunked::{self, Piece};
-use crate::wire::http1::framing::Framing;
-
-/// The most that one read takes. It is all that a peer who stops reading makes abide keep.
-const MAX_CHUNK: u64 = 2 * SEGMENT as u64;
-
-static FROM_ENVIRONMENT: LazyLock<Decoder> =
-    LazyLock::new(|| match std::env::var("ABIDE_HTTP1").as_deref() {
-        Ok("hyper") => Decoder::Hyper,
-        _ => Decoder::Own,
-    });
-
-/// Who reads the ordinary messages. hyper reads the rest in any case.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Decoder {
-    Own,
-    Hyper,
-}
-
-impl Decoder {
-    /// `ABIDE_HTTP1=hyper` leaves every message to hyper, so that the two can be compared.
-    pub fn chosen() -> Self {
-        *FROM_ENVIRONMENT
-    }
-
-    /// The framing to read a message with.
-    pub fn apply(self, framing: Framing) -> Framing {
-        match self {
-            Self::Own => framing,
-            Self::Hyper => Framing::Unusual,
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum FramingError {
-    #[error("its Content-Length or Transfer-Encoding is invalid")]
-    Invalid,
-    #[error("its Transfer-Encoding is not `chunked`")]
-    UnknownCoding,
-}
+use crate::sys::socket::LARGEST_READ;
 
 /// A body that is still arriving. Dropping it before its end leaves the connection unusable.
 pub struct BodyReader {
     connection: Connection,
-    state: State,
+    left: Left,
 }
 
-enum State {
-    Length(u64),
-    Chunked(chunked::Decoder),
-    Hyper(Box<HyperReader>),
-    Ended,
+enum Left {
+    Bytes(u64),
+    Chunks(chunked::Decoder),
+    UntilClose,
+    Nothing,
 }
 
 impl BodyReader {
@@ -73,101 +36,70 @@ impl BodyReader {
         let Framing::Length(length) = framing else {
             return None;
         };
-        let mut state = connection.lock();
-        if ((state.unread.len() - head_length) as u64) < length {
+        let mut stream = connection.lock();
+        if ((stream.unread.len() - head_length) as u64) < length {
             return None;
         }
-        state.unread.advance(head_length);
+        stream.unread.advance(head_length);
         if length == 0 {
             return Some(Bytes::new());
         }
-        Some(state.take_unread(length as usize))
+        Some(stream.take_unread(length as usize))
     }
 
-    /// For the message whose head is the first `head_length` unread bytes. It is a response if
-    /// `request_method` is given.
-    pub async fn open(
-        connection: &Connection,
-        head_length: usize,
-        framing: Framing,
-        request_method: Option<&Method>,
-    ) -> Result<Self, FramingError> {
-        let state = match framing {
-            Framing::Length(length) => State::Length(length),
-            Framing::Chunked => State::Chunked(chunked::Decoder::default()),
-            Framing::Unusual => {
-                let reader = match request_method {
-                    Some(method) => Box::pin(HyperReader::response(connection, method)).await,
-                    None => Box::pin(HyperReader::request(connection)).await,
-                };
-                State::Hyper(Box::new(reader.ok_or(FramingError::Invalid)?))
-            }
-        };
-        if framing != Framing::Unusual {
-            connection.lock().unread.advance(head_length);
-        }
-        connection.lock().set_body(BodyState::Reading);
-        let mut reader = Self {
+    /// For the message whose head is the first `head_length` unread bytes, if `whole` could not take it.
+    pub(super) fn new(connection: &Connection, head_length: usize, framing: Framing) -> Self {
+        let mut stream = connection.lock();
+        stream.unread.advance(head_length);
+        stream.set_body(BodyState::Reading);
+        Self {
             connection: connection.clone(),
-            state,
-        };
-        if reader.remaining() == Some(0) {
-            reader.end();
+            left: match framing {
+                Framing::Length(length) => Left::Bytes(length),
+                Framing::Chunked(syntax) => Left::Chunks(chunked::Decoder::new(syntax)),
+                Framing::UntilClose => Left::UntilClose,
+            },
         }
-        Ok(reader)
-    }
-
-    /// How much of the body is left, if that is known.
-    pub fn remaining(&self) -> Option<u64> {
-        match &self.state {
-            State::Length(left) => Some(*left),
-            State::Chunked(_) => None,
-            State::Hyper(reader) => reader.remaining(),
-            State::Ended => Some(0),
-        }
-    }
-
-    fn end(&mut self) {
-        match std::mem::replace(&mut self.state, State::Ended) {
-            State::Ended => return,
-            State::Hyper(reader) => reader.finish(&self.connection),
-            State::Length(_) | State::Chunked(_) => {}
-        }
-        self.connection.lock().set_body(BodyState::Complete);
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
-        if self.is_end_stream() {
-            return Poll::Ready(Ok(None));
-        }
-        let mut connection = self.connection.lock();
-        ready!(connection.poll_interim(cx))?;
-        let frame = match &mut self.state {
-            State::Length(left) => {
-                let data = ready!(connection.poll_take(cx, MAX_CHUNK.min(*left) as usize))?;
+        let mut stream = self.connection.lock();
+        ready!(stream.poll_interim(cx))?;
+        let frame = match &mut self.left {
+            Left::Bytes(left) => {
+                let data = ready!(stream.poll_take(cx, LARGEST_READ.min(*left) as usize))?;
                 if data.is_empty() {
                     return Poll::Ready(Err(BodyError::Closed));
                 }
                 *left -= data.len() as u64;
                 Some(Frame::data(data))
             }
-            State::Chunked(decoder) => loop {
-                let piece = decoder.decode(&mut connection.unread);
-                match piece.map_err(|_| BodyError::Malformed)? {
-                    Some(Piece::Data(data)) => break Some(Frame::data(data)),
-                    Some(Piece::End(trailers)) => break trailers.map(Frame::trailers),
-                    None if ready!(connection.poll_fill(cx))? == 0 => {
-                        return Poll::Ready(Err(BodyError::Closed));
+            Left::Chunks(decoder) => loop {
+                // One read can bring ten thousand chunks. Counting each against the task's turn lets
+                // the other connections of this thread run in between.
+                let turn = ready!(coop::poll_proceed(cx));
+                let piece = decoder.decode(&mut stream.unread);
+                let Some(piece) = piece.map_err(|_| BodyError::Malformed)? else {
+                    drop(turn);
+                    match ready!(stream.poll_fill(cx))? {
+                        0 => return Poll::Ready(Err(BodyError::Closed)),
+                        _ => continue,
                     }
-                    None => {}
-                }
+                };
+                turn.made_progress();
+                break match piece {
+                    Piece::Data(data) => Some(Frame::data(data)),
+                    Piece::End(trailers) => trailers.map(Frame::trailers),
+                };
             },
-            State::Hyper(reader) => {
-                // hyper takes the lock for itself.
-                drop(connection);
-                ready!(reader.poll_frame(cx)).transpose()?
+            Left::UntilClose => {
+                if stream.unread.is_empty() {
+                    ready!(stream.poll_fill(cx))?;
+                }
+                let data = stream.take_unread(usize::MAX);
+                (!data.is_empty()).then(|| Frame::data(data))
             }
-            State::Ended => None,
+            Left::Nothing => None,
         };
         Poll::Ready(Ok(frame))
     }
@@ -181,21 +113,27 @@ impl Body for BodyReader {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
         let frame = ready!(self.poll_next(cx))?;
-        if frame.as_ref().is_none_or(Frame::is_trailers) || self.remaining() == Some(0) {
-            self.end();
+        if frame.as_ref().is_none_or(Frame::is_trailers) || matches!(self.left, Left::Bytes(0)) {
+            self.left = Left::Nothing;
+            self.connection.lock().set_body(BodyState::Complete);
         }
         Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self.state, State::Ended)
+        matches!(self.left, Left::Nothing)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.remaining()
-            .map(SizeHint::with_exact)
-            .unwrap_or_default()
+        match self.left {
+            Left::Bytes(left) => SizeHint::with_exact(left),
+            Left::Chunks(_) | Left::UntilClose => SizeHint::default(),
+            Left::Nothing => SizeHint::with_exact(0),
+        }
     }
 }
 
@@ -205,4 +143,18 @@ impl Drop for BodyReader {
             self.connection.lock().set_body(BodyState::Abandoned);
         }
     }
+}
+
+#[tokio::test]
+async fn a_body_in_one_byte_chunks_lets_other_tasks_run() {
+    use http_body_util::BodyExt;
+
+    let connection = Connection::layered(tokio::io::empty());
+    connection.lock().unread = b"1\r\nx\r\n".repeat(10_000)[..].into();
+    let mut body = BodyReader::new(&connection, 0, Framing::Chunked(chunked::Syntax::Strict));
+    let other = tokio::spawn(async {});
+    for _ in 0..1_000 {
+        body.frame().await.unwrap().unwrap();
+    }
+    assert!(other.is_finished());
 }

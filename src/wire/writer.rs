@@ -79,24 +79,24 @@ pub fn write_at_once(
 }
 
 impl Unwritten {
-    /// The peer may take `patience` to accept it.
+    /// Fails if the peer takes longer than `max_stall` to accept it.
     pub async fn finish(
         mut self,
         connection: Connection,
-        patience: Option<Duration>,
+        max_stall: Option<Duration>,
     ) -> Result<(), WriteError> {
-        Ok(flush(&connection, &mut self.head, &self.body, patience).await?)
+        Ok(flush(&connection, &mut self.head, &self.body, max_stall).await?)
     }
 }
 
 /// Writes the encoded head in `out`, and then the body as it comes. Whatever is at hand goes out
-/// before any wait. A peer may take `patience` to accept each piece.
+/// before any wait. It fails if the peer takes longer than `max_stall` to accept a piece.
 pub async fn write_message<B>(
     connection: &Connection,
     mut out: Vec<u8>,
     body: &mut B,
     mut encoding: Encoding,
-    patience: Option<Duration>,
+    max_stall: Option<Duration>,
 ) -> Result<(), WriteError>
 where
     B: Body<Data = Bytes, Error = BodyError> + Unpin,
@@ -108,7 +108,7 @@ where
         let frame = match at_hand {
             Poll::Ready(frame) => frame,
             Poll::Pending => {
-                flush(connection, &mut out, b"", patience).await?;
+                flush(connection, &mut out, b"", max_stall).await?;
                 body.frame().await
             }
         };
@@ -135,7 +135,7 @@ where
         if data.len() <= MAX_GATHERED && out.len() <= 4 * MAX_GATHERED {
             out.extend_from_slice(&data);
         } else {
-            flush(connection, &mut out, &data, patience).await?;
+            flush(connection, &mut out, &data, max_stall).await?;
         }
         if is_chunked {
             encode::chunk_end(&mut out);
@@ -150,7 +150,7 @@ where
         }
         Encoding::Length(0) | Encoding::UntilClose => {}
     }
-    flush(connection, &mut out, b"", patience).await?;
+    flush(connection, &mut out, b"", max_stall).await?;
     if is_broken {
         Err(WriteError::Body)
     } else {
@@ -163,7 +163,7 @@ async fn flush(
     connection: &Connection,
     out: &mut Vec<u8>,
     data: &[u8],
-    patience: Option<Duration>,
+    max_stall: Option<Duration>,
 ) -> io::Result<()> {
     let mut parts = [&out[..], data];
     let at_once = poll_fn(|cx| Poll::Ready(connection.lock().poll_send(cx, &mut parts))).await;
@@ -171,7 +171,7 @@ async fn flush(
         Poll::Ready(result) => result?,
         Poll::Pending => {
             let rest = poll_fn(|cx| connection.lock().poll_send(cx, &mut parts));
-            Box::pin(timeout(patience.unwrap_or(Duration::MAX), rest)).await??;
+            Box::pin(timeout(max_stall.unwrap_or(Duration::MAX), rest)).await??;
         }
     }
     *out = Vec::new();

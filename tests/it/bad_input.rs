@@ -42,6 +42,16 @@ fn a_malformed_or_ambiguous_request_is_a_400_and_ends_its_connection() {
             "0\r\n\r\n",
         ),
         post("Transfer-Encoding: gzip", ""),
+        post("Transfer-Encoding: ,chunked", "0\r\n\r\n"),
+        post("Transfer-Encoding: chunked,", "0\r\n\r\n"),
+        post(
+            "Transfer-Encoding:\r\nTransfer-Encoding: chunked",
+            "0\r\n\r\n",
+        ),
+        post("Transfer-Encoding: chunked", "2\nhi\r\n0\r\n\r\n"),
+        post("Transfer-Encoding: chunked", "2;a\nb\r\nhi\r\n0\r\n\r\n"),
+        post("Transfer-Encoding: chunked", "2\r\nhi\n0\r\n\r\n"),
+        post("Transfer-Encoding: chunked", "0\r\nX: 1\n\r\n"),
         post("Transfer-Encoding: gzip, chunked", "0\r\n\r\n"),
         post("Transfer-Encoding: chunked", "zz\r\nhi\r\n0\r\n\r\n"),
         post("Transfer-Encoding: chunked", "1\r\nhi\r\n0\r\n\r\n"),
@@ -195,12 +205,19 @@ fn a_malformed_reply_is_a_502_that_says_so() {
 fn a_sloppy_reply_is_passed_on_with_one_framing_and_spoils_no_other() {
     let upstream = Upstream::start(|request, _| Reply::Raw(request.body.clone()));
     let abide = Abide::proxy(&upstream.url(), EAGER);
+    let cookies = "Set-Cookie: a=b\r\n".repeat(2_000);
+    let crowded = format!("HTTP/1.1 200 OK\r\n{cookies}Content-Length: 2\r\n\r\nok");
     let replies = [
         "HTTP/1.1 200 OK\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 9\r\n\r\n2\r\nok\r\n0\r\n\r\n",
         "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\nok",
         "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokHTTP/1.1 500 Extra\r\nContent-Length: 0\r\n\r\n",
         "HTTP/1.1 200\nX-Space : 1\nX-Folded: 1\n 2\nContent-Length: 2\n\nok",
+        "HTTP/1.1  200OK\r\nNot a name: 1\r\nX-Bell: \x07\rb\r\nContent-Length: +2\r\n\r\nok",
+        "HTTP/2 200 \r\ncontent-length: 2, 2\r\n\r\nok",
+        "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+        "HTTP/1.1 200 OK\nTransfer-Encoding: ,Chunked\n\n1 byte\no\n1\r\nk\r\r\n0\nX : 1\n\n",
+        &crowded,
     ];
     let mut client = abide.connect();
     for reply in replies {
@@ -280,6 +297,15 @@ fn a_request_that_has_looped_or_is_a_connect_is_refused() {
     assert!(problem(&connect, 405, "http_request_denied").contains("forward_proxy"));
     let allowed = connect.header("allow").expect("a 405 needs Allow");
     assert!(allowed.contains("GET") && !allowed.contains("CONNECT"));
+    assert_eq!(upstream.count(""), 0);
+}
+
+#[test]
+fn a_trace_that_may_go_no_further_is_told_what_is_allowed() {
+    let upstream = ok();
+    let response = Abide::proxy(&upstream.url(), "").call("TRACE", "/", &["Max-Forwards: 0"], "");
+    let allowed = response.header("allow").expect("a 405 needs Allow");
+    assert!(response.status == 405 && allowed.contains("GET") && !allowed.contains("TRACE"));
     assert_eq!(upstream.count(""), 0);
 }
 

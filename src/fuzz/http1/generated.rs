@@ -1,8 +1,10 @@
 //! The comparison on seeded messages, valid and damaged, so that `cargo test` runs it too.
+//! `ABIDE_FUZZ_SEEDS` sets how many.
 
 use fastrand::Rng;
 
-const REQUEST_LINES: [&str; 7] = [
+const REQUEST_LINES: [&str; 8] = [
+    "GET /?q=\"<a>\" HTTP/1.1",
     "GET / HTTP/1.1",
     "POST /a?b=c HTTP/1.1",
     "PUT /a%2F..// HTTP/1.1",
@@ -11,8 +13,10 @@ const REQUEST_LINES: [&str; 7] = [
     "OPTIONS * HTTP/1.1",
     "CONNECT a:1 HTTP/1.1",
 ];
-const STATUS_LINES: [&str; 7] = [
+const STATUS_LINES: [&str; 9] = [
     "HTTP/1.1 200 OK",
+    "HTTP/1.1  200OK",
+    "HTTP/2 200 ",
     "HTTP/1.1 200",
     "HTTP/1.1 503 Not yet",
     "HTTP/1.0 200 OK",
@@ -20,7 +24,7 @@ const STATUS_LINES: [&str; 7] = [
     "HTTP/1.1 304 Not Modified",
     "HTTP/1.1 102 Processing",
 ];
-const FIELDS: [&str; 18] = [
+const FIELDS: [&str; 21] = [
     "Host: a",
     "x-lower:b",
     "X-Empty:",
@@ -38,9 +42,12 @@ const FIELDS: [&str; 18] = [
     "Transfer-Encoding: Chunked",
     "Transfer-Encoding: gzip, chunked",
     "Transfer-Encoding: identity",
+    "Transfer-Encoding: ,chunked",
+    "Transfer-Encoding: chunked, identity",
+    "Not \"a\" name: \x01",
     "Content-Length: 18446744073709551615",
 ];
-const BODIES: [(&str, &str); 7] = [
+const BODIES: [(&str, &str); 8] = [
     ("Accept: */*", ""),
     ("Content-Length: 3", "abc"),
     ("content-length: 0018", "GET / HTTP/1.1\r\n\r\n"),
@@ -54,8 +61,9 @@ const BODIES: [(&str, &str); 7] = [
         "2\r\n\r\n\r\n0\r\nX-Sum: 1\r\nx-sum: 2\r\n\r\n",
     ),
     ("Transfer-Encoding: chunked", "0\r\n\r\n"),
+    ("Transfer-Encoding: chunked", "1 b\na\n0\nX : 1\n 2\n\n"),
 ];
-const DAMAGE: &[u8] = b"\r\n\r\n \t:;,0a-\0\x7f\xff";
+const DAMAGE: &[u8] = b"\r\n\r\n \t:;,0a-+\"\0\x0c\x7f\xff";
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -95,10 +103,11 @@ fn input(rng: &mut Rng) -> Vec<u8> {
 #[test]
 fn abide_and_hyper_agree_on_every_message_and_where_it_ends() {
     let mut agreed = 0;
-    for seed in 0..20_000 {
+    let seeds = std::env::var("ABIDE_FUZZ_SEEDS").map_or(20_000, |count| count.parse().unwrap());
+    for seed in 0..seeds {
         let input = input(&mut Rng::with_seed(seed));
         let result = std::panic::catch_unwind(|| super::compare(&input));
         agreed += result.unwrap_or_else(|_| panic!("seed {seed}: {}", input.escape_ascii()));
     }
-    assert!(agreed > 10_000, "{agreed}");
+    assert!(agreed > seeds as usize / 3, "{agreed}");
 }

@@ -1,5 +1,8 @@
 //! Gives abide's HTTP/1 reader and hyper the same bytes, and compares what each makes of them.
 //!
+//! Where both accept a message, they must read it alike. Where only one does, the reason must be a known one.
+//! abide accepts many responses that hyper refuses, so hyper must also read what abide would pass on.
+//!
 //! The first byte of an input chooses requests or responses, and the second how the rest is split.
 
 #[cfg(test)]
@@ -9,14 +12,14 @@ mod stream;
 
 use std::future::poll_fn;
 
-use http::{HeaderMap, Method, header};
-use http_body::Body;
+use http::{HeaderMap, Method, Version, header};
 use http_body_util::BodyExt;
 
 use self::stream::{Pieces, block_on};
 use crate::body::Payload;
-use crate::message::Fields;
-use crate::wire::{self, BodyReader, Connection, HeadReader};
+use crate::message::{Fields, ResponseHead};
+use crate::wire::http1::encode;
+use crate::wire::{self, Connection, HeadReader};
 
 /// A message that was read to its end.
 #[derive(Debug, PartialEq)]
@@ -60,44 +63,76 @@ fn compare_first(kind: u8, split: u8, bytes: &[u8]) -> Option<usize> {
         2 => reference::response(bytes, Method::GET),
         _ => reference::response(bytes, Method::HEAD),
     };
+    let is_request = kind % 4 < 2;
+    if let Some(reference) = &reference
+        && has_odd_coding(reference, bytes, is_request)
+        && (own.is_none() || !is_request)
+    {
+        return None;
+    }
     let (mut own, mut reference) = match (own, reference) {
         (Some(own), Some(reference)) => (own, reference),
         (None, None) => return None,
-        (None, Some(reference)) => {
-            assert!(
-                is_refused_on_purpose(kind, &reference),
-                "only hyper accepts {reference:?}"
-            );
-            return None;
-        }
+        (None, Some(reference)) => panic!("only hyper accepts {reference:?}"),
         (Some(own), None) => {
-            assert!(
-                is_accepted_on_purpose(kind, &own),
-                "only abide accepts {own:?}"
-            );
+            let is_on_purpose = !is_request || has_raw_target(bytes);
+            assert!(is_on_purpose, "only abide accepts {own:?}");
             return None;
         }
     };
-    // Each tidies the length in its own way. `finish` has checked abide's against the body.
-    own.fields.remove(header::CONTENT_LENGTH);
-    reference.fields.remove(header::CONTENT_LENGTH);
+    // Each tidies these in its own way. `finish` has checked abide's length against the body.
+    for name in ["content-length", "transfer-encoding", "connection"] {
+        own.fields.remove(name);
+        reference.fields.remove(name);
+    }
     assert_eq!(own, reference);
     Some(own.rest)
 }
 
-/// abide cannot pass on a response in a transfer coding that it does not know.
-fn is_refused_on_purpose(kind: u8, message: &Message) -> bool {
-    let mut codings = message.fields.get_all(header::TRANSFER_ENCODING).iter();
-    kind % 4 == 2 && codings.any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+/// Whether a message has a Transfer-Encoding that is not plainly `chunked`, or a length beside it. abide
+/// refuses such a request, and reads such a response as curl does.
+fn has_odd_coding(message: &Message, bytes: &[u8], is_request: bool) -> bool {
+    let codings = Vec::from_iter(message.fields.get_all(header::TRANSFER_ENCODING));
+    let head = bytes[..bytes.len() - message.rest].to_ascii_lowercase();
+    match codings[..] {
+        [] => false,
+        [only] if only.as_bytes().eq_ignore_ascii_case(b"chunked") => {
+            is_request && memchr::memmem::find(&head, b"\ncontent-length:").is_some()
+        }
+        _ => true,
+    }
 }
 
-/// A response that cannot have a body ends with its head, whatever its framing says (RFC 9112, 6.3).
-fn is_accepted_on_purpose(kind: u8, message: &Message) -> bool {
-    let has_no_body = kind % 4 == 3
-        || ["101", "204", "304"]
-            .iter()
-            .any(|status| message.start_line.starts_with(status));
-    kind % 4 >= 2 && has_no_body
+/// Whether the request line has a byte that a target should have had percent-encoded.
+fn has_raw_target(bytes: &[u8]) -> bool {
+    let mut line = bytes
+        .trim_ascii_start()
+        .iter()
+        .take_while(|byte| **byte != b'\n');
+    line.any(|byte| !byte.is_ascii() || b"\"<>`".contains(byte))
+}
+
+/// Writes a response as abide would pass it on, and has hyper read that.
+fn assert_unambiguous(head: &ResponseHead, message: &Message) {
+    let mut out = Vec::new();
+    encode::response(head, Version::HTTP_11, &mut out);
+    let is_chunked = head.fields.contains("transfer-encoding");
+    assert!(!is_chunked || !head.fields.contains("content-length"));
+    if !is_chunked {
+        out.extend_from_slice(&message.body);
+    } else if !message.body.is_empty() {
+        encode::chunk_start(message.body.len(), &mut out);
+        out.extend_from_slice(&message.body);
+        encode::chunk_end(&mut out);
+    }
+    if is_chunked {
+        encode::last_chunk(Fields::from(&message.trailers), &mut out);
+    }
+    let read = reference::response(&out, Method::GET).expect("hyper refuses what is passed on");
+    assert_eq!(
+        (&read.fields, &read.body, read.rest),
+        (&message.fields, &message.body, 0)
+    );
 }
 
 async fn read_request(connection: &Connection) -> Option<Message> {
@@ -105,9 +140,7 @@ async fn read_request(connection: &Connection) -> Option<Message> {
     let (mut head, length) = poll_fn(|cx| reader.poll_request(connection, cx))
         .await
         .ok()?;
-    let body = wire::request_body(connection, &mut head, length)
-        .await
-        .ok()?;
+    let body = wire::take_request(connection, &mut head, length).ok()?;
     let start_line = format!("{} {} {:?}", head.method, head.uri, head.version);
     finish(connection, start_line, &head.fields, body, true).await
 }
@@ -117,37 +150,27 @@ async fn read_response(connection: &Connection, method: &Method) -> Option<Messa
     let (mut head, length) = poll_fn(|cx| reader.poll_response(connection, cx))
         .await
         .ok()?;
-    let body = match BodyReader::whole(connection, length, wire::response_framing(&head, method)) {
-        Some(bytes) => Payload::whole(bytes),
-        None => Payload::live(
-            wire::response_body(connection, &mut head, length, method)
-                .await
-                .ok()?,
-        ),
-    };
+    let body = wire::take_response(connection, &mut head, length, method).ok()?;
     let start_line = format!("{} {:?}", head.status.as_str(), head.version);
-    finish(
-        connection,
-        start_line,
-        &head.fields,
-        body,
-        head.allows_body(method),
-    )
-    .await
+    let has_body = head.allows_body(method);
+    let message = finish(connection, start_line, &head.fields, body.into(), has_body).await?;
+    if has_body {
+        assert_unambiguous(&head, &message);
+    }
+    Some(message)
 }
 
 async fn finish(
     connection: &Connection,
     start_line: String,
     fields: &Fields,
-    body: impl Body,
+    body: Payload,
     has_body: bool,
 ) -> Option<Message> {
     let collected = body.collect().await.ok()?;
     let trailers = collected.trailers().cloned().unwrap_or_default();
     let body = Vec::from(collected.to_bytes());
-    // A request with both is refused before it is forwarded.
-    if has_body && fields.contains("content-length") && !fields.contains("transfer-encoding") {
+    if has_body && fields.contains("content-length") {
         assert_eq!(
             fields.content_length(),
             Some(body.len() as u64),

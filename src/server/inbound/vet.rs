@@ -10,6 +10,9 @@ use crate::upstream::Response;
 /// A chain of abides may be deliberate, but not one this long.
 const MAX_OWN_HOPS: usize = 8;
 
+/// A 405 must list the methods that would work (RFC 9110, 15.5.6).
+const ANSWERED_METHODS: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
+
 /// abide's own answer, if the request is to go no further.
 pub fn vet(head: &mut RequestHead) -> Option<Box<Response>> {
     match check(head) {
@@ -19,9 +22,7 @@ pub fn vet(head: &mut RequestHead) -> Option<Box<Response>> {
 }
 
 fn check(head: &RequestHead) -> Result<(), Problem> {
-    check_host(head)
-        .and_then(|()| check_framing(head))
-        .map_err(Problem::bad_request)?;
+    check_host(head).map_err(Problem::bad_request)?;
     if head.uri.path_and_query().is_none() && head.method != Method::CONNECT {
         return Err(Problem::bad_request("the request's target is not a path"));
     }
@@ -71,20 +72,6 @@ fn is_valid_host(host: &[u8]) -> bool {
     is_plain || (!host.contains(&b'@') && Authority::try_from(host).is_ok())
 }
 
-fn check_framing(head: &RequestHead) -> Result<(), &'static str> {
-    if !head.fields.contains("transfer-encoding") {
-        Ok(())
-    } else if head.fields.contains("content-length") {
-        Err("the request has both Content-Length and Transfer-Encoding")
-    } else if head.fields.get_all("transfer-encoding").count() > 1
-        || head.fields.items("transfer-encoding").count() > 1
-    {
-        Err("the only Transfer-Encoding supported is `chunked`")
-    } else {
-        Ok(())
-    }
-}
-
 /// Counts Max-Forwards down, and answers a request that has none left (RFC 9110, 7.6.2).
 fn count_hop(head: &mut RequestHead) -> Option<Box<Response>> {
     let status = match head.method {
@@ -95,7 +82,9 @@ fn count_hop(head: &mut RequestHead) -> Option<Box<Response>> {
     };
     let allowed: u64 = head.fields.text("max-forwards")?.parse().ok()?;
     let Some(left) = allowed.checked_sub(1) else {
-        return Some(reply(status, "text/plain", ""));
+        let mut response = reply(status, "text/plain", "");
+        response.head.fields.append("allow", ANSWERED_METHODS);
+        return Some(response);
     };
     head.fields.set("max-forwards", left.to_string());
     None

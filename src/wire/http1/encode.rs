@@ -30,7 +30,10 @@ pub fn request(head: &RequestHead, origin: &str, out: &mut Vec<u8>) {
     out.push(b' ');
     out.extend_from_slice(origin.as_bytes());
     out.extend_from_slice(head.target().as_bytes());
-    out.extend_from_slice(b" HTTP/1.1\r\n");
+    out.extend_from_slice(match head.version {
+        Version::HTTP_10 => b" HTTP/1.0\r\n",
+        _ => b" HTTP/1.1\r\n",
+    });
     fields(&head.fields, out);
 }
 

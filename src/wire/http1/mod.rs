@@ -1,9 +1,12 @@
 //! HTTP/1 heads and framing, without sockets.
 //!
-//! This module knows only the plainly ordinary ways to frame a body. For any other it answers
-//! `Framing::Unusual`, and hyper decides where the message ends.
+//! Requests are read strictly, because a request that two programs read differently can be used to smuggle
+//! another past one of them. Responses are read as leniently as curl reads them, because a tool that works
+//! with a sloppy server must go on working. Either way a message is written anew in plain form, so the
+//! next hop cannot read it in a second way.
 
 pub mod chunked;
 pub mod encode;
 pub mod framing;
+mod lenient;
 pub mod parse;

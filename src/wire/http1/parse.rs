@@ -1,13 +1,18 @@
-//! Reads a head with httparse.
+//! Reads a head with httparse. A response that it refuses gets a second reading from `lenient`.
 
 use std::mem::MaybeUninit;
 
 use http::{Method, StatusCode, Uri, Version};
 use httparse::{Header, ParserConfig, Status};
+use percent_encoding::{AsciiSet, percent_encode};
 
+use super::lenient;
 use crate::message::{
     Fields, MAX_FIELDS, MAX_REQUEST_HEAD, MAX_RESPONSE_HEAD, RequestHead, ResponseHead,
 };
+
+/// `Uri` refuses these, yet curl sends them as they were typed, and servers accept them.
+const UNESCAPED_BY_CLIENTS: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum ParseError {
@@ -31,13 +36,21 @@ impl From<httparse::Error> for ParseError {
 /// A head and how many bytes it took, or `None` if it has not all arrived.
 pub type Parsed<H> = Result<Option<(H, usize)>, ParseError>;
 
+#[inline]
 pub fn request(bytes: &[u8]) -> Parsed<RequestHead> {
+    let parsed = plain_request(bytes).or_else(|error| request_with_raw_target(bytes, error));
+    within(MAX_REQUEST_HEAD, parsed?, bytes)
+}
+
+fn plain_request(bytes: &[u8]) -> Parsed<RequestHead> {
     let mut headers = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut parsed = httparse::Request::new(&mut []);
-    let status = parsed.parse_with_uninit_headers(bytes, &mut headers)?;
-    let Some(length) = within(MAX_REQUEST_HEAD, status, bytes)? else {
+    let Status::Complete(length) = parsed.parse_with_uninit_headers(bytes, &mut headers)? else {
         return Ok(None);
     };
+    if length > MAX_REQUEST_HEAD {
+        return Err(ParseError::TooLarge);
+    }
     let method = Method::from_bytes(parsed.method.unwrap_or_default().as_bytes());
     let head = RequestHead {
         method: method.map_err(|_| httparse::Error::Token)?,
@@ -48,53 +61,65 @@ pub fn request(bytes: &[u8]) -> Parsed<RequestHead> {
     Ok(Some((head, length)))
 }
 
-/// A response may have spaces before a colon, and folded lines. Both are mended (RFC 9112, 5).
+/// Reads a request again with its target percent-encoded, in case that is all that was wrong with it.
+#[cold]
+fn request_with_raw_target(bytes: &[u8], error: ParseError) -> Parsed<RequestHead> {
+    let parts: Vec<&[u8]> = bytes.splitn(3, |byte| *byte == b' ').collect();
+    let [method, target, rest] = parts[..] else {
+        return Err(error);
+    };
+    let escaped = percent_encode(target, UNESCAPED_BY_CLIENTS).to_string();
+    let parsed = plain_request(&[method, escaped.as_bytes(), rest].join(&b' '))?;
+    Ok(parsed.map(|(head, length)| (head, length + target.len() - escaped.len())))
+}
+
+#[inline]
 pub fn response(bytes: &[u8]) -> Parsed<ResponseHead> {
+    let parsed = plain_response(bytes).or_else(|_| lenient::response(bytes));
+    within(MAX_RESPONSE_HEAD, parsed?, bytes)
+}
+
+fn plain_response(bytes: &[u8]) -> Result<Option<(ResponseHead, usize)>, httparse::Error> {
     let mut headers = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut parsed = httparse::Response::new(&mut []);
-    let status = ParserConfig::default()
-        .allow_spaces_after_header_name_in_responses(true)
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .parse_response_with_uninit_headers(&mut parsed, bytes, &mut headers)?;
-    let Some(length) = within(MAX_RESPONSE_HEAD, status, bytes)? else {
+    let config = ParserConfig::default();
+    let status = config.parse_response_with_uninit_headers(&mut parsed, bytes, &mut headers)?;
+    let Status::Complete(length) = status else {
         return Ok(None);
     };
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default());
-    let status = status.map_err(|_| httparse::Error::Status)?;
-    let reason = match parsed.reason.unwrap_or_default() {
-        "" => raw_reason(bytes),
-        ascii => ascii.as_bytes(),
-    };
-    let head = ResponseHead {
-        status,
-        unusual_reason: (status.canonical_reason().map(str::as_bytes) != Some(reason))
-            .then(|| reason.into()),
-        version: version(parsed.version),
-        fields: if has_folds(&bytes[..length]) {
-            unfolded_fields(parsed.headers, length)
-        } else {
-            fields(parsed.headers, &bytes[..length])
-        },
-    };
+    let mut head = ResponseHead::new(status.map_err(|_| httparse::Error::Status)?);
+    match parsed.reason.unwrap_or_default() {
+        // httparse gives a phrase that is not ASCII as empty.
+        "" if !bytes[..length].is_ascii() => return lenient::response(bytes),
+        reason => head.set_reason(reason.as_bytes()),
+    }
+    head.version = version(parsed.version);
+    head.fields = fields(parsed.headers, &bytes[..length]);
     Ok(Some((head, length)))
 }
 
-/// httparse accepts a phrase that is not ASCII, but gives it as empty.
-fn raw_reason(head: &[u8]) -> &[u8] {
-    let mut lines = head.trim_ascii_start().split(|byte| b"\r\n".contains(byte));
-    let phrase = lines
-        .next()
-        .and_then(|line| line.get("HTTP/1.1 200 ".len()..));
-    phrase.unwrap_or_default()
+/// A request's trailers and how many bytes they take, or `None` if they have not all arrived.
+pub(super) fn trailers(bytes: &[u8]) -> Result<Option<(Fields, usize)>, httparse::Error> {
+    let mut headers = vec![httparse::EMPTY_HEADER; MAX_FIELDS];
+    let Status::Complete((length, headers)) = httparse::parse_headers(bytes, &mut headers)? else {
+        return Ok(None);
+    };
+    // httparse takes a bare LF for the end of a line. A proxy in front of abide may not have.
+    let mut lines = bytes[..length].split_inclusive(|byte| *byte == b'\n');
+    if !lines.all(|line| line.ends_with(b"\r\n")) {
+        return Err(httparse::Error::NewLine);
+    }
+    Ok(Some((fields(headers, &bytes[..length]), length)))
 }
 
-/// The length of a complete head.
-fn within(limit: usize, status: Status<usize>, bytes: &[u8]) -> Result<Option<usize>, ParseError> {
-    match status {
-        Status::Complete(length) if length <= limit => Ok(Some(length)),
-        Status::Partial if bytes.len() <= limit => Ok(None),
-        Status::Complete(_) | Status::Partial => Err(ParseError::TooLarge),
+/// Refuses a head that is longer than `limit`, or that will be once it has all arrived.
+#[inline]
+fn within<H>(limit: usize, parsed: Option<(H, usize)>, bytes: &[u8]) -> Parsed<H> {
+    if parsed.as_ref().map_or(bytes.len(), |(_, length)| *length) > limit {
+        return Err(ParseError::TooLarge);
     }
+    Ok(parsed)
 }
 
 fn version(minor: Option<u8>) -> Version {
@@ -115,25 +140,6 @@ fn fields<'b>(headers: &[Header<'b>], head: &'b [u8]) -> Fields {
             .iter()
             .map(|header| (header.name.as_bytes(), header.value)),
     )
-}
-
-/// Whether any line continues the one before it.
-fn has_folds(head: &[u8]) -> bool {
-    let pairs = head.iter().zip(&head[1..]);
-    // Without an early exit, the compiler compares many bytes at a time.
-    pairs.fold(false, |found, (last, next)| {
-        found | (*last == b'\n') & ((*next == b' ') | (*next == b'\t'))
-    })
-}
-
-fn unfolded_fields(headers: &[Header<'_>], head_length: usize) -> Fields {
-    let mut fields = Fields::with_capacity(headers.len(), head_length);
-    for header in headers {
-        let lines = header.value.split(|byte| *byte == b'\n');
-        let lines: Vec<&[u8]> = lines.map(<[u8]>::trim_ascii).collect();
-        fields.push(header.name.as_bytes(), lines.join(&b' ').trim_ascii());
-    }
-    fields
 }
 
 /// Whether parsing again could have a new result, given how many of `bytes` were there last time.

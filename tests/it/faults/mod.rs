@@ -10,8 +10,6 @@
 //! cargo test --test it faults::promises -- --nocapture
 //! ```
 //!
-//! With `ABIDE_HTTP1=hyper`, abide leaves every HTTP/1 message to hyper.
-//!
 //! The seed fixes every request, and the fault that each of its attempts meets. It does not fix their interleaving,
 //! so no check may depend on that.
 #![cfg(target_os = "linux")]
@@ -50,27 +48,13 @@ fn variable(name: &str) -> Option<u64> {
     })
 }
 
-fn chosen_decoder() -> String {
-    std::env::var("ABIDE_HTTP1").unwrap_or("own".into())
-}
-
 #[test]
 fn promises_hold_under_faults() {
-    assert_promises_hold(chosen_decoder());
-}
-
-#[test]
-fn they_also_hold_when_hyper_decodes_everything() {
-    assert_promises_hold("hyper".into());
-}
-
-fn assert_promises_hold(decoder: String) {
     let requests = variable("ABIDE_FAULT_REQUESTS").unwrap_or(2_000) as usize;
     let run = Run {
         seed: variable("ABIDE_FAULT_SEED").unwrap_or(1),
         requests,
         watch_memory: requests >= LONG_FORM,
-        decoder,
         sabotage: None,
     };
     let (ledger, _abide) = run.perform();
@@ -117,7 +101,6 @@ fn assert_caught(breach: Breach, mut route: Value) {
         seed: 1,
         requests: 600,
         watch_memory: false,
-        decoder: chosen_decoder(),
         sabotage: Some(route),
     };
     let (ledger, _abide) = run.perform();

@@ -56,8 +56,6 @@ pub struct Run {
     pub seed: u64,
     pub requests: usize,
     pub watch_memory: bool,
-    /// abide's `ABIDE_HTTP1`.
-    pub decoder: String,
     /// A route that breaks a promise. Such a run has no disturbances, and does not wait for abide to come to rest.
     pub sabotage: Option<Value>,
 }
@@ -80,7 +78,7 @@ impl Run {
             grace: LONG_GRACE,
             sabotage: self.sabotage.clone(),
         };
-        let sandbox = Sandbox::new().env("ABIDE_HTTP1", &self.decoder);
+        let sandbox = Sandbox::new();
         sandbox.write("roots.pem", &ca.pem);
         configuration.write(&sandbox);
         let abide = sandbox.serve();

@@ -16,9 +16,8 @@ pub fn print(run: &Run, ledger: &Ledger) {
     let last = calls.iter().map(|call| call.ended).max();
     let took = first.zip(last).map(|(from, to)| to - from);
     println!(
-        "seed {}, {} decoder: {} requests and {} attempts in {:.1?}",
+        "seed {}: {} requests and {} attempts in {:.1?}",
         run.seed,
-        run.decoder,
         calls.len(),
         attempts.len(),
         took.unwrap_or_default()

@@ -76,7 +76,7 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
 async fn begin(client: &Client, handler: &dyn Handler) -> Result<(Asked, Replying), Refusal> {
     let (mut head, head_length) = read_head(client).await?;
     let asked = Asked::by(&head);
-    let body = wire::request_body(&client.connection, &mut head, head_length).await?;
+    let body = wire::take_request(&client.connection, &mut head, head_length)?;
     if head.version == Version::HTTP_11
         && body.is_live()
         && head.fields.lists("expect", "100-continue")

@@ -16,14 +16,13 @@ use crate::wire::{self, BodyState, Encoding, WriteError};
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 /// A client that takes nothing for this long is cut off.
-const PATIENCE: Duration = Duration::from_secs(600);
+const MAX_WRITE_STALL: Duration = Duration::from_secs(600);
 
 /// What a request's head says about how it is to be answered.
 pub struct Asked {
     method: Method,
     version: Version,
     keep_alive: bool,
-    trailers: bool,
 }
 
 /// How a response went out.
@@ -39,7 +38,6 @@ impl Asked {
             method: head.method.clone(),
             version: head.version,
             keep_alive: framing::keeps_alive(head.version, &head.fields),
-            trailers: head.fields.lists("te", "trailers"),
         }
     }
 
@@ -54,7 +52,6 @@ impl Asked {
             method: Method::GET,
             version: Version::HTTP_11,
             keep_alive: true,
-            trailers: false,
         }
     }
 }
@@ -112,7 +109,7 @@ fn begin_writing<'c>(
     {
         let unwritten = wire::write_at_once(&client.connection, encode_head, body)?;
         return Ok(unwritten.map(|rest| {
-            rest.finish(client.connection.clone(), Some(PATIENCE))
+            rest.finish(client.connection.clone(), Some(MAX_WRITE_STALL))
                 .boxed()
         }));
     }
@@ -139,7 +136,7 @@ async fn write_as_it_comes(
         head,
         &mut body,
         encoding,
-        Some(PATIENCE),
+        Some(MAX_WRITE_STALL),
     )
     .await?;
     if needs_reset {
@@ -170,9 +167,7 @@ fn frame(asked: &Asked, response: &mut Response) -> Encoding {
         return Encoding::UntilClose;
     }
     fields.set("transfer-encoding", "chunked");
-    Encoding::Chunked {
-        trailers: asked.trailers,
-    }
+    Encoding::Chunked { trailers: true }
 }
 
 /// Whether the request's body lets the connection carry another, and what is left of a 100 that was begun.
