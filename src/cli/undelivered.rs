@@ -13,7 +13,7 @@ use crate::launch;
 use crate::message::RequestHead;
 use crate::policy::judge::{self, Finding};
 use crate::policy::matcher::RequestView;
-use crate::store::{self, Damage, Head, SavedWrite, Store, WriteSummary, endpoint_key};
+use crate::store::{self, Damage, Head, SavedWrite, Store, Survey, WriteSummary, endpoint_key};
 use crate::telemetry::printable;
 use crate::upstream::{Endpoint, Response};
 
@@ -81,7 +81,8 @@ pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>)
 }
 
 fn list(store: &Store, json: bool) -> Result {
-    let writes = store::summarize(store, store.list()?, true);
+    let mut writes = Survey::once(store)?;
+    writes.reverse();
     for write in &writes {
         if let Some(problem) = &write.problem {
             output::note(printable(&format!("warning: {}: {problem}", write.id)));
@@ -94,7 +95,8 @@ fn list(store: &Store, json: bool) -> Result {
         return output::print("no saved writes");
     }
     let row = |write: WriteSummary| {
-        let known = [write.saved_at, write.upstream, write.method, write.path]
+        let path = write.path.map(|path| path.to_string());
+        let known = [write.saved_at, write.upstream, write.method, path]
             .map(|field| field.unwrap_or_else(|| "?".into()));
         [write.id, write.state.into()]
             .into_iter()
@@ -145,7 +147,7 @@ async fn resend(
     if !force && store.is_replaced(id, &head)? {
         return Err(Error::Failed(format!(
             "a later write to {} has replaced this one; --force sends it anyway",
-            head.path()
+            head.shown_path()
         )));
     }
     let (upstream, urls) = destination(config, &head, force)?;

@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::address::{ListenAddress, SocketPath};
 use crate::policy::host;
+use crate::redact::{self, Redacted};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BaseUrl {
@@ -127,6 +128,11 @@ impl BaseUrl {
         }
     }
 
+    /// The base path without its keys, or nothing of it if it came from an expansion.
+    pub fn shown_path(&self) -> Redacted {
+        redact::path(if self.secret_path { "" } else { &self.path })
+    }
+
     pub fn is_tls(&self) -> bool {
         self.scheme == Scheme::HTTPS
     }
@@ -193,10 +199,10 @@ impl BaseUrl {
     }
 }
 
-/// Safe to show: no credentials, and no path that came from an expansion.
+/// Safe to show: it has no login, and its path is the `shown_path`.
 impl fmt::Display for BaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = if self.secret_path { "" } else { &self.path };
+        let path = self.shown_path();
         match &self.socket {
             None => write!(f, "{}://{}{path}", self.scheme, self.authority),
             Some(socket) if path.is_empty() => write!(f, "{socket}"),

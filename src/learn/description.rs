@@ -1,9 +1,9 @@
 //! What an error says, and a regex that knows it again.
 
-use super::fields::{self, Field, Format};
 use super::render::Renderer;
-use super::text::{self, Char, TAG};
 use super::tokens::{self, Kind, Token};
+use crate::redact::scan::fields::{self, Field, Format};
+use crate::redact::scan::text::{self, Char, TAG};
 
 /// How much of a body is looked at.
 pub const MAX_BODY: usize = 16 << 10;

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use http::Method;
 
 use super::fingerprint::Fingerprint;
+use crate::redact::Redacted;
 
 /// A request and its answer.
 #[derive(Debug, Clone)]
@@ -24,8 +25,7 @@ pub struct Target {
     pub method: Method,
     pub authority: String,
     pub path: String,
-    /// With credentials blanked.
-    pub shown_path: String,
+    pub shown_path: Redacted,
     /// A header that says which operation this is, and its value.
     pub operation: Option<(String, String)>,
 }

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::redact::{is_credential_name, pairs};
+use crate::redact::{is_credential, pairs};
 
 /// Headers that say which operation a request to a shared path is.
 pub const OPERATION_HEADERS: [&str; 2] = ["x-amz-target", "soapaction"];
@@ -53,7 +53,7 @@ impl Key {
         for (name, value) in headers {
             if OPERATION_HEADERS.contains(&name) || DECISIVE_HEADERS.contains(&name) {
                 request.push((name.as_bytes(), value));
-            } else if is_credential_name(name.as_bytes()) {
+            } else if is_credential(name) {
                 credentials.push((name.as_bytes(), without_signature(value)));
             }
         }

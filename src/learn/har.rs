@@ -222,7 +222,7 @@ impl Entry {
                 method: request.method.to_uppercase().parse().ok()?,
                 authority: url.authority.to_lowercase(),
                 path: url.path.to_owned(),
-                shown_path: credentials.blank_text(url.path),
+                shown_path: credentials.blank_path(url.path),
                 operation,
             }),
             fingerprint,

@@ -1,7 +1,7 @@
 //! From an error to a rule. Like `policy`, it has no I/O and no clock.
 //!
 //! ```text
-//! body -> credentials (blank them) -> fields -> tokens (words and values) -> description (message and regex)
+//! body (blanked by `redact`) -> fields -> tokens (words and values) -> description (message and regex)
 //! description -> table (one row for each kind of error)
 //! fingerprint -> recording (adds to a HAR)
 //! har -> evidence (which errors cleared) -> rules -> preset (YAML)
@@ -9,7 +9,6 @@
 
 mod description;
 pub mod evidence;
-pub mod fields;
 pub mod fingerprint;
 pub mod har;
 pub mod path;
@@ -20,8 +19,7 @@ pub mod rules;
 pub mod table;
 #[cfg(test)]
 mod tests;
-pub mod text;
 mod tokens;
-pub mod vocabulary;
+mod vocabulary;
 
 pub use self::description::{Description, MAX_BODY};

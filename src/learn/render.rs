@@ -5,8 +5,8 @@
 
 use std::fmt::Write;
 
-use super::text::TAG;
 use super::tokens::{Kind, Token};
+use crate::redact::scan::text::TAG;
 
 pub struct Renderer<'a> {
     body: &'a [u8],

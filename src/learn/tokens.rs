@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::text::{self, Char};
 use super::vocabulary;
 use crate::redact::BLANK;
+use crate::redact::scan::text::{self, Char};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

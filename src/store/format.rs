@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::body::Spool;
 use crate::config::BaseUrl;
 use crate::message::RequestHead;
-use crate::redact::is_credential;
+use crate::redact::{self, GuardedHead, Redacted, is_secret_header};
 
 const MAGIC: &str = "abide-write ";
 const VERSION: &str = "1\n";
@@ -30,7 +30,7 @@ pub struct Head {
     /// From `endpoint_key`.
     pub endpoints: Vec<String>,
     pub method: String,
-    /// The client's path and query.
+    /// The client's path and query. They are kept whole, secrets too, since the write cannot be sent without them.
     pub target: String,
     /// Each character of a value stands for one byte, as in Latin-1.
     pub headers: Vec<(String, String)>,
@@ -38,6 +38,9 @@ pub struct Head {
     /// The names of the credential headers that were left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub omitted_headers: Vec<String>,
+    /// Present if the path holds a secret, which may be known only by a header that was left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shown_path: Option<Redacted>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +80,9 @@ impl Head {
             .fields
             .iter()
             .map(|(name, value)| (latin1(name).to_ascii_lowercase(), latin1(value)));
-        let (omitted, headers): (Vec<_>, _) = fields.partition(|(name, _)| is_credential(name));
+        let (omitted, headers): (Vec<_>, _) =
+            fields.partition(|(name, value)| is_secret_header(name, value.as_bytes()));
+        let shown_path = GuardedHead::from(request).path();
         Self {
             saved_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             upstream: upstream.to_owned(),
@@ -87,10 +92,17 @@ impl Head {
             headers,
             body_length,
             omitted_headers: omitted.into_iter().map(|(name, _)| name).collect(),
+            shown_path: Some(shown_path).filter(|shown| **shown != *request.uri.path()),
         }
     }
 
-    pub fn path(&self) -> &str {
+    pub fn shown_path(&self) -> Redacted {
+        let of_request = || Some(GuardedHead::from(&self.request().ok()?).path());
+        let known = self.shown_path.clone().or_else(of_request);
+        known.unwrap_or_else(|| redact::path(self.path()))
+    }
+
+    pub(super) fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
 

@@ -12,6 +12,6 @@ pub use self::authority::{Authority, LOOPBACK_NAMES};
 #[cfg(any(test, fuzzing))]
 pub use self::format::read_head;
 pub use self::format::{Damage, Head, endpoint_key, read};
-pub use self::summary::{WriteSummary, summarize};
+pub use self::summary::WriteSummary;
 pub use self::survey::Survey;
 pub use self::writes::{SavedWrite, Store, new_id};

@@ -1,6 +1,7 @@
 //! The state of every saved write, for someone who asks again and again. Each file is checked only once.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::summary::{self, WriteSummary};
@@ -22,17 +23,25 @@ struct Checked {
 impl Survey {
     /// Newest first.
     pub fn run(&mut self, store: &Store) -> Vec<WriteSummary> {
+        self.summarize(store, CHECKING_TIME).unwrap_or_default()
+    }
+
+    /// Newest first, with every file checked, however long that takes.
+    pub fn once(store: &Store) -> io::Result<Vec<WriteSummary>> {
+        Self::default().summarize(store, Duration::MAX)
+    }
+
+    fn summarize(&mut self, store: &Store, checking: Duration) -> io::Result<Vec<WriteSummary>> {
         let began = Instant::now();
         let mut earlier = std::mem::take(&mut self.checked);
         let mut later_writes = HashSet::new();
         let mut summaries = Vec::new();
-        for listing in store.list().unwrap_or_default().into_iter().rev() {
+        for listing in store.list()?.into_iter().rev() {
             let version = (listing.size, listing.modified);
             let known = earlier
                 .remove(&listing.id)
                 .filter(|known| known.version == version);
-            let is_checked =
-                known.is_some() || !listing.in_flight && began.elapsed() < CHECKING_TIME;
+            let is_checked = known.is_some() || !listing.in_flight && began.elapsed() < checking;
             let read = || summary::read(store, &listing, is_checked);
             let Some(mut summary) = known.map(|known| known.summary).or_else(read) else {
                 continue;
@@ -42,13 +51,17 @@ impl Survey {
                 self.checked
                     .insert(listing.id.clone(), Checked { version, summary });
             }
-            let mut has_later = false;
-            for endpoint in &summary.endpoints {
-                has_later |= !later_writes.insert((endpoint.clone(), summary.path.clone()));
+            let is_overtaken = store.is_overtaken(&listing.id);
+            let mut is_replaced = is_overtaken;
+            for resource in &summary.resources {
+                is_replaced |= later_writes.contains(resource);
+                if !is_overtaken {
+                    later_writes.insert(resource.clone());
+                }
             }
-            summary.set_state(&listing, || has_later || store.is_overtaken(&listing.id));
+            summary.set_state(&listing, is_replaced);
             summaries.push(summary);
         }
-        summaries
+        Ok(summaries)
     }
 }

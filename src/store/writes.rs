@@ -7,6 +7,7 @@
 //! | `ID.cause` | Why it was not delivered, as a line of text. |
 //! | `ID.partial` | Still being written. Nothing was sent and nobody was promised anything. |
 
+use std::cell::LazyCell;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -53,14 +54,21 @@ pub struct Listing {
     pub in_flight: bool,
 }
 
-/// An id that sorts after every earlier one of this process, and that ends in a hash of the path.
-pub fn new_id(path: &str) -> String {
-    static LATEST: AtomicU64 = AtomicU64::new(0);
+/// The time in the next id, in microseconds. It never goes back, though the clock may.
+static LATEST: AtomicU64 = AtomicU64::new(0);
+
+/// Returns a stamp that is no earlier than the clock, or than any id of this process.
+fn advance_stamp() -> u64 {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default();
     LATEST.fetch_max(now.as_micros() as u64, Relaxed);
-    let stamp = LATEST.fetch_add(1, Relaxed);
+    LATEST.fetch_add(1, Relaxed)
+}
+
+/// An id that sorts after every earlier one of this process, and that ends in a hash of the path.
+pub fn new_id(path: &str) -> String {
+    let stamp = advance_stamp();
     format!(
         "{stamp:014x}{:04x}-{:08x}",
         fastrand::u16(..),
@@ -130,7 +138,8 @@ impl Store {
             let room = self.quota.as_ref().map(claim).transpose()?;
             Ok((files::create_private(&self.path(id, "partial"))?, room))
         })?;
-        if let Err(error) = self.complete(id, &file, head, body) {
+        let completed = self.complete(id, &file, head, body);
+        if let Err(error) = completed.and_then(|()| self.supersede_postdated(id, head)) {
             _ = self.delete(id);
             return Err(error);
         }
@@ -152,6 +161,15 @@ impl Store {
             Ok(())
         })?;
         self.sync()
+    }
+
+    /// Ids order the writes, unless the clock has gone back. A write whose id lies in the future was saved before
+    /// that, and so before this one, though it sorts after it. Only a mark can then say which is the older.
+    fn supersede_postdated(&self, id: &str, head: &Head) -> io::Result<()> {
+        // It is read after the listing, so that what another process has just saved is not in the future.
+        let present = LazyCell::new(|| format!("{:014x}", advance_stamp() + 1));
+        let is_postdated = |other: &str| other > present.as_str();
+        self.mark_replaced(self.siblings(id, head, is_postdated)?.collect())
     }
 
     fn delete(&self, id: &str) -> io::Result<()> {
@@ -232,7 +250,8 @@ impl Store {
         Err(ErrorKind::WouldBlock.into())
     }
 
-    /// The other saved writes to the same path of the same upstream, as far as `is_wanted`.
+    /// The other saved writes to the same path of the same upstream, as far as `is_wanted`. One that is marked as
+    /// replaced is left out: it needs no second mark, and it replaces nothing.
     fn siblings(
         &self,
         id: &str,
@@ -244,9 +263,9 @@ impl Store {
             self.head(other)
                 .is_ok_and(|other| other.same_resource(head))
         };
-        Ok(candidates
-            .into_iter()
-            .filter(move |other| is_wanted(other) && is_sibling(other)))
+        Ok(candidates.into_iter().filter(move |other| {
+            is_wanted(other) && !self.is_overtaken(other) && is_sibling(other)
+        }))
     }
 
     /// Whether another write to the same path is known to have reached the upstream since.

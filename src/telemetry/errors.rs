@@ -105,7 +105,7 @@ fn read(exchange: &Exchange, count: u64) -> (ErrorRow, Quote) {
     let sample = exchange.sample();
     let mut credentials = exchange.credentials();
     credentials.add_handed_out(&sample.bytes);
-    let path = credentials.blank_text(exchange.request.uri.path());
+    let path = credentials.blank_path(exchange.request.uri.path());
     let path = shortened(&path).to_owned();
     let fields = &exchange.response.fields;
     let grpc_status = grpc::status(fields).filter(|status| *status != 0);
@@ -121,7 +121,8 @@ fn read(exchange: &Exchange, count: u64) -> (ErrorRow, Quote) {
     };
     let quote = Quote {
         words: description.message.clone(),
-        pattern: pattern(exchange, &sample).map(|found| credentials.blank_text(shortened(&found))),
+        pattern: pattern(exchange, &sample)
+            .map(|found| shortened(&credentials.blank_text(&found)).to_owned()),
     };
     let row = ErrorRow {
         upstream: exchange.config.name.to_string(),

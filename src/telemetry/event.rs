@@ -12,12 +12,12 @@ use super::exchange::Exchange;
 use super::text::shortened;
 use crate::body::BodyError;
 use crate::config::BaseUrl;
-use crate::message::{RequestHead, ResponseHead};
+use crate::message::ResponseHead;
 use crate::policy::gate::Change;
 use crate::policy::grpc;
 use crate::policy::known_host::Unread;
 use crate::policy::reason::Reason;
-use crate::redact::Credentials;
+use crate::redact::GuardedHead;
 
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
@@ -158,16 +158,14 @@ pub struct RequestInfo<'a> {
     pub upstream: &'a Arc<str>,
     /// Present if the request came through the forward proxy.
     pub host: Option<&'a BaseUrl>,
-    /// Its query and its fields may hold secrets.
-    pub head: &'a RequestHead,
+    pub head: GuardedHead<'a>,
     pub counts: &'a Counts,
 }
 
 impl RequestInfo<'_> {
-    /// As much of the path as is worth showing, without any credential that the request also has elsewhere.
+    /// As much of the path as is worth showing, without its secrets.
     pub fn path(&self) -> String {
-        let path = Credentials::of(self.head).blank_whole(self.head.uri.path());
-        shortened(&path).to_owned()
+        shortened(&self.head.path()).to_owned()
     }
 }
 

@@ -70,32 +70,50 @@ impl Exchange {
     }
 
     /// The decoded start of the request's body. Blocks.
-    pub fn sent_start(&self) -> Bytes {
-        let most = MAX_REQUEST_BODY as u64;
+    pub fn sent_start(&self) -> Sample {
+        // Of a success only the path and a few headers are shown, so a large upload is not read again for it.
+        let most = if self.role == Role::Success {
+            MAX_BODY
+        } else {
+            MAX_REQUEST_BODY
+        };
         let mut raw = Vec::new();
-        _ = self.sent.copy_to(&mut raw, most);
-        body::decode(&self.request.fields, raw.into(), false, most).bytes
+        let is_read = self.sent.copy_to(&mut raw, most as u64).is_ok();
+        let is_whole = is_read && self.is_sent_whole && raw.len() as u64 == self.sent.len();
+        body::decode(&self.request.fields, raw.into(), is_whole, most as u64)
     }
 
     /// All that the upstream was sent as a credential, by the client or by abide. Blocks.
     pub fn credentials(&self) -> Credentials {
-        let mut credentials = Credentials::of(&self.request);
-        credentials.add_body(&self.sent_start());
-        // Whatever its name, a header that the configuration sets may be a key.
-        for (name, value) in &self.config.transport.set_headers {
-            let is_plain =
-                ["accept", "content-type", "host", "user-agent"].contains(&name.as_str());
-            if !is_plain {
-                credentials.add_authorization(value.as_bytes());
-            }
-            credentials.add_header(name.as_str(), value.as_bytes());
-        }
-        if let Some(value) = &self.url.basic_auth {
-            credentials.add_authorization(value.as_bytes());
-        }
-        if self.url.secret_path {
-            credentials.add(self.url.path.trim_matches('/').as_bytes());
-        }
+        let mut credentials = credentials_sent(&self.config, &self.url, &self.request);
+        let sent = self.sent_start();
+        credentials.add_body(&sent.bytes);
+        credentials.is_partial |= !sent.complete && self.role != Role::Success;
         credentials
     }
+}
+
+/// The credentials in a request's head, and those that abide adds on its way to `url`.
+pub fn credentials_sent(
+    config: &config::Upstream,
+    url: &BaseUrl,
+    head: &RequestHead,
+) -> Credentials {
+    let mut credentials = Credentials::of(head);
+    // Whatever its name, a header that the configuration sets may be a key.
+    for (name, value) in &config.transport.set_headers {
+        let is_plain = ["accept", "content-type", "host", "user-agent"].contains(&name.as_str());
+        if !is_plain {
+            credentials.add_authorization(value.as_bytes());
+        }
+        credentials.add_header(name.as_str(), value.as_bytes());
+    }
+    if let Some(value) = &url.basic_auth {
+        credentials.add_authorization(value.as_bytes());
+    }
+    credentials.add_path(&url.path);
+    if url.secret_path {
+        credentials.add(url.path.trim_matches('/').as_bytes());
+    }
+    credentials
 }

@@ -21,7 +21,7 @@ pub fn write(exchange: &Exchange, key: &Key) -> String {
     } = exchange;
     let query = request.uri.query().unwrap_or_default().as_bytes();
     let mut credentials = exchange.credentials();
-    let path = credentials.blank_text(request.uri.path());
+    let path = credentials.blank_path(request.uri.path());
     // Which of several endpoints answered makes no other request of it. Rules see no base path.
     let origin = exchange.config.urls.first().unwrap_or(&exchange.url);
     let names = pairs(query)
@@ -38,7 +38,7 @@ pub fn write(exchange: &Exchange, key: &Key) -> String {
     let sample = (exchange.role == Role::Error).then(|| exchange.sample());
     if let Some(sample) = &sample {
         credentials.add_handed_out(&sample.bytes);
-        credentials.add_content(query, &exchange.sent_start());
+        credentials.add_content(query, &exchange.sent_start().bytes);
     }
     let took = exchange.took.as_millis() as u64;
     let entry = json!({

@@ -13,7 +13,7 @@ mod recorder;
 mod request_log;
 mod tally;
 mod text;
-mod totals;
+pub mod totals;
 pub mod traces;
 mod upstream_metrics;
 
@@ -21,7 +21,7 @@ pub use self::errors::Errors;
 pub use self::event::{
     Ending, Event, Events, Got, Outcome, RequestEvent, RequestInfo, Subscriber, Wait,
 };
-pub use self::exchange::{Exchange, Role};
+pub use self::exchange::{Exchange, Role, credentials_sent};
 pub use self::history::History;
 pub use self::metrics::Metrics;
 pub use self::recorder::Recorder;

@@ -40,7 +40,12 @@ fn says_the_same(a: &ErrorRow, b: &ErrorRow) -> bool {
     (&a.host, &a.method, a.status, &a.suggestion) == (&b.host, &b.method, b.status, &b.suggestion)
 }
 
-fn describe(error: &ErrorRow) -> String {
+/// The most recent error that may be the cause of a failure.
+pub fn last_error(errors: &[ErrorRow]) -> Option<&ErrorRow> {
+    errors.first()
+}
+
+pub fn describe(error: &ErrorRow) -> String {
     let mut line = format!(
         "{} {}{} got {}",
         error.method,

@@ -8,6 +8,7 @@ use crate::config::load::diagnostic::Fault;
 use crate::config::load::expand;
 use crate::config::load::node::Origin;
 use crate::config::url::BaseUrl;
+use crate::redact;
 
 /// The probes of a preset. They stand in for an upstream's own when it has none.
 #[derive(Debug, Default)]
@@ -36,6 +37,7 @@ impl PresetProbes {
         let headers = &upstream.readiness.headers;
         let base_path = base_path(&Claim::new(preset)?, upstream).unwrap_or_default();
         for (index, written) in preset.readiness.probes.iter().enumerate() {
+            let own_path = written.path.as_ref().filter(|_| !base_path.is_empty());
             let mut written = written.clone();
             written.value.add_headers(headers);
             if let Some(path) = &mut written.value.path {
@@ -43,8 +45,14 @@ impl PresetProbes {
             }
             match fill_variables(&mut written) {
                 Ok(variable) => {
+                    let mut probe = Probe::compile(index, &written)?;
+                    // The base path came from a variable, and may be a key whatever it looks like.
+                    if let (Probe::Http(http), Some(own)) = (&mut probe, own_path) {
+                        let own = own.split('?').next().unwrap_or_default();
+                        http.label = format!("{} {}", http.method, redact::path(own));
+                    }
                     all.probes.push(PresetProbe {
-                        probe: Probe::compile(index, &written)?,
+                        probe,
                         has_credential: variable.is_some() || !headers.0.is_empty(),
                         variable,
                     });

@@ -10,6 +10,7 @@ use opentelemetry_semantic_conventions::trace::{
 
 use crate::config::BaseUrl;
 use crate::message::RequestHead;
+use crate::redact::{self, Redacted};
 use crate::telemetry::text::shortened;
 
 static KNOWN_METHODS: [&str; 10] = [
@@ -43,29 +44,34 @@ pub fn of_method(method: &Method) -> Vec<KeyValue> {
 }
 
 /// Of a request as the client sent it.
-pub fn of_request(head: &RequestHead, is_tls: bool) -> Vec<KeyValue> {
+pub fn of_request(head: &RequestHead, path: &Redacted, is_tls: bool) -> Vec<KeyValue> {
     let mut all = of_method(&head.method);
     all.push(KeyValue::new(
         URL_SCHEME,
         if is_tls { "https" } else { "http" },
     ));
-    all.push(text(URL_PATH, head.uri.path()));
+    all.push(text(URL_PATH, path));
     all.push(protocol_version(head.version));
     if let Some(Ok(host)) = head.fields.get("host").map(Authority::try_from) {
         all.push(text(SERVER_ADDRESS, host.host().trim_matches(['[', ']'])));
         all.extend(host.port_u16().map(port));
     }
-    let user_agent = head.fields.text("user-agent");
-    all.extend(user_agent.map(|agent| text(USER_AGENT_ORIGINAL, agent)));
+    let user_agent = head.fields.text("user-agent").map(shortened);
+    let is_safe = |agent: &&str| !redact::is_secret_header("user-agent", agent.as_bytes());
+    all.extend(
+        user_agent
+            .filter(is_safe)
+            .map(|agent| text(USER_AGENT_ORIGINAL, agent)),
+    );
     all
 }
 
 /// Of where an attempt goes.
-pub fn of_endpoint(url: &BaseUrl, path: &str) -> Vec<KeyValue> {
+pub fn of_endpoint(url: &BaseUrl, path: &Redacted) -> Vec<KeyValue> {
     let base = if url.secret_path && !url.path.is_empty() {
         "/REDACTED"
     } else {
-        &url.path
+        &url.shown_path()
     };
     let full = format!(
         "{}://{}{base}{}",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use opentelemetry::trace::{Span as _, SpanBuilder, SpanKind, Status, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::trace::Span;
@@ -16,6 +16,7 @@ use super::propagation;
 use super::tracer::Tracer;
 use crate::config::BaseUrl;
 use crate::message::RequestHead;
+use crate::redact::{GuardedHead, Redacted};
 use crate::telemetry::event::{Ending, Event, Got, RequestEvent, RequestInfo, Subscriber, Wait};
 
 const RULE: &str = "abide.rule";
@@ -24,6 +25,7 @@ const RULE: &str = "abide.rule";
 /// request's span lasts until the response's body has ended.
 pub struct RequestTrace {
     tracer: Arc<Tracer>,
+    path: Redacted,
     /// The request's span, as the parent of the others.
     parent: Context,
     continues_clients: bool,
@@ -32,11 +34,12 @@ pub struct RequestTrace {
 
 /// Fields drop in order, so children end before their parent.
 struct Spans {
-    attempt: Option<Span>,
+    /// Those in progress, by their ids. A hedged request has two.
+    attempts: Vec<(u32, Span)>,
     wait: Option<Span>,
     request: Span,
     /// Unlike `Counts::attempts`, it includes those that found nobody listening.
-    attempts: i64,
+    begun: i64,
 }
 
 impl RequestTrace {
@@ -54,33 +57,54 @@ impl RequestTrace {
         if !request.is_recording() {
             return None;
         }
-        request.set_attributes(attributes::of_request(head, is_tls));
+        let path = GuardedHead::from(head).path();
+        request.set_attributes(attributes::of_request(head, &path, is_tls));
         request.set_attribute(text("abide.upstream", upstream));
         Some(Self {
             tracer,
+            path,
             parent: local_parent(&request),
             continues_clients: clients.has_active_span(),
             spans: Mutex::new(Spans {
-                attempt: None,
+                attempts: Vec::new(),
                 wait: None,
                 request,
-                attempts: 0,
+                begun: 0,
             }),
         })
     }
 
-    /// Notes where the attempt in progress goes.
-    pub fn note_endpoint(&self, endpoint: &BaseUrl, path: &str) {
-        if let Some(attempt) = &mut self.spans.lock().attempt {
-            attempt.set_attributes(attributes::of_endpoint(endpoint, path));
+    /// Notes where an attempt goes.
+    pub fn locate(&self, attempt: u32, endpoint: &BaseUrl) {
+        self.with_attempt(attempt, |span| {
+            span.set_attributes(attributes::of_endpoint(endpoint, &self.path));
+        });
+    }
+
+    /// Gives an attempt's outgoing head the `traceparent` that names its span.
+    pub fn inject(&self, attempt: u32, head: &mut RequestHead) {
+        self.with_attempt(attempt, |span| {
+            propagation::inject(span.span_context(), self.continues_clients, head);
+        });
+    }
+
+    fn with_attempt(&self, id: u32, work: impl FnOnce(&mut Span)) {
+        let attempts = &mut self.spans.lock().attempts;
+        if let Some((_, span)) = attempts.iter_mut().find(|(own, _)| *own == id) {
+            work(span);
         }
     }
 
-    /// Gives an outgoing head the `traceparent` of the attempt in progress.
+    pub fn note_endpoint(&self, endpoint: &BaseUrl, _: &str) {
+        self.locate(self.latest(), endpoint);
+    }
+
     pub fn propagate(&self, head: &mut RequestHead) {
-        if let Some(attempt) = &self.spans.lock().attempt {
-            propagation::inject(attempt.span_context(), self.continues_clients, head);
-        }
+        self.inject(self.latest(), head);
+    }
+
+    fn latest(&self) -> u32 {
+        self.spans.lock().attempts.last().map_or(0, |(id, _)| *id)
     }
 
     fn child(&self, name: &'static str, kind: SpanKind, attributes: Vec<KeyValue>) -> Span {
@@ -90,12 +114,12 @@ impl RequestTrace {
             .start_with_context(&self.tracer.sdk, &self.parent)
     }
 
-    fn begin_attempt(&self, head: &RequestHead, earlier: i64) -> Span {
-        let mut all = attributes::of_method(&head.method);
+    fn begin_attempt(&self, method: &Method, earlier: i64) -> Span {
+        let mut all = attributes::of_method(method);
         if earlier > 0 {
             all.push(KeyValue::new(HTTP_REQUEST_RESEND_COUNT, earlier));
         }
-        self.child(attributes::span_name(&head.method), SpanKind::Client, all)
+        self.child(attributes::span_name(method), SpanKind::Client, all)
     }
 
     fn begin_wait(&self, wait: Wait<'_>, request: &RequestInfo<'_>) -> Span {
@@ -121,22 +145,30 @@ impl Subscriber for RequestTrace {
         };
         let spans = &mut *self.spans.lock();
         match *event {
-            RequestEvent::AttemptBegan { .. } => {
-                spans.attempt = Some(self.begin_attempt(request.head, spans.attempts));
-                spans.attempts += 1;
+            RequestEvent::AttemptBegan { id } => {
+                let attempt = self.begin_attempt(request.head.method, spans.begun);
+                spans.attempts.push((id, attempt));
+                spans.begun += 1;
             }
-            RequestEvent::Attempted { got, transient, .. } => {
-                if let Some(attempt) = spans.attempt.take() {
+            RequestEvent::Attempted {
+                id, got, transient, ..
+            } => {
+                for (_, attempt) in spans.attempts.extract_if(.., |(own, _)| *own == id) {
                     end_attempt(attempt, got, transient);
                 }
             }
+            // An attempt that is still open has lost a race, or its client has left.
+            RequestEvent::Retrying { .. } => spans.attempts.clear(),
             RequestEvent::WaitBegan(wait) => spans.wait = Some(self.begin_wait(wait, request)),
             RequestEvent::WaitEnded => spans.wait = None,
             RequestEvent::Confirmed(seen) => {
                 let confirmed = KeyValue::new("abide.confirmed", seen);
                 spans.request.set_attribute(confirmed);
             }
-            RequestEvent::Finished(ending) => note_ending(&mut spans.request, ending),
+            RequestEvent::Finished(ending) => {
+                spans.attempts.clear();
+                note_ending(&mut spans.request, ending);
+            }
             RequestEvent::Resumed { offset } => {
                 let offset = KeyValue::new("abide.offset", offset as i64);
                 spans.request.add_event("abide.resumed", vec![offset]);
