@@ -22,30 +22,44 @@ const VARIABLE: &str = "ABIDE_EXEC_PLUGIN";
 const EXEC_INFO: &str = "KUBERNETES_EXEC_INFO";
 
 /// What abide needs to know when it runs as a plugin.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Wrapper {
     pub control: String,
     pub user: String,
+    /// The `command` that abide took the place of.
+    pub command: Value,
     /// The real cluster behind each listener's URL.
     pub clusters: Map<String, Value>,
 }
 
 impl Wrapper {
-    /// Rewrites the `exec` of a user.
-    pub fn install(&self, exec: &mut Map<String, Value>) -> io::Result<()> {
-        let mut take_list = |key: &str| match exec.remove(key) {
-            Some(Value::Array(items)) => items,
-            _ => Vec::new(),
+    /// Rewrites the `exec` of a user. It stays as it is if abide cannot name itself.
+    pub fn install(&self, user: &str, exec: &mut Map<String, Value>) {
+        let Some(abide) = own_path() else { return };
+        let own = Self {
+            user: user.to_owned(),
+            command: exec.insert("command".into(), abide).unwrap_or_default(),
+            ..self.clone()
         };
-        let arguments = take_list("args");
-        let mut variables = take_list("env");
-        variables.push(json!({"name": VARIABLE, "value": serde_json::to_string(self)?}));
-        let abide = serde_json::to_value(std::env::current_exe()?)?;
-        let plugin = exec.insert("command".into(), abide).unwrap_or_default();
-        let arguments = [vec![EXEC_PLUGIN.into(), plugin], arguments].concat();
-        exec.insert("args".into(), arguments.into());
-        exec.insert("env".into(), variables.into());
-        Ok(())
+        list(exec, "env").push(json!({"name": VARIABLE, "value": json!(own).to_string()}));
+        list(exec, "args").splice(..0, [EXEC_PLUGIN.into(), own.command]);
+    }
+
+    /// Takes out whatever is left of `install`. `kubectl config set-credentials` may have replaced any part.
+    pub fn uninstall(exec: &mut Map<String, Value>) {
+        let mut variables = list(exec, "env").extract_if(.., |entry| entry["name"] == VARIABLE);
+        let own = variables
+            .next()
+            .and_then(|entry| serde_json::from_str::<Self>(entry["value"].as_str()?).ok());
+        drop(variables);
+        let mut command = own.map(|own| own.command);
+        let arguments = list(exec, "args");
+        if arguments.len() >= 2 && arguments[0] == EXEC_PLUGIN {
+            command = arguments.drain(..2).next_back();
+        }
+        if let Some(command) = command.filter(|_| exec.get("command") == own_path().as_ref()) {
+            exec.insert("command".into(), command);
+        }
     }
 
     /// The client describes the listener. A plugin that is told of the cluster needs the real one.
@@ -57,6 +71,19 @@ impl Wrapper {
         cluster.extend(real.as_object()?.clone());
         Some(info.to_string())
     }
+}
+
+fn own_path() -> Option<Value> {
+    Some(std::env::current_exe().ok()?.to_str()?.into())
+}
+
+/// The list under `key`, which is made if it is missing or null.
+fn list<'a>(exec: &'a mut Map<String, Value>, key: &str) -> &'a mut Vec<Value> {
+    let value = exec.entry(key).or_insert(Value::Null);
+    if !value.is_array() {
+        *value = json!([]);
+    }
+    value.as_array_mut().expect("it has just been made a list")
 }
 
 /// Runs the plugin with this process's stdin and stderr, and returns what it printed.

@@ -29,14 +29,16 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Finds the services that the environment names. It fails only for a kubeconfig that cannot be used.
+    /// Finds the services that the environment names.
     pub fn discover(claims: &[(String, Claim)], kubeconfig: bool) -> Result<Self, String> {
         let default_roots = trust::default_roots();
         let mut clusters = None;
         let mut notes = Vec::new();
         if kubeconfig {
-            let loaded = Clusters::load(&default_roots, &mut notes);
-            clusters = Some(loaded.map_err(|why| format!("--kubeconfig: {why}"))?);
+            match Clusters::load(&default_roots, &mut notes) {
+                Ok(loaded) => clusters = Some(loaded),
+                Err(why) => notes.push(format!("Kubernetes goes around abide: {why}")),
+            }
         }
         Ok(Self {
             unproxied: Unproxied::find_all(claims, &default_roots),
@@ -63,6 +65,13 @@ impl Setup {
     pub fn upstreams_of(&self, user: &str) -> Vec<&str> {
         let clusters = self.clusters.iter();
         clusters.flat_map(|own| own.upstreams_of(user)).collect()
+    }
+
+    /// Makes sure that what the command has changed in its kubeconfig is in the user's own files. It may block for
+    /// a few seconds, while another process has them locked.
+    pub fn save_kubeconfig(&self) -> Result<(), String> {
+        let saved = self.clusters.as_ref().map_or(Ok(()), Clusters::save);
+        saved.map_err(|why| format!("a change to the kubeconfig is lost: {why}"))
     }
 
     /// Makes the run's CAs, if `config` needs any, and returns the one that every tool trusts.

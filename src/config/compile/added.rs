@@ -103,6 +103,8 @@ fn policy_of(upstream: &file::Upstream) -> file::Upstream {
     file::Upstream {
         presets: upstream.presets.clone(),
         deadline: upstream.deadline.clone(),
+        max_concurrent: upstream.max_concurrent.clone(),
+        resume: upstream.resume.clone(),
         timeouts: upstream.timeouts.clone(),
         retry: upstream.retry.clone(),
         routes,

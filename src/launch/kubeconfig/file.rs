@@ -1,92 +1,37 @@
-//! Reads the user's kubeconfig files, and merges them as kubectl does.
+//! One kubeconfig file: how it is read, changed and written.
 
-use std::env;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 
 use base64::prelude::*;
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use crate::config::from_utf16;
+use crate::launch::setting::compile;
 
-const MAX_FILE: u64 = 16 << 20;
+const MAX_FILE_SIZE: u64 = 16 << 20;
+/// Each has a list, whose key is the plural.
+const KINDS: [&str; 3] = ["cluster", "user", "context"];
 
 /// The settings of a cluster, a user or a context. What abide does not know of is kept as it is.
 pub type Settings = Map<String, Value>;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, expecting = "a kubeconfig")]
-pub struct Kubeconfig {
-    #[serde(deserialize_with = "null_as_empty")]
-    pub clusters: Vec<Cluster>,
-    #[serde(deserialize_with = "null_as_empty")]
-    pub users: Vec<User>,
-    #[serde(deserialize_with = "null_as_empty")]
-    pub contexts: Vec<Context>,
-    #[serde(rename = "current-context", deserialize_with = "null_as_empty")]
-    pub current_context: String,
-    #[serde(flatten)]
-    rest: Settings,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Cluster {
-    pub name: String,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    pub cluster: Settings,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct User {
-    pub name: String,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    pub user: Settings,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Context {
-    pub name: String,
-    #[serde(default, deserialize_with = "null_as_empty")]
-    pub context: Settings,
-}
-
-fn null_as_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
+/// The file's tree, in which each list has become a map from a name to its settings.
+#[derive(Clone, Default, PartialEq)]
+pub struct Kubeconfig(Settings);
 
 impl Kubeconfig {
-    /// From the files in `KUBECONFIG`, or else `~/.kube/config`. A file that does not exist is skipped.
-    pub fn load() -> Result<Self, String> {
-        let paths: Vec<PathBuf> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-            Some(list) => env::split_paths(&list).collect(),
-            None => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
-        };
-        let mut merged: Option<Self> = None;
-        for path in &paths {
-            let bytes = match read(path) {
-                Ok(bytes) => bytes,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
-            };
-            let mut next = Self::parse(&bytes)
-                .map_err(|why| format!("{} is not a valid kubeconfig: {why}", path.display()))?;
-            next.resolve_paths(path.parent().unwrap_or(path));
-            merged.get_or_insert_default().merge(next);
-        }
-        let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        let names = names.join(", ");
-        match merged {
-            None => Err(format!("there is no kubeconfig at {names}")),
-            Some(merged) if merged.contexts.is_empty() => {
-                Err(format!("there is no context in {names}"))
-            }
-            Some(merged) => Ok(merged),
+    /// `None` if there is no such file.
+    pub fn load(path: &Path) -> Result<Option<Self>, String> {
+        let shown = path.display();
+        match read(path) {
+            Ok(bytes) => Self::parse(&bytes)
+                .map(Some)
+                .map_err(|why| format!("{shown} is not a valid kubeconfig: {why}")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(format!("cannot read {shown}: {error}")),
         }
     }
 
@@ -103,53 +48,155 @@ impl Kubeconfig {
         let mut tree = tree.map_err(|error| error.to_string())?;
         tree.apply_merge().map_err(|error| error.to_string())?;
         // serde's own message would quote the value, which may be a token.
-        let parsed: Option<Self> = serde_yaml::from_value(tree).map_err(|_| {
+        let tree: Option<Option<Settings>> = serde_yaml::from_value(tree).ok();
+        let this = tree.and_then(|tree| Self::from_lists(tree.unwrap_or_default()));
+        this.ok_or(
             "it needs the lists `clusters`, `users` and `contexts`, with a `name` in each entry"
-        })?;
-        Ok(parsed.unwrap_or_default())
+                .into(),
+        )
     }
 
-    /// The first file to give a name, or the current context, wins.
-    fn merge(&mut self, later: Self) {
-        fn extend<T>(list: &mut Vec<T>, later: Vec<T>, name: fn(&T) -> &String) {
-            for entry in later {
-                if !list.iter().any(|own| name(own) == name(&entry)) {
-                    list.push(entry);
-                }
+    fn from_lists(mut tree: Settings) -> Option<Self> {
+        read_booleans(&mut tree);
+        for kind in KINDS {
+            let Some(list) = tree.get_mut(&format!("{kind}s")) else {
+                continue;
+            };
+            let mut by_name = Map::new();
+            for entry in serde_json::from_value::<Option<Vec<Value>>>(list.take())
+                .ok()?
+                .unwrap_or_default()
+            {
+                let mut settings = entry[kind].as_object().cloned().unwrap_or_default();
+                read_booleans(&mut settings);
+                by_name.insert(entry["name"].as_str()?.to_owned(), settings.into());
+            }
+            *list = by_name.into();
+        }
+        Some(Self(tree))
+    }
+
+    fn to_lists(&self) -> Value {
+        let mut tree = self.0.clone();
+        for kind in KINDS {
+            if let Some(list) = tree.get_mut(&format!("{kind}s")) {
+                let entry = |(name, settings)| json!({kind: settings, "name": name});
+                *list = self.entries(kind).map(entry).collect();
             }
         }
-        extend(&mut self.clusters, later.clusters, |entry| &entry.name);
-        extend(&mut self.users, later.users, |entry| &entry.name);
-        extend(&mut self.contexts, later.contexts, |entry| &entry.name);
-        if self.current_context.is_empty() {
-            self.current_context = later.current_context;
-        }
-        for (key, value) in later.rest {
-            self.rest.entry(key).or_insert(value);
-        }
+        tree.into()
+    }
+
+    /// JSON is YAML too, and in it no text can be mistaken for a boolean or a number.
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.to_lists())
+    }
+
+    /// YAML as kubectl writes it, unless that would hold a bare word which kubectl does not read as text.
+    pub fn to_yaml(&self) -> String {
+        let misread = compile(r"(?mi)[:-] (y|n|yes|no|on|off|[-+.\d]+_[\d_.]*)$");
+        let yaml = serde_yaml::to_string(&self.to_lists()).ok();
+        let yaml = yaml.filter(|yaml| !misread.is_match(yaml));
+        yaml.unwrap_or_else(|| self.to_json())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn current_context(&self) -> Option<&str> {
+        text(&self.0, "current-context")
+    }
+
+    pub fn entries(&self, kind: &str) -> impl Iterator<Item = (&String, &Settings)> + use<'_> {
+        let list = self.0.get(&format!("{kind}s")).and_then(Value::as_object);
+        let entries = list.into_iter().flatten();
+        entries.filter_map(|(name, settings)| Some((name, settings.as_object()?)))
+    }
+
+    pub fn entries_mut(
+        &mut self,
+        kind: &str,
+    ) -> impl Iterator<Item = (&String, &mut Settings)> + use<'_> {
+        let entries = self.list_mut(kind).into_iter().flatten();
+        entries.filter_map(|(name, settings)| Some((name, settings.as_object_mut()?)))
+    }
+
+    pub fn list_mut(&mut self, kind: &str) -> Option<&mut Settings> {
+        self.0.get_mut(&format!("{kind}s"))?.as_object_mut()
+    }
+
+    pub fn get(&self, kind: &str, name: &str) -> Option<&Settings> {
+        self.0.get(&format!("{kind}s"))?.get(name)?.as_object()
+    }
+
+    /// Makes the changes that lead from `before` to `after`, and keeps whatever else differs from `before`.
+    pub fn apply(&mut self, before: &Self, after: &Self) {
+        apply(&mut self.0, &before.0, &after.0);
     }
 
     /// A path is relative to the file that holds it, and the copy will be elsewhere.
-    fn resolve_paths(&mut self, folder: &Path) {
+    pub fn with_absolute_paths(mut self, own_path: &Path) -> Self {
         let resolve = |settings: &mut Settings, key: &str| {
-            let path = text(settings, key).and_then(|path| path::absolute(folder.join(path)).ok());
-            if let Some(path) = path {
+            let absolute = |path| path::absolute(own_path.with_file_name(path)).ok();
+            if let Some(path) = text(settings, key).and_then(absolute) {
                 settings.insert(key.into(), path.to_string_lossy().into());
             }
         };
-        for entry in &mut self.clusters {
-            resolve(&mut entry.cluster, "certificate-authority");
+        for (_, cluster) in self.entries_mut("cluster") {
+            resolve(cluster, "certificate-authority");
         }
-        for entry in &mut self.users {
+        for (_, user) in self.entries_mut("user") {
             for key in ["client-certificate", "client-key", "tokenFile"] {
-                resolve(&mut entry.user, key);
+                resolve(user, key);
             }
             // A bare name is sought on PATH.
-            if let Some(Value::Object(exec)) = entry.user.get_mut("exec")
+            if let Some(Value::Object(exec)) = user.get_mut("exec")
                 && text(exec, "command").is_some_and(|command| command.contains('/'))
             {
                 resolve(exec, "command");
             }
+        }
+        self
+    }
+}
+
+/// A three-way merge, key by key. Where both sides have changed one value, `after` wins.
+fn apply(target: &mut Settings, before: &Settings, after: &Settings) {
+    target.retain(|key, _| after.contains_key(key) || !before.contains_key(key));
+    for (key, new) in after
+        .iter()
+        .filter(|(key, new)| before.get(*key) != Some(new))
+    {
+        match (target.get_mut(key), new) {
+            (Some(Value::Object(target)), Value::Object(new)) => {
+                let old = before.get(key).and_then(Value::as_object);
+                apply(target, old.unwrap_or(&Map::new()), new);
+            }
+            _ => _ = target.insert(key.clone(), new.clone()),
+        }
+    }
+}
+
+/// kubectl reads YAML 1.1, which has more words for true and false than the parser here knows.
+fn read_booleans(settings: &mut Settings) {
+    const BOOLEANS: [&str; 4] = [
+        "insecure-skip-tls-verify",
+        "disable-compression",
+        "provideClusterInfo",
+        "colors",
+    ];
+    for (key, value) in settings {
+        match value {
+            Value::Object(inner) => read_booleans(inner),
+            Value::String(word) if BOOLEANS.contains(&key.as_str()) => {
+                match &*word.to_lowercase() {
+                    "y" | "yes" | "on" => *value = true.into(),
+                    "n" | "no" | "off" => *value = false.into(),
+                    _ => {}
+                }
+            }
+            _ => {}
         }
     }
 }
@@ -178,9 +225,9 @@ pub fn pem(settings: &Settings, key: &str) -> Result<Option<Vec<u8>>, String> {
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?
-        .take(MAX_FILE + 1)
+        .take(MAX_FILE_SIZE + 1)
         .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE {
+    if bytes.len() as u64 > MAX_FILE_SIZE {
         return Err(io::Error::other(
             "the file is too large: the limit is 16 MiB",
         ));

@@ -1,136 +1,122 @@
-//! `--kubeconfig`: a private copy of the user's, in which each context goes through abide under its own identity.
+//! `--kubeconfig`: private copies of the user's files, in which each context goes through abide under its own
+//! identity.
 //!
-//! Each pair of a cluster and a user gets a listener. A token passes through as any header does. A client
-//! certificate is checked at the listener, and abide presents the same one to the cluster.
+//! The proxy variables cannot do this: a kubeconfig names the only CA that its client trusts, and the cluster asks
+//! for a certificate that only the kubeconfig has.
 
+mod copies;
 mod file;
+mod routes;
 
-use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{env, fs, io};
 
-use base64::prelude::*;
-use rustls::pki_types::ServerName;
-use serde_json::{Map, Value};
+use parking_lot::Mutex;
 
-use self::file::{Cluster, Context, Kubeconfig, Settings, pem, text};
+use self::copies::{Copies, Pair};
+use self::file::Kubeconfig;
+use self::routes::{Merged, Rewriter, Route};
 use super::control::ControlAddress;
 use super::environment::Environment;
-use super::exec_plugin::Wrapper;
-use super::trust::{Certificate, certificates_from};
-use crate::config::{AddedUpstream, BaseUrl, Identity, Tls};
+use super::setting::compile;
+use super::trust::Certificate;
+use crate::config::AddedUpstream;
 
 /// Each takes a descriptor. Any further contexts go straight to their clusters.
 const MAX_LISTENERS: usize = 200;
+/// kubectl holds its lock for milliseconds. One that outlasts this was left by a process that died.
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(5);
+/// The flags of kubectl and helm that replace what a listener was made for.
+const OVERRIDING_FLAG: &str = concat!(
+    r"(--(?:kube-)?(?:certificate-authority|ca-file|client-certificate|insecure-skip-tls-verify|tls-server-name))\b",
+    r"|kubectl\b[^;&|\n]*\s(--user|--cluster|--server)\b"
+);
 
 pub struct Clusters {
-    original: Kubeconfig,
-    routes: Vec<Route>,
-}
-
-/// One cluster as one user reaches it.
-struct Route {
-    cluster: Cluster,
-    user: String,
-    upstream: AddedUpstream,
+    originals: Vec<(PathBuf, Option<Kubeconfig>)>,
+    merged: Merged,
+    /// Each with the name of its first context.
+    routes: Vec<(Route, String, AddedUpstream)>,
+    copies: OnceLock<Arc<Mutex<Copies>>>,
 }
 
 impl Clusters {
-    /// A fault in the current context is an error. Old files often have others that no longer work, and those
-    /// only get a note.
+    /// Fails, with the reason, if the command is better left with the user's own files. A context that goes around
+    /// abide only gets a note.
     pub fn load(default_roots: &[Certificate], notes: &mut Vec<String>) -> Result<Self, String> {
-        let original = Kubeconfig::load()?;
-        let mut contexts = original.contexts.clone();
-        contexts.sort_by_key(|context| context.name != original.current_context);
-        let mut this = Self {
-            original,
-            routes: Vec::new(),
-        };
-        for context in &contexts {
-            let name = &context.name;
-            let cluster = this.cluster_of(context);
-            let unsupported =
-                if cluster.is_some_and(|own| text(&own.cluster, "proxy-url").is_some()) {
-                    Some("its cluster has a `proxy-url`".to_owned())
-                } else if this.routes.len() >= MAX_LISTENERS {
-                    Some(format!("there are more than {MAX_LISTENERS}"))
-                } else {
-                    None
-                };
-            let why = match unsupported {
-                Some(why) => why,
-                None => match this.add_route(context) {
-                    Ok(()) => continue,
-                    Err(why) if *name == this.original.current_context => {
-                        return Err(format!("the current context, `{name}`: {why}"));
-                    }
-                    Err(why) => why,
-                },
-            };
-            notes.push(format!("context `{name}` goes around abide: {why}"));
+        if let Some(flag) = overriding_flag() {
+            return Err(format!("the command has its own {flag}"));
         }
-        for route in &mut this.routes {
-            if route.upstream.tls.ca.is_empty() {
-                route.upstream.tls.ca = default_roots.to_vec();
+        let mut this = Self {
+            originals: Vec::new(),
+            merged: Merged(Vec::new()),
+            routes: Vec::new(),
+            copies: OnceLock::new(),
+        };
+        let paths = users_paths();
+        for path in &paths {
+            let content = Kubeconfig::load(path)?;
+            let resolved = content
+                .clone()
+                .unwrap_or_default()
+                .with_absolute_paths(path);
+            this.merged.0.push(resolved);
+            this.originals.push((path.clone(), content));
+        }
+        let contexts: Vec<String> = this.merged.contexts().into_iter().map(Into::into).collect();
+        if contexts.is_empty() {
+            let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+            return Err(format!("there is no context in {}", names.join(", ")));
+        }
+        for context in contexts {
+            if let Err(why) = this.add_route(&context, default_roots) {
+                notes.push(format!("context `{context}` goes around abide: {why}"));
             }
         }
         Ok(this)
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &AddedUpstream> {
-        self.routes.iter().map(|route| &route.upstream)
+        self.routes.iter().map(|(_, _, upstream)| upstream)
     }
 
-    /// The names of the upstreams that act as `user`.
+    /// The names of the upstreams that present what the exec plugin of `user` issues.
     pub fn upstreams_of(&self, user: &str) -> Vec<&str> {
-        let routes = self.routes.iter().filter(|route| route.user == user);
-        routes.map(|route| &*route.upstream.name).collect()
+        let routes = self.routes.iter();
+        let own = routes.filter(|(route, ..)| route.plugin_user.as_deref() == Some(user));
+        own.map(|(_, _, upstream)| &*upstream.name).collect()
     }
 
-    fn cluster_of(&self, context: &Context) -> Option<&Cluster> {
-        let name = text(&context.context, "cluster")?;
-        self.original.clusters.iter().find(|own| own.name == name)
-    }
-
-    fn add_route(&mut self, context: &Context) -> Result<(), String> {
-        if self.routes.iter().any(|route| route.serves(context)) {
+    fn add_route(&mut self, context: &str, default_roots: &[Certificate]) -> Result<(), String> {
+        let route = Route::of(context, &self.merged)?;
+        if self.routes.iter().any(|(other, ..)| *other == route) {
             return Ok(());
         }
-        let cluster = self
-            .cluster_of(context)
-            .ok_or("its cluster is not defined")?;
-        let user = text(&context.context, "user").unwrap_or_default();
-        let credentials = self.original.users.iter().find(|own| own.name == user);
-        let credentials = credentials.map_or(Settings::new(), |own| own.user.clone());
-
-        let server = text(&cluster.cluster, "server").ok_or("its cluster has no `server`")?;
-        let tls = tls(&cluster.cluster, &credentials)?;
-        let url = if server.contains("://") {
-            BaseUrl::parse(server)
-        } else if tls == Tls::default() {
-            BaseUrl::parse(&format!("http://{server}"))
-        } else {
-            BaseUrl::parse(&format!("https://{server}"))
-        };
-        let url = url.map_err(|why| format!("its `server`: {}", why.replace('\n', "; ")))?;
-
+        if self.routes.len() >= MAX_LISTENERS {
+            return Err(format!("there are more than {MAX_LISTENERS}"));
+        }
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let mut name = format!("kube-{}", context.name.replace(|c| !allowed(c), "-"));
+        let mut name = format!("kube-{}", context.replace(|c| !allowed(c), "-"));
         if self.upstreams().any(|other| other.name == name) {
             name += &format!("-{}", self.routes.len());
         }
-        self.routes.push(Route {
-            cluster: cluster.clone(),
-            user: user.to_owned(),
-            upstream: AddedUpstream {
-                requested: true,
-                // A plugin may give each process a certificate of its own.
-                same_identity: credentials.get("exec").is_none_or(Value::is_null),
-                ..AddedUpstream::new(&name, "kubernetes", vec![url], tls)
-            },
-        });
+        let mut tls = route.tls.clone();
+        if tls.ca.is_empty() {
+            tls.ca = default_roots.to_vec();
+        }
+        let upstream = AddedUpstream {
+            requested: true,
+            // A plugin may give each process a certificate of its own.
+            same_identity: route.plugin_user.is_none(),
+            ..AddedUpstream::new(&name, "kubernetes", vec![route.url.clone()], tls)
+        };
+        self.routes.push((route, context.to_owned(), upstream));
         Ok(())
     }
 
-    /// Writes the copy. `listener_url` takes the name of an upstream.
+    /// Writes the copies, and keeps them in step from then on. `listener_url` takes the name of an upstream.
     pub fn export(
         &self,
         listener_url: impl Fn(&str) -> Option<String>,
@@ -138,108 +124,70 @@ impl Clusters {
         control: &ControlAddress,
         environment: &mut Environment,
     ) -> io::Result<()> {
-        let mut copy = self.original.clone();
-        let mut real_clusters = Map::new();
-        let mut replaced: Vec<&str> = Vec::new();
-        for route in &self.routes {
-            let Some(url) = listener_url(&route.upstream.name) else {
-                continue;
-            };
-            real_clusters.insert(url.clone(), route.real_cluster().into());
-            let mut cluster = route.proxied_cluster(url, run_ca);
-            // The cluster keeps its name for its first user, and is copied for each further one.
-            if replaced.contains(&&*cluster.name) {
-                cluster.name = format!("{}@{}", route.user, cluster.name);
-            }
-            replaced.push(&route.cluster.name);
-            for (new, old) in copy.contexts.iter_mut().zip(&self.original.contexts) {
-                if route.serves(old) {
-                    new.context
-                        .insert("cluster".into(), cluster.name.clone().into());
-                }
-            }
-            copy.clusters.retain(|own| own.name != cluster.name);
-            copy.clusters.push(cluster);
+        let listening = self.routes.iter().filter_map(|(route, context, upstream)| {
+            let cluster = self.merged.part(context, "cluster")?;
+            Some((route.clone(), listener_url(&upstream.name)?, cluster))
+        });
+        let listening: Vec<_> = listening.collect();
+        if listening.is_empty() {
+            return Ok(());
         }
-        for entry in &mut copy.users {
-            if let Some(Value::Object(exec)) = entry.user.get_mut("exec") {
-                let wrapper = Wrapper {
-                    control: control.to_string(),
-                    user: entry.name.clone(),
-                    clusters: real_clusters.clone(),
-                };
-                wrapper.install(exec)?;
+        let rewriter = Rewriter::new(listening, run_ca, control.to_string());
+        let mut pairs = Vec::new();
+        for ((original, content), given) in self
+            .originals
+            .iter()
+            .zip(rewriter.insert_abide(&self.merged))
+        {
+            let name = format!("kubeconfig-{}", pairs.len());
+            let copy = environment.write_credentials(&name, given.to_json().as_bytes())?;
+            // Which files exist decides where kubectl writes.
+            if content.is_none() {
+                fs::remove_file(&copy)?;
             }
+            pairs.push(Pair {
+                original: std::path::absolute(original)?,
+                copy,
+                content: content.clone(),
+                agreed: content.is_some().then_some(given),
+            });
         }
-        // JSON is YAML too, and in it no text can be mistaken for a boolean.
-        let content = serde_json::to_vec_pretty(&copy)?;
-        let path = environment.write_credentials("kubeconfig", &content)?;
-        environment.set("KUBECONFIG", path);
+        let list = env::join_paths(pairs.iter().map(|pair| &pair.copy));
+        environment.set("KUBECONFIG", list.map_err(io::Error::other)?);
+        let copies = Copies {
+            pairs,
+            rewriter,
+            certificates: Vec::new(),
+        };
+        _ = self.copies.set(copies.follow()?);
         Ok(())
     }
-}
 
-/// The settings of a cluster that say how to verify it.
-const VERIFICATION: [&str; 4] = [
-    "certificate-authority",
-    "certificate-authority-data",
-    "tls-server-name",
-    "insecure-skip-tls-verify",
-];
-
-impl Route {
-    fn serves(&self, context: &Context) -> bool {
-        text(&context.context, "cluster") == Some(&self.cluster.name)
-            && text(&context.context, "user").unwrap_or_default() == self.user
-    }
-
-    fn proxied_cluster(&self, url: String, run_ca: &str) -> Cluster {
-        let mut copy = self.cluster.clone();
-        let settings = &mut copy.cluster;
-        settings.retain(|key, _| !VERIFICATION.contains(&key.as_str()));
-        if url.starts_with("https:") {
-            let ca = BASE64_STANDARD.encode(run_ca);
-            settings.insert("certificate-authority-data".into(), ca.into());
-        }
-        settings.insert("server".into(), url.into());
-        copy
-    }
-
-    /// The cluster as a client would describe it to an exec plugin.
-    fn real_cluster(&self) -> Settings {
-        let mut real = self.cluster.cluster.clone();
-        real.retain(|key, _| key == "server" || VERIFICATION.contains(&key.as_str()));
-        if let Ok(Some(ca)) = pem(&real, "certificate-authority") {
-            let ca = BASE64_STANDARD.encode(ca);
-            real.insert("certificate-authority-data".into(), ca.into());
-        }
-        real.remove("certificate-authority");
-        real
+    /// Makes sure that every change to the copies is in the user's files.
+    pub fn save(&self) -> Result<(), String> {
+        let copies = self.copies.get();
+        copies.map_or(Ok(()), |copies| copies.lock().save(Some(MAX_LOCK_WAIT)))
     }
 }
 
-fn tls(cluster: &Settings, user: &Settings) -> Result<Tls, String> {
-    let mut tls = Tls {
-        insecure: cluster.get("insecure-skip-tls-verify") == Some(&Value::Bool(true)),
-        ..Tls::default()
+/// The files in `KUBECONFIG`, each once, or else `~/.kube/config`.
+fn users_paths() -> Vec<PathBuf> {
+    let Some(list) = env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
+        return vec![env::home_dir().unwrap_or_default().join(".kube/config")];
     };
-    if let Some(ca) = pem(cluster, "certificate-authority")? {
-        tls.ca = certificates_from(&ca);
-        if tls.ca.is_empty() {
-            return Err("its `certificate-authority` holds no PEM certificate".into());
+    let mut paths = Vec::new();
+    for path in env::split_paths(&list) {
+        if !path.as_os_str().is_empty() && !paths.contains(&path) {
+            paths.push(path);
         }
     }
-    if let Some(name) = text(cluster, "tls-server-name") {
-        let name = ServerName::try_from(name.to_owned());
-        tls.server_name = Some(name.map_err(|_| "its `tls-server-name` is not a host name")?);
-    }
-    tls.identity = match (pem(user, "client-certificate")?, pem(user, "client-key")?) {
-        (Some(cert), Some(key)) => Some(
-            Identity::from_pem(&cert, &key)
-                .map_err(|why| format!("its client certificate: {why}"))?,
-        ),
-        (Some(_), None) => return Err("its client certificate has no `client-key`".into()),
-        (None, _) => None,
-    };
-    Ok(tls)
+    paths
+}
+
+/// The first such flag in the command, or in the script that the command gives to a shell.
+fn overriding_flag() -> Option<String> {
+    let words = env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let line = words.collect::<Vec<_>>().join(" ");
+    let found = compile(OVERRIDING_FLAG).captures(&line)?;
+    Some(found.get(1).or(found.get(2))?.as_str().to_owned())
 }

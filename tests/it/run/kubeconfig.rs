@@ -2,14 +2,15 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
 use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::Wrapped;
 use crate::harness::tls::{Ca, Identity, TlsFront, handshake_as};
-use crate::harness::{Conn, Message, Reply, Sandbox, Upstream, request};
+use crate::harness::{Conn, Message, Reply, Sandbox, Upstream, eventually, request};
 
 /// An API server whose first answer is a 429.
 struct Cluster {
@@ -47,8 +48,32 @@ fn context(name: &str, cluster: &str, user: &str) -> Value {
     json!({"name": name, "context": {"cluster": cluster, "user": user, "namespace": "web"}})
 }
 
+fn read(path: impl AsRef<Path>) -> Value {
+    serde_yaml::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
+}
+
+/// The files in the command's `KUBECONFIG`, merged.
 fn copy_of(run: &Wrapped) -> Value {
-    serde_json::from_slice(&fs::read(run.variable("KUBECONFIG").unwrap()).unwrap()).unwrap()
+    let list = run.variable("KUBECONFIG").unwrap();
+    let mut files = list.split(':').map(read);
+    let mut merged = files.next().unwrap();
+    for later in files {
+        for key in ["clusters", "users", "contexts"] {
+            let entries = later[key].as_array().into_iter().flatten().cloned();
+            merged[key].as_array_mut().unwrap().extend(entries);
+        }
+    }
+    merged
+}
+
+fn edit(path: impl AsRef<Path>, change: impl FnOnce(&mut Value)) {
+    let mut config = read(&path);
+    change(&mut config);
+    fs::write(path, config.to_string()).unwrap();
+}
+
+fn mode(path: impl AsRef<Path>) -> u32 {
+    fs::metadata(path).unwrap().permissions().mode() & 0o777
 }
 
 fn named<'a>(config: &'a Value, kind: &str, name: &str) -> &'a Value {
@@ -110,11 +135,12 @@ fn each_context_of_a_list_of_files_keeps_its_own_identity() {
 
     let mut run = Wrapped::start(&sandbox, &["--kubeconfig"]);
     run.await_stderr("context `stale` goes around abide: cannot read its `client-certificate`");
-    let path = run.variable("KUBECONFIG").unwrap();
-    assert_eq!(
-        fs::metadata(&path).unwrap().permissions().mode() & 0o777,
-        0o600
-    );
+    let list = run.variable("KUBECONFIG").unwrap();
+    let [path, missing, _] = list.split(':').collect::<Vec<_>>()[..] else {
+        panic!("{list}");
+    };
+    assert_eq!(mode(path), 0o600);
+    assert!(!fs::exists(missing).unwrap());
     let copy = copy_of(&run);
     assert_eq!(copy["current-context"], "alice");
     assert_eq!(named(&copy, "context", "alice")["namespace"], "web");
@@ -131,7 +157,7 @@ fn each_context_of_a_list_of_files_keeps_its_own_identity() {
         get(&copy, "alice", Some(&alice)).unwrap().attempts(),
         Some(2)
     );
-    assert_eq!(get(&copy, "mallory", Some(&mallory)).unwrap().status, 502);
+    assert!(!get(&copy, "mallory", Some(&mallory)).is_ok_and(|response| response.status < 500));
     // As with `kubectl --user`, which must not act as the context's own user.
     for (context, other) in [
         ("alice", Some(&mallory)),
@@ -193,14 +219,14 @@ fn a_certificate_from_an_exec_plugin_is_presented_to_the_cluster() {
 }
 
 #[test]
-fn a_kubeconfig_that_cannot_be_used_is_named_before_the_command_starts() {
+fn a_kubeconfig_that_cannot_be_used_is_left_to_the_command_with_a_note() {
     let current = |cluster: &str| {
         format!(
             "current-context: x\ncontexts: [{{name: x, context: {{cluster: c}}}}]\nclusters: [{{name: c, cluster: {{{cluster}}}}}]"
         )
     };
     for (content, said) in [
-        (None, "there is no kubeconfig at config"),
+        (None, "there is no context in config"),
         (Some(String::new()), "there is no context in config"),
         (
             Some("clusters: [\n".into()),
@@ -229,8 +255,8 @@ fn a_kubeconfig_that_cannot_be_used_is_named_before_the_command_starts() {
         if let Some(content) = content {
             sandbox.write("config", content);
         }
-        let ran = sandbox.run(&["run", "--kubeconfig", "--", "echo", "started"]);
-        assert_eq!((ran.code, &*ran.stdout), (Some(2), ""), "{ran:?}");
+        let ran = sandbox.run(&["run", "--kubeconfig", "--", "printenv", "KUBECONFIG"]);
+        assert_eq!((ran.code, &*ran.stdout), (Some(0), "config\n"), "{ran:?}");
         assert!(
             ran.stderr.contains(said) && !ran.stderr.contains("s3cret"),
             "{ran:?}"
@@ -256,5 +282,116 @@ current-context: x
     assert!(
         ran.code == Some(2) && ran.stderr.contains("KUBECONFIG=config"),
         "{ran:?}"
+    );
+}
+
+/// One cluster, which a user with a token and a user with an exec plugin reach.
+fn two_contexts(cluster: &Cluster) -> Value {
+    json!({
+        "current-context": "prod",
+        "clusters": [cluster.entry("c")],
+        "users": [
+            {"name": "u", "user": {"token": "a", "tokenFile": "relative"}},
+            {"name": "plugin", "user": {"exec": {"command": "./login", "args": ["old"]}}},
+        ],
+        "contexts": [context("prod", "c", "u"), context("staging", "c", "plugin")],
+    })
+}
+
+#[test]
+fn the_commands_changes_reach_the_users_file_and_nothing_of_abides_does() {
+    let cluster = Cluster::start(None);
+    let sandbox = Sandbox::new().env("KUBECONFIG", "link");
+    let original = sandbox.write("config", two_contexts(&cluster).to_string());
+    fs::set_permissions(&original, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&original, sandbox.path("link")).unwrap();
+    let mut run = Wrapped::start(&sandbox, &["--kubeconfig"]);
+
+    let change = |config: &mut Value| {
+        config["current-context"] = "no".into();
+        config["contexts"][1]["name"] = "no".into();
+        config["contexts"].as_array_mut().unwrap().remove(0);
+        config["users"][0]["user"]["token"] = "renewed".into();
+        config["users"][1]["user"]["exec"]["args"] = json!(["new"]);
+        let mut twin = config["clusters"][0].clone();
+        twin["name"] = "twin".into();
+        config["clusters"].as_array_mut().unwrap().push(twin);
+    };
+    edit(run.variable("KUBECONFIG").unwrap(), change);
+    assert_eq!(run.finish(), 0);
+
+    let mut expected = two_contexts(&cluster);
+    change(&mut expected);
+    assert_eq!(read(&original), expected);
+    // kubectl would take a bare `no` for false.
+    assert!(fs::read_to_string(&original).unwrap().contains("\"no\""));
+    assert_eq!(mode(&original), 0o640);
+    assert!(sandbox.path("link").is_symlink());
+}
+
+#[test]
+fn a_change_waits_for_kubectls_lock_and_keeps_what_its_holder_wrote() {
+    let cluster = Cluster::start(None);
+    let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+    let original = sandbox.write("config", two_contexts(&cluster).to_string());
+    let run = Wrapped::start(&sandbox, &["--kubeconfig"]);
+
+    let lock = sandbox.write("config.lock", "");
+    let mut theirs = read(&original);
+    edit(run.variable("KUBECONFIG").unwrap(), |copy| {
+        copy["current-context"] = "staging".into();
+    });
+    // This takes a retry's pause, in which a write that ignored the lock would be made, and then be lost.
+    assert_eq!(get(&copy_of(&run), "prod", None).unwrap().status, 200);
+    theirs["users"][0]["user"]["token"] = "theirs".into();
+    fs::write(&original, theirs.to_string()).unwrap();
+    fs::remove_file(lock).unwrap();
+
+    // The command is still running, so this would also have survived a `kill -9`.
+    eventually("both files have both changes", || {
+        [read(&original), copy_of(&run)].iter().all(|config| {
+            config["current-context"] == "staging"
+                && config["users"][0]["user"]["token"] == "theirs"
+        })
+    });
+}
+
+#[test]
+fn a_file_that_is_fetched_meanwhile_replaces_the_copy_and_its_route() {
+    let (old, new) = (Cluster::start(None), Cluster::start(None));
+    let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+    sandbox.write("config", two_contexts(&old).to_string());
+    let mut run = Wrapped::start(&sandbox, &["--kubeconfig"]);
+
+    let fetched = two_contexts(&new).to_string();
+    let original = sandbox.write("config", &fetched);
+    eventually("the copy leads to the new cluster", || {
+        copy_of(&run)["clusters"] == json!([new.entry("c")])
+    });
+    assert_eq!(run.finish(), 0);
+    assert_eq!(fs::read_to_string(original).unwrap(), fetched);
+}
+
+#[test]
+fn yes_and_no_are_booleans_as_they_are_to_kubectl() {
+    let cluster = Cluster::start(None);
+    let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+    sandbox.write(
+        "config",
+        format!(
+            "contexts: [{{name: x, context: {{cluster: c, user: u}}}}]
+clusters: [{{name: c, cluster: {{server: '{}', insecure-skip-tls-verify: yes}}}}]
+users: [{{name: u, user: {{exec: {{command: login, provideClusterInfo: No}}}}}}]",
+            cluster.front.url()
+        ),
+    );
+    let copy = copy_of(&Wrapped::start(&sandbox, &["--kubeconfig"]));
+    assert_eq!(
+        named(&copy, "cluster", "c")["insecure-skip-tls-verify"],
+        true
+    );
+    assert_eq!(
+        named(&copy, "user", "u")["exec"]["provideClusterInfo"],
+        false
     );
 }
