@@ -3,14 +3,18 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tower::ServiceBuilder;
 
+use super::answer::Answer;
 use super::arrival::Arrival;
 use super::layers::{
     attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, redirect,
     respond, resume, retry, save, send, trace,
 };
-use super::request::Call;
+use super::problem::Problem;
+use super::request::{Call, Request};
 use super::service::ProxyService;
 use super::upstream::Target;
 use crate::body::Payload;
@@ -38,6 +42,14 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(save::layer)
         .layer_fn(order::layer)
         .layer_fn(resume::layer)
+        .service_fn(attempts);
+    trace::layer(detach::layer(request))
+}
+
+/// Most of a request's state is in this future. Unboxed, each outer layer would copy it. The box also hides its type,
+/// which doubles in size with each layer, and would otherwise take the compiler minutes.
+fn attempts(request: Arc<Request>) -> BoxFuture<'static, Result<Answer, Problem>> {
+    let attempts = ServiceBuilder::new()
         .layer_fn(retry::layer)
         // From here on, once for each attempt.
         .layer_fn(gate::layer)
@@ -46,5 +58,5 @@ fn stack() -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
         .layer_fn(redirect::layer)
         .layer_fn(inspect::layer)
         .service(send::service());
-    trace::layer(detach::layer(request))
+    attempts.handle(request).boxed()
 }

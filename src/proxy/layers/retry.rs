@@ -32,8 +32,7 @@ pub fn layer(
 ) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
         let inner = inner.clone();
-        // Most of a request's state is in this future. Unboxed, each outer layer would copy it.
-        Box::pin(async move { run(&request, |attempt| inner.handle(attempt)).await })
+        async move { run(&request, |attempt| inner.handle(attempt)).await }
     })
 }
 
