@@ -73,3 +73,7 @@ routes:
   - name: anthropic-count-tokens
     request: {method: POST, path: '/v1/messages/count_tokens$'}
     idempotent: true
+
+  - name: anthropic-delete
+    request: {method: DELETE, path: '/v1/(files|messages/batches)/'}
+    idempotent_methods: true

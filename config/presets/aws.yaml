@@ -1,7 +1,8 @@
 # Amazon Web Services. SigV4 signs the Host header, so reach real AWS through the forward proxy.
 #
-# A 4xx means that the call was refused, so the rules for those may resend a write. After a 5xx the
-# SDKs resend any call; abide resends only reads and calls with an idempotency token.
+# A 4xx with one of AWS's error codes means that the call was refused, so the rules for those may resend
+# a write. After a 5xx the SDKs resend any call. abide resends only reads, calls with an idempotency
+# token, deletes, and the PUTs that replace something. Many other PUTs create, as ImportApi does.
 #
 # An error whose words are clear enough is matched wherever it comes from. The others are tied to an
 # operation, which is in X-Amz-Target (JSON), in Action= (query and EC2), or in the path (REST, CBOR).
@@ -20,8 +21,14 @@ deadline: 50s # boto3 and the CLI resend after 60 s, POSTs included
 client_timeout: 60s
 
 hosts: ['*.amazonaws.com', '*.amazonaws.com.cn', '*.api.aws']
+except_hosts: ['*.eks.amazonaws.com', '*.es.amazonaws.com', '*.aoss.amazonaws.com', '*.dkr.ecr.*.amazonaws.com']
 env:
   - {name: AWS_ENDPOINT_URL, ca: AWS_CA_BUNDLE}
+
+# What answers here is a customer's own code, which may pass an error on after a part of its work.
+except:
+  - host: '\.(execute-api|lambda-url|appsync-api|elb|mq|gateway\.bedrock-agentcore)\.|\.(eks|es|aoss|airflow|compute(-1)?)\.amazonaws|\.dkr\.ecr\.'
+  - path: '^/(endpoints|runtimes)/.+/invocations|^/_aws/execute-api/|^/restapis/.+/_user_request_/' # hosted models; LocalStack
 
 rules:
   # ---- Quotas and throttling
@@ -44,11 +51,8 @@ rules:
   # The SDKs take every LimitExceededException for throttling, but most are quotas on resources.
   # Only one that speaks of a rate or of concurrency clears by itself.
   - name: aws-rate-limit-exceeded
+    throttling: true
     safe_to_resend: true
-    request: &from-aws
-      # What answers at these hosts is a customer's own API, which may pass an error on after a part of its work.
-      not: &customers-own
-        host: '\.(execute-api|lambda-url|appsync-api|elb)\.|\.(eks|es|aoss|compute(-1)?)\.amazonaws'
     response:
       status: 4xx
       code: ['*LimitExceeded', '*LimitExceededException', ServiceQuotaExceededException]
@@ -67,8 +71,8 @@ rules:
       not: {message: ['limit of * tables per', 'exceeds TableMax', 'per account limit', concurrent executions]}
 
   - name: aws-throttling
+    throttling: true
     safe_to_resend: true
-    request: *from-aws
     response:
       code: &throttling
         - Throttling
@@ -94,8 +98,8 @@ rules:
 
   # REST services give the code only in X-Amzn-ErrorType.
   - name: aws-throttling-header
+    throttling: true
     safe_to_resend: true
-    request: *from-aws
     response: {code: *throttling}
     delay: *retry-after
 
@@ -221,11 +225,12 @@ rules:
       # Lambda says "at this time" of a function that has failed, too.
       not: {message: 'state: *Failed'}
 
-  # What any service says of the same.
+  # What any service says of the same. Without a code, the answer is not AWS's own.
   - name: aws-busy-wording
     safe_to_resend: true
     response:
       status: [400, 409, 412, 423]
+      code: '*'
       message:
         - concurrent modification
         - concurrent update
@@ -261,6 +266,7 @@ rules:
       not:
         - code: ['*LimitExceeded', '*LimitExceededException', '*QuotaExceededException', 'AccessDenied*']
         - message: [internal error, internal failure, internal server, unexpected error, unknown error, timed out]
+        - &partly-done {message: [was saved, was accepted, was submitted, were created, partial]}
         # The call needs an operation to be under way, or a version that the caller must read again.
         - message: [not in progress, not in-progress, no in progress, no * in progress, must be in progress, etag, revision id, lock token, version mismatch, transaction cancelled]
         - code: [ConditionalCheckFailedException, 'Precondition*', '*OptimisticLockException', 'Idempoten*', '*VersionMismatch']
@@ -284,12 +290,14 @@ rules:
     safe_to_resend: true
     response:
       status: [400, 409, 412, 423]
+      code: '*'
       body: |-
         (?ix) \b (state|status) (\ (is|of|currently))* [\ :=\[\\"']+
             ((creat|updat|modify|provision|initializ|upgrad|reboot|start|pend)ing | (create_|update_\w*)?in_progress) \b [^-]
           | \b (is|are|currently|still) \ in \ (an?\ |the\ )? [\[\\"']*
             ((creat|updat|modify|provision|initializ|upgrad|reboot|start|pend)ing | backing-up | (create_|update_\w*)in_progress) [\]\\"']* \ (state|status)
       not:
+        - *partly-done
         - {code: *failures}
         - {message: [pending deletion, pending acceptance, pending confirmation, must be in, not in state, failed]}
 
@@ -870,7 +878,7 @@ rules:
   - name: aws-model-unavailable
     safe_to_resend: true
     request: {method: POST, path: '^/model/.+/(converse|invoke)[\w-]*$'}
-    response: {status: 503}
+    response: {status: [500, 503]}
 
   # S3 commits to a 200 before it assembles or copies an object, and reports failure in the body.
   - name: aws-s3-complete-upload
@@ -908,11 +916,17 @@ rules:
     delay: *retry-after
 
 routes:
-  # Named like reads, but Cognito sends a code, spends a refresh token or makes an identity.
+  # Named like reads, but Cognito sends a code, spends a refresh token or makes an identity, and Step
+  # Functions hands out a task.
   - name: aws-get-with-effect
     request:
       method: POST
-      headers: {X-Amz-Target: 'AWSCognito\w*\.Get(UserAttributeVerificationCode|TokensFromRefreshToken|Id)'}
+      headers: {X-Amz-Target: '.*\.Get(UserAttributeVerificationCode|TokensFromRefreshToken|Id|ActivityTask)'}
+    idempotent: false
+
+  # An append, which fails on a repeat because the object has grown.
+  - name: aws-s3-append
+    request: {method: PUT, headers: {x-amz-write-offset-bytes: '.+'}}
     idempotent: false
 
   # Most protocols send reads as a POST.
@@ -922,20 +936,19 @@ routes:
       headers: {X-Amz-Target: '.*\.((Describe|List|Get|BatchGet|BatchDescribe|TransactGet|Search|Lookup)[A-Z]\w*|Query|Scan|FilterLogEvents)'}
     idempotent: true
 
+  # Temporary credentials that nobody received do no harm.
   - name: aws-query-read
     request:
       method: POST
       headers: *form
-      body: '(\A|&)Action=(Describe|List|Get)[A-Z]'
+      body: '(\A|&)Action=((Describe|List|Get)[A-Z]|AssumeRole)'
     idempotent: true
 
   - name: aws-rest-read
     request:
       method: POST
       path: '^(/service/[\w.]+/operation)?/((Describe|List|Get|BatchGet|Search)[A-Z]\w*|(describe|list|get|batch-get|search)-[a-z-]+)$'
-      not:
-        - {query: '.'}
-        - *customers-own
+      not: {query: '.'}
     idempotent: true
 
   # A repeat with the same token returns the first result. The SDKs fill the token in.
@@ -950,7 +963,7 @@ routes:
 
   - name: aws-json-token
     request:
-      method: [POST, PATCH]
+      method: [POST, PUT, PATCH]
       headers: {Content-Type: 'application/(json|x-amz-json).*'}
       body: '(Token|RequestId)"'
       json:
@@ -958,7 +971,6 @@ routes:
       not:
         # The busiest calls have no token, which spares searching their bodies.
         - headers: {X-Amz-Target: 'DynamoDB_\d+\.(\w+Item|Query|Scan)|AmazonSQS\.\w+|\w+\.Put(Record\w*|LogEvents|Events)'}
-        - *customers-own
         # Here the field is something else, or its purpose is not documented.
         - headers: {X-Amz-Target: '.*(ThirdPartyJob\w*|\.StartSandbox|StatisticAnnotation|\.RejectAccountLinkInvitation)'}
         # Here the whole body is the caller's own data.
@@ -971,22 +983,21 @@ routes:
 
   - name: aws-header-token
     request:
-      method: [POST, PATCH]
+      method: [POST, PUT, PATCH]
       headers: {X-Amz-Client-Token: '.+'}
     idempotent: true
 
   - name: aws-other-header-token
     request:
-      method: POST
+      method: [POST, PUT]
       headers: {X-Amzn-Client-Token: '.+'}
     idempotent: true
 
   - name: aws-wickr-token
     request:
-      method: [POST, PATCH]
+      method: [POST, PUT, PATCH]
       path: '^/networks\b'
       headers: {X-Client-Token: '.+'}
-      not: *customers-own
     idempotent: true
 
   # Elsewhere an UpdateToken is a version, which a repeat would find stale.
@@ -1014,9 +1025,8 @@ routes:
 
   - name: aws-query-token
     request:
-      method: [POST, PATCH]
+      method: [POST, PUT, PATCH]
       query: '(^|&)[cC]lient(-token|Token|RequestToken)=[^&]'
-      not: *customers-own
     idempotent: true
 
   # In CBOR, a byte with the text's length comes before the key and before its value.
@@ -1035,3 +1045,41 @@ routes:
       query: '(^|&)Action='
       not: {query: '(^|&)Action=(Describe|List|Get)[A-Z]'}
     idempotent: false
+
+  # Every PUT of S3 replaces an object, a part or a setting. At an endpoint that serves all services,
+  # the signature names the service, and only S3 takes a request without one.
+  - name: aws-s3-put
+    request: &s3-put
+      method: PUT
+      not:
+        - {host: '\.(amazonaws\.com(\.cn)?|api\.aws)$', not: {host: &s3-host '(^|\.)s3(express-[\w-]+|-[a-z0-9-]+)?\.'}}
+        - headers: {Authorization: 'AWS4-.*'}
+          not: &s3-signature {headers: {Authorization: '.*/s3(express|-outposts)?/aws4_request.*'}}
+        - {headers: {Content-Type: 'application/json.*'}, not: [*s3-signature, {host: *s3-host}, {query: 'Signature='}]}
+    idempotent_methods: true
+
+  - name: aws-replacing-put
+    request:
+      method: PUT
+      path: &replacing
+        - '^/20[\d-]+/(functions|event-source-mappings|code-signing-configs)/' # Lambda
+        - '^/restapis/[^/]+/(resources|gatewayresponses)/' # API Gateway
+        - '^/2015-02-01/(file-systems|mount-targets)/' # EFS
+        - '^/v2/email/(account|configuration-sets|templates)/' # SES
+        - '^/[^/]+/vaults/[^/]+/multipart-uploads/' # Glacier
+        - '^/snapshots/[^/]+/blocks/' # EBS
+        - '^/tags/'
+    idempotent_methods: true
+
+  - name: aws-other-put
+    request: {method: PUT, not: [*s3-put, {path: *replacing}]}
+    idempotent: false
+
+  # Each DELETE names what it removes.
+  - name: aws-delete
+    request: {method: DELETE}
+    idempotent_methods: true
+
+  - name: aws-s3-delete-objects
+    request: {method: POST, query: '^delete(=|&|$)'}
+    idempotent: true

@@ -39,6 +39,11 @@ env:
   - {name: ARM_METADATA_HOSTNAME}
   - {name: AZURE_STORAGE_SERVICE_ENDPOINT}
 
+# What answers here is a customer's own code: a Relay's listener, a function, a workflow or a custom provider.
+except:
+  - {host: '\.servicebus\.windows\.net$', not: {path: '/messages(/|$)'}, method: [POST, PATCH]}
+  - path: '(?i)/hostruntime/|/triggers/[^/]+/(run|paths/)|/Microsoft\.CustomProviders/resourceProviders/[^/]+/'
+
 rules:
   # ---- Quotas and capacity
 
@@ -68,6 +73,7 @@ rules:
 
   # Another operation holds the resource, and this one was turned away.
   - name: azure-operation-in-progress
+    throttling: false
     safe_to_resend: true
     response:
       status: [400, 409, 412, 423, 429]
@@ -100,6 +106,7 @@ rules:
 
   # A resource that this one refers to is still updating. One that has failed stays failed.
   - name: azure-dependency-updating
+    throttling: false
     safe_to_resend: true
     deadline: 2m
     response:
@@ -123,11 +130,13 @@ rules:
       status: 409
       code: [ContainerBeingDeleted, QueueBeingDeleted, ServiceDeleting, ShareBeingDeleted, TableBeingDeleted, ObjectIsBeingRecovered]
 
-  # Most providers use a generic code such as Conflict, and say the rest in the message.
+  # Most providers use a generic code such as Conflict, and say the rest in the message. Resource
+  # Manager reports a failure after it has accepted a change in the operation's status, not with a 4xx.
   - name: azure-resource-busy
     safe_to_resend: true
     response:
       status: [400, 409, 412, 422, 423]
+      code: '*'
       message:
         - another operation
         - another * operation is
@@ -188,6 +197,7 @@ rules:
             - '*AlreadyExists'
             - '*NotAvailable'
         - message: [is in Failed state, in 'Failed' state, quota, already exists, internal error, internal server error, unexpected error, timed out, not in progress, no * in progress]
+        - message: [was saved, was accepted, was submitted, were created, partial]
 
   # The resource is on its way to a state in which it takes the call.
   - name: azure-changing-state
@@ -195,6 +205,7 @@ rules:
     deadline: 2m
     response:
       status: [400, 409, 412, 422, 423]
+      code: '*'
       body: |-
         (?ix) \b (provisioning\ ?)? state (\ (is|of|currently))* [\ :=\\"']+ (accepted|(creat|updat|provision|upgrad|scal|activat|transition)ing) \b
           | \b in \ (an?\ |the\ )? [\\"']* (accepted|(creat|updat|provision|upgrad|scal|activat)ing) [\\"']* \ (provisioning\ )? state
@@ -300,6 +311,7 @@ rules:
 
   # Storage throttles with a 503.
   - name: azure-storage-busy
+    throttling: true
     safe_to_resend: true
     response: {status: 503, code: ServerBusy}
 
@@ -313,6 +325,13 @@ rules:
   - name: azure-retry-with
     safe_to_resend: true
     response: {status: 449}
+
+  # A function app's host is starting, and App Service reports that with a 400.
+  - name: azure-host-starting
+    deadline: 1m
+    response:
+      status: 400
+      body: 'Encountered an error \((ServiceUnavailable|InternalServerError|BadGateway|GatewayTimeout)\) from host runtime'
 
   - name: azure-server-error
     deadline: 1m
@@ -334,3 +353,24 @@ routes:
       method: POST
       path: '(?i)/providers/.*/(listKeys|listSecrets|listCredentials|listConnectionStrings|checkNameAvailability|listCluster(User|Admin)Credentials?|listAdminKeys|readonlykeys|sharedKeys|config/\w+/list)$'
     idempotent: true
+
+  # Each call runs the script again, or makes another version of a Key Vault secret.
+  - name: azure-put-action
+    request: {method: PUT, path: '(?i)/runCommands/|^/secrets/[^/]+/?$', not: {headers: {x-ms-version: '.+'}}}
+    idempotent: false
+
+  # Resource Manager requires every provider's PUT and DELETE to be idempotent. App Configuration sets a key.
+  - name: azure-resource
+    request: {method: PUT, path: '(?i)^/+(subscriptions|providers|kv|locks)/'}
+    idempotent_methods: true
+
+  # Storage puts a blob, a block, a range or a setting. Only its clients send x-ms-version.
+  - name: azure-storage-put
+    request:
+      method: PUT
+      not: {not: [{host: '\.core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)$'}, {headers: {x-ms-version: '.+'}}]}
+    idempotent_methods: true
+
+  - name: azure-delete
+    request: {method: DELETE}
+    idempotent_methods: true

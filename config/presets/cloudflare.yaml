@@ -4,6 +4,7 @@
 # by the words, or by the number and the path.
 #
 # Sources:
+#   cloudflare/cloudflare-python: the PUT operations in api.md
 #   cloudflare/workers-sdk: packages/workers-utils/src/retry.ts, packages/wrangler/src/pages/errors.ts
 #   cloudflare/terraform-provider-cloudflare: the retry loops of v4.40.0, and issues 435 and 5505
 #   alchemy-run/alchemy issue 154
@@ -26,6 +27,7 @@ rules:
 
   # Some products throttle under a 400.
   - name: cloudflare-throttled
+    throttling: true
     safe_to_resend: true
     response:
       status: 4xx
@@ -57,12 +59,19 @@ rules:
         - D1 DB is overloaded
         - currently processing a long-running
 
+  # The loser of a race was turned away.
   - name: cloudflare-conflict
     safe_to_resend: true
     deadline: 30s
     response:
       status: [409, 423]
-      message: [concurrent, is in progress, already in progress, try again later]
+      message: [concurrent, another * in progress, already in progress]
+
+  - name: cloudflare-not-yet
+    deadline: 30s
+    response:
+      status: [409, 423]
+      message: [is in progress, try again later]
 
   # These come under any status, a 403 or a 404 included.
   - name: cloudflare-internal-error
@@ -102,3 +111,19 @@ routes:
   - name: cloudflare-roll-token
     request: {method: PUT, path: '/tokens/[^/]+/value$'}
     idempotent: false
+
+  # Each of these replaces a whole object.
+  - name: cloudflare-replacing-put
+    request:
+      method: PUT
+      path:
+        - '/storage/kv/namespaces/'
+        - '/(dns_records|rulesets|pagerules|routes|policies|apps|groups|load_balancers|pools|monitors)/[^/]+$'
+        - '/workers/(scripts/|domains$)'
+        - '/(entrypoint|configurations|fallback_origin)$'
+        - '/r2/buckets/'
+    idempotent_methods: true
+
+  - name: cloudflare-delete
+    request: {method: DELETE}
+    idempotent_methods: true

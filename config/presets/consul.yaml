@@ -36,6 +36,7 @@ rules:
 
   # A limit that only the leader could serve comes as a 503.
   - name: consul-throttled
+    throttling: true
     safe_to_resend: true
     response:
       status: [500, 503]
@@ -90,5 +91,13 @@ routes:
     request:
       method: PUT
       path: '/v1/'
-      not: {path: '/v1/(kv/|config$|catalog/(de)?register$|session/(renew|destroy)/|agent/(service|check|token)/|agent/maintenance$)'}
+      not: {path: &sets '/v1/(kv/|config$|catalog/(de)?register$|session/(renew|destroy)/|agent/(service|check|token)/|agent/maintenance$)'}
     idempotent: false
+
+  - name: consul-replacing-put
+    request: {method: PUT, path: *sets}
+    idempotent_methods: true
+
+  - name: consul-delete
+    request: {method: DELETE, path: '/v1/(kv|config|acl|query|connect/intentions)/'}
+    idempotent_methods: true

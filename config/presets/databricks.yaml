@@ -26,6 +26,10 @@ hosts:
 env:
   - {name: DATABRICKS_HOST, ignore_path: true}
 
+# What answers here is a customer's own model or web app.
+except:
+  - path: '^/serving-endpoints/.+/invocations$|^/driver-proxy(-api)?/'
+
 # This call fails, on and off, until a new workspace has its worker environment.
 readiness:
   passes: 5
@@ -75,6 +79,7 @@ rules:
 
   # Throttling under another status: SCIM reports it as a 500.
   - name: databricks-request-limit
+    throttling: true
     safe_to_resend: true
     response:
       body: '(\A|[^\\]"|[\s>])(REQUEST_LIMIT_EXCEEDED|RPC token bucket limit has been exceeded)'
@@ -105,15 +110,20 @@ rules:
   - name: databricks-concurrent-change
     safe_to_resend: true
     response:
-      status: [400, 409, 500]
+      status: [400, 409]
       message:
         - aborted due to concurrent modification
         - a concurrent request*is already in progress
         - another operation is in progress
-        - deadlock found when trying to get lock
         - is currently being updated
         - served entities are currently being updated
       not: {message: etag}
+
+  # One transaction was rolled back, but a call may be made of several.
+  - name: databricks-deadlock
+    response:
+      status: [400, 409, 500]
+      message: [deadlock found when trying to get lock, aborted due to concurrent modification]
 
   # The SDKs resend any method on these. The call may have run, so abide resends only idempotent ones.
   - name: databricks-backend-failure
@@ -150,3 +160,17 @@ routes:
         - '/api/2\.\d/(clusters/events|mlflow/(runs|experiments)/search)$'
         - '/api/2\.\d/vector-search/indexes/[^/]+/(query|scan)$'
     idempotent: true
+
+  # Each of these replaces a whole object.
+  - name: databricks-replacing-put
+    request:
+      method: PUT
+      path:
+        - '/api/2\.\d/(permissions|fs/(files|directories)|pipelines)/'
+        - '/scim/v2/'
+        - '/(metastore|permissionassignments/principals/[^/]+)$'
+    idempotent_methods: true
+
+  - name: databricks-delete
+    request: {method: DELETE}
+    idempotent_methods: true

@@ -3,6 +3,7 @@
 # An error is {"errors": [TEXT]}, or a list of JSON:API objects.
 #
 # Sources:
+#   DataDog/datadog-api-client-python: the PUT operations
 #   DataDog/terraform-provider-datadog: datadog/resource_datadog_monitor.go,
 #     datadog/fwprovider/resource_datadog_appsec_waf_custom_rule.go, _exclusion_filter.go
 # Not checked against a source: the list of reads, and datadog-quota-spent.
@@ -31,12 +32,19 @@ rules:
     response: {status: 429}
     delay: {header: X-RateLimit-Reset, format: seconds}
 
+  # The loser of a race was turned away.
   - name: datadog-concurrent-change
     safe_to_resend: true
     response:
       status: [400, 409]
-      message: [concurrent, is in progress, already in progress, try again later]
-      not: {message: [maximum, version, internal]}
+      message: [concurrent, another * in progress, already in progress]
+      not: &permanent {message: [maximum, version, internal]}
+
+  - name: datadog-not-yet
+    response:
+      status: [400, 409]
+      message: [is in progress, try again later]
+      not: *permanent
 
   # An organization's WAF rules are one document, and parallel changes collide.
   - name: datadog-waf-conflict
@@ -61,3 +69,14 @@ routes:
         - '/api/v1/logs-queries/list$'
         - '/api/v[12]/.+/validat(e|ion)$'
     idempotent: true
+
+  # Each of these replaces a whole object.
+  - name: datadog-replacing-put
+    request:
+      method: PUT
+      path: '/api/v[12]/(monitor|dashboard|slo|downtime|metrics|notebooks|synthetics|logs/config|security_monitoring/rules)/'
+    idempotent_methods: true
+
+  - name: datadog-delete
+    request: {method: DELETE}
+    idempotent_methods: true

@@ -3,6 +3,7 @@
 # An error is {"id", "message"}, and the id only repeats the status, so the words decide.
 #
 # Sources:
+#   digitalocean/openapi: the PUT operations
 #   digitalocean/terraform-provider-digitalocean: digitalocean/certificate, database, project, volume,
 #     vpc, vpcpeering and partnernetworkconnect
 #   pulumi/pulumi-digitalocean issue 753
@@ -29,18 +30,17 @@ rules:
       headers: {RateLimit-Remaining: '0'}
     delay: {header: RateLimit-Reset, format: epoch}
 
+  # Another action holds the resource, and this one was turned away.
   - name: digitalocean-busy
     safe_to_resend: true
     response:
       status: [403, 409, 412, 422]
-      message:
-        - already has a pending event
-        - processing previous actions
-        - is in progress
-        - already in progress
-        - is still being
-        - is not ready
-        - try again later
+      message: [already has a pending event, processing previous actions, another * in progress, already in progress]
+
+  - name: digitalocean-not-yet
+    response:
+      status: [403, 409, 412, 422]
+      message: [is in progress, is still being, is not ready, try again later]
 
   # What was just deleted takes a while to let go.
   - name: digitalocean-still-in-use
@@ -68,3 +68,17 @@ routes:
   - name: digitalocean-post-read
     request: {method: POST, path: '/v2/(apps/propose|registry/validate-name)$'}
     idempotent: true
+
+  # Each of these replaces a whole object. A PUT of an app deploys it, and others resize or migrate.
+  - name: digitalocean-replacing-put
+    request:
+      method: PUT
+      path:
+        - '/v2/(firewalls|load_balancers|projects|vpcs|account/keys|cdn/endpoints|kubernetes/clusters)/[^/]+$'
+        - '/(records|node_pools)/[^/]+$'
+        - '/v2/databases/[^/]+/(firewall|maintenance)$'
+    idempotent_methods: true
+
+  - name: digitalocean-delete
+    request: {method: DELETE}
+    idempotent_methods: true

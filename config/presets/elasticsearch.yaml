@@ -5,10 +5,11 @@
 # failed items is handed over, because the other items were written.
 #
 # Sources:
+#   elastic/elasticsearch-py: the PUT operations
 #   elastic-transport 8.19.1 and 9.6.2 (PyPI): elastic_transport/_transport.py, _models.py
 #   elastic/kibana: src/core/packages/elasticsearch/server-utils/src/is_retryable_es_client_error.ts
 #   elastic/elasticsearch pull request 34460, issues 49393 and 77906
-# Not checked against a source: partly-done, security-starting, update-raced and node-lost.
+# Not checked against a source: security-starting, update-raced and node-lost.
 description: Elasticsearch back-pressure and elections, with searches treated as reads.
 deadline: 8s # the 8.x Python client waits 10 s
 client_timeout: 10s
@@ -35,6 +36,24 @@ readiness:
         not: {json: {'$.status': red, '$.initializing_shards': '[1-9]\d*'}}
 
 rules:
+  # The security plugin of OpenSearch has not loaded its index, and lets nothing through.
+  - name: elasticsearch-security-starting
+    safe_to_resend: true
+    response: {status: 503, message: security not initialized}
+
+  # These work in batches. Whatever stops a later batch is reported as if it had stopped the call, even a
+  # plain 429 or "no master". Only a task that runs in the background is known not to have begun.
+  - name: elasticsearch-partly-done
+    request: &in-batches
+      path: '/_(reindex|(update|delete)_by_query)/?$'
+      not: {query: '(^|&)wait_for_completion=false'}
+    response: &stopped {status: [429, 5xx]}
+
+  - name: elasticsearch-partly-done-once
+    action: pass
+    request: *in-batches
+    response: *stopped
+
   # A 408 here means that wait_for_status was not met in the time the caller chose.
   - name: elasticsearch-health-timeout
     action: pass
@@ -61,14 +80,6 @@ rules:
       status: 503
       json: {'$.error..type': 'too_many_buckets_exception'}
 
-  # These work in batches, and report a rejection after earlier batches were written.
-  - name: elasticsearch-partly-done
-    action: pass
-    request: {path: '/_(reindex|(update|delete)_by_query)/?$'}
-    response:
-      status: 429
-      body: '"(failures|took|total|created|updated|deleted|batches)"\s*:'
-
   # The cluster is starting or has no master, and blocks the request before running it.
   - name: elasticsearch-cluster-blocked
     safe_to_resend: true
@@ -77,11 +88,6 @@ rules:
       json:
         '$.error.type': 'cluster_block_exception'
         '$.error.reason': '.*blocked by: \[SERVICE_UNAVAILABLE/[12]/.*'
-
-  # The security plugin of OpenSearch has not loaded its index, and lets nothing through.
-  - name: elasticsearch-security-starting
-    safe_to_resend: true
-    response: {status: 503, message: security not initialized}
 
   - name: elasticsearch-snapshot-running
     safe_to_resend: true
@@ -123,14 +129,29 @@ routes:
         - '^/_(render/template|cluster/allocation/explain|ingest/pipeline/([^/]+/)?_simulate|security/user/_has_privileges)/?$'
     idempotent: true
 
-  # A bulk request may generate ids, and a repeated create conflicts with itself.
+  # A bulk request may generate ids, a repeated create conflicts with itself, and the others make a key or
+  # run a watch each time.
   - name: elasticsearch-bulk-or-create
-    request: {method: PUT, path: '/_(bulk|create)(/|$)'}
+    request: {method: PUT, path: '/_(bulk|create|execute)(/|$)|^/_security/(api_key|service/)'}
     idempotent: false
 
   - name: elasticsearch-conditional-write
     request: {method: [PUT, DELETE], query: '(^|&)(if_seq_no=|version=|op_type=create)'}
     idempotent: false
+
+  # An index, a document with an id, or a named setting.
+  - name: elasticsearch-replacing-put
+    request:
+      method: PUT
+      path:
+        - '^/[^/_][^/]*/?$|/_doc/[^/]+$'
+        - '/_(mappings?|settings|alias(es)?|(index_|component_)?template|data_stream|scripts)(/|$)'
+        - '^/_(cluster/settings|ingest/pipeline/|[is]lm/policy/|security/(role|role_mapping|user)/|snapshot/[^/]+/?$|plugins/_security/api/)'
+    idempotent_methods: true
+
+  - name: elasticsearch-delete
+    request: {method: DELETE}
+    idempotent_methods: true
 
   # How one watches or repairs a cluster that is not ready.
   - name: elasticsearch-cluster-admin

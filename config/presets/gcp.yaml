@@ -28,6 +28,10 @@ env:
   - {name: GOOGLE_SQL_CUSTOM_ENDPOINT}
   - {name: GOOGLE_STORAGE_CUSTOM_ENDPOINT}
 
+# What answers here is a customer's own code: a function, a script, a deployed model or an agent.
+except:
+  - path: '/(functions|scripts|endpoints|reasoningEngines)/[^/]+(:|%3A)(call|run|\w*[pP]redict|explain|(streamQ|q)uery)$|/endpoints/[^/]+/invoke/'
+
 rules:
   # ---- Quotas and throttling
 
@@ -67,6 +71,7 @@ rules:
 
   # Compute Engine, BigQuery and others throttle with a 403.
   - name: gcp-rate-limit
+    throttling: true
     safe_to_resend: true
     response:
       status: [400, 403]
@@ -115,15 +120,18 @@ rules:
         - cluster is running incompatible operation
         - operation * is currently *ing
         - not yet ready for canceling
+        - was edited during the operation
         - The resource * is not ready
       not: &permanent
         - {code: [ALREADY_EXISTS, alreadyExists, duplicate, instanceAlreadyExists]}
         - {message: [Invalid value, already exists, read-modify-write, etag, fingerprint]}
 
+  # These codes say that the call was rejected. Without one, the answer is not Google's own.
   - name: gcp-busy-wording
     safe_to_resend: true
     response:
       status: [400, 409]
+      code: ['400', '409', FAILED_PRECONDITION, ABORTED]
       message:
         - another operation
         - other operations
@@ -146,7 +154,7 @@ rules:
         - {message: [Invalid value, already exists, read-modify-write, etag, fingerprint]}
         # The write may have run.
         - {code: [backendError, internalError, badGateway]}
-        - {message: [internal error, timed out]}
+        - {message: [internal error, timed out, was saved, was accepted, was submitted, were created, partial]}
         - {message: [not in progress, no * in progress]}
 
   # In these APIs a 409 is a change that lost to another one and was rolled back.
@@ -251,7 +259,7 @@ rules:
   - name: gcp-model-unavailable
     safe_to_resend: true
     request: {method: POST, path: ':(streamG|g)enerateContent$'}
-    response: {status: 503}
+    response: {status: [500, 503]}
 
   # BigQuery reports some failures of its own with a 400.
   - name: gcp-backend-error
@@ -265,6 +273,10 @@ routes:
   # If the first attempt landed, the second fails its precondition.
   - name: gcp-conditional-write
     request: {method: [PUT, DELETE], query: '(^|&)(if(Metag|G)eneration(Not)?Match|etag)='}
+    idempotent: false
+
+  - name: gcp-conditional-header
+    request: {method: [PUT, DELETE], headers: {x-goog-if-generation-match: '.+'}}
     idempotent: false
 
   - name: gcp-conditional-body
@@ -290,3 +302,18 @@ routes:
   - name: gcp-request-id
     request: {method: [POST, PATCH], query: '(^|&)requestId=[^&]'}
     idempotent: true
+
+  # Cloud's PUTs replace a resource, an object, or a range of an upload. Some of Workspace's send mail.
+  - name: gcp-replacing-put
+    request:
+      method: PUT
+      path: '^(/resumable)?(/upload)?/(storage|compute|sql|bigquery|dns)/|^/v\d\w*/(projects|folders|organizations)/'
+    idempotent_methods: true
+
+  - name: gcp-xml-put
+    request: {method: PUT, host: '(^|\.)storage(\.[\w-]+\.rep)?\.googleapis\.com$'}
+    idempotent_methods: true
+
+  - name: gcp-delete
+    request: {method: DELETE}
+    idempotent_methods: true

@@ -1,6 +1,7 @@
 # Wording that any service uses for "not yet", and for "not until you pay or tomorrow".
 #
-# It knows nothing of the service, so it resends a write only if the response says that nothing ran.
+# It knows nothing of the service, so it resends a write only if the response says that nothing ran, or is
+# a refusal and nothing else.
 # It has no deadline of its own, which would cut short that of a preset beside it.
 #
 # Sources: the wording that recurs across the other presets' services, and the error pages of Envoy,
@@ -70,6 +71,17 @@ rules:
       not: &short-window
         body: '(?i)\bper (sec|second|min|minute)\b|(\d|requests?|reqs?|calls?) ?/ ?(s|sec|second|min|minute)\b'
 
+  # More attempts would only prolong a lockout.
+  - name: general-locked-out
+    action: pass
+    response:
+      message: [too many failed, too many*login attempts, too many authentication failures, too many invalid]
+
+  # A spent usage plan of Amazon API Gateway, which stands in front of many services.
+  - name: general-usage-plan
+    action: pass
+    response: {status: 429, headers: {X-Amzn-ErrorType: 'LimitExceededException.*'}}
+
   # Many services add a sales pitch to a limit that clears in seconds. Those say when to come back.
   - name: general-plan-limit
     action: pass
@@ -87,48 +99,43 @@ rules:
         - {headers: {Retry-After: '.+'}}
         - {message: [again in, retry in, retry after, too many requests, slow down]}
 
-  # Throttling, under a status other than 429. Only as the message's first words does it show that the request
-  # was turned away.
+  # A 429 that reports work done, or that answers a batch and names no delay, may have stopped it half-way.
+  # Of each pair, the first rule resends an idempotent request, and the second hands over any other.
+  - name: general-partly-done
+    response: &reports-work
+      status: 429
+      body: &work-done '(?i)"(created|succeeded|committed|inserted|imported|updated|deleted|written|processed|accepted|sent)(_?count)?"\s*:\s*([1-9]\d{0,6}\b|\[\s*[^\]\s])|\bpartial|\b(was|were|been) (saved|created|stored|written)\b'
+
+  - name: general-partly-done-once
+    action: pass
+    response: *reports-work
+
+  - name: general-batch
+    request: &batch {path: '(?i)[/:$](bulk|batch)([/_-]|(?-i:[A-Z])|$)'}
+    response: &no-delay {status: 429, not: {headers: {Retry-After: '.+'}}}
+
+  - name: general-batch-once
+    action: pass
+    request: *batch
+    response: *no-delay
+
+  # Throttling, under a status other than 429. It shows that a write was turned away only if the body holds
+  # nothing else, as in {"code": 88, "message": "Rate limit exceeded. Try again in 3 s."}.
   - name: general-throttled
     safe_to_resend: true
+    throttling: true
+    request: {not: *batch}
     response:
       status: [400, 403, 409, 420, 422, 423, 429]
-      message: &throttled
-        - rate limit exceeded
-        - rate limit reached
-        - rate limit has been
-        - rate exceeded
-        - rate limited
-        - rate-limited
-        - exceeded*rate limit
-        - too many requests
-        - too many concurrent requests
-        - request was throttled
-        - request has been throttled
-        - being throttled
-      body: '(?i)(\A\s*|"(message|msg|error|detail|title|description)"\s*:\s*"|>)((api|user|request|secondary) )?(rate.?limit|rate exceeded|too many|request (was|has been) throttled|you (are|have)\b)'
-      not: &permanent
-        message:
-          - do not retry
-          - don't retry
-          - not safe to
-          - unsafe to
-          - not be retried
-          - already exists
-          - permanently
-          - not supported
-          - 'invalid '
-          - is invalid
-          - invalid_
-          - retry with
-          - retry using
-          - in a different
-          - in another region
-          - permission denied
-          - permission to
-          - permissions
-          - not authorized
-          - unauthorized
+      message: [rate limit, rate-limit, rate exceeded, too many, throttled]
+      body: |-
+        (?ix) \A (
+            [\s{},"] | "(message|msg|error|detail|title|description)" \s* :
+          | "(code|error_?code|status|status_?code|type|ok|success|request_?id|retry_?after)" \s* : \s* ("[\w:/.-]*" | [\w.]+)
+          | ((api|user|request)\ )? (rate.?limit(ed|\ exceeded|\ reached) | rate\ exceeded | too\ many\ (concurrent\ )?requests)
+          | request\ (was|has\ been)\ throttled | you\ are\ being\ rate.?limited
+          | [.;:!] | please | slow\ down | (try\ again|retry|expected\ available) (\ later | \ (in|after)\ [\d.]+\ ?[a-z]+)?
+        )* \z
     delay: &delay
       body: '(?i)(?:retry|try again|available|wait) (?:in |after |for )?(\d[\d.]* ?(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?))\b'
       format: duration
@@ -143,6 +150,7 @@ rules:
   - name: general-nothing-ran
     safe_to_resend: true
     deadline: 25s
+    request: {not: *batch}
     response:
       status: &transient-statuses [400, 403, 405, 408, 409, 412, 420, 422-425, 429, 500, 502-599]
       message: &not-yet
@@ -209,8 +217,30 @@ rules:
         - '(?i)(no changes (were|have been)|nothing (was|has been)) (made|applied|done|changed|written|processed|executed)\s*([.,;:!()<"]|\z|(and|because|due|since|as|so)\b)'
         - '(?i)([.;:,] |: ?")(it is |it.s |so it is )?safe to (retry|resend)\b'
       not:
-        - *permanent
-        - {body: '(?i)\b(may|might|could) (have|still)|partial|\d of \d|"(created|succeeded|committed)"|(not |un)safe to'}
+        - &permanent
+          message:
+            - do not retry
+            - don't retry
+            - not safe to
+            - unsafe to
+            - not be retried
+            - already exists
+            - permanently
+            - not supported
+            - 'invalid '
+            - is invalid
+            - invalid_
+            - retry with
+            - retry using
+            - in a different
+            - in another region
+            - permission denied
+            - permission to
+            - permissions
+            - not authorized
+            - unauthorized
+        - {body: *work-done}
+        - {body: '(?i)\b(may|might|could) (have|still)|\d of \d|"(created|succeeded|committed)"|(not |un)safe to'}
     delay: *delay
 
   - name: general-not-yet
@@ -221,10 +251,26 @@ rules:
       not: *permanent
     delay: *delay
 
-  # Throttling that a service met further in, perhaps after a part of the work.
+  # Any other throttling may have come after a part of the work.
   - name: general-throttled-inside
     deadline: 25s
-    response: {status: *transient-statuses, message: *throttled, not: *permanent}
+    throttling: true
+    response:
+      status: *transient-statuses
+      message:
+        - rate limit exceeded
+        - rate limit reached
+        - rate limit has been
+        - rate exceeded
+        - rate limited
+        - rate-limited
+        - exceeded*rate limit
+        - too many requests
+        - too many concurrent requests
+        - request was throttled
+        - request has been throttled
+        - being throttled
+      not: *permanent
     delay: *delay
 
   # 425 Too Early, and a CDN that could not get an answer from the origin.

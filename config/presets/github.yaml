@@ -7,7 +7,7 @@
 #   github/docs: content/rest/using-the-rest-api/troubleshooting-the-rest-api.md
 #   octokit/plugin-throttling.js: src/index.ts
 #   octokit/plugin-retry.js: src/wrap-request.ts
-#   google/go-github: github/github.go
+#   google/go-github: github/github.go, and the PUT operations that its methods name
 #   cli/cli issues 4801 and 8092
 # Not checked against a source: github-repository-busy, github-just-created, and the 409 in github-branch-moved.
 description: GitHub primary and secondary rate limits, in REST and inside a GraphQL 200.
@@ -22,6 +22,7 @@ env:
 rules:
   # The reset time means something only when nothing remains. A reply to HEAD has no body.
   - name: github-primary-rate-limit
+    throttling: true
     safe_to_resend: true
     response:
       status: [403, 429]
@@ -33,6 +34,7 @@ rules:
 
   # Without Retry-After, GitHub asks for at least a minute.
   - name: github-secondary-rate-limit
+    throttling: true
     safe_to_resend: true
     response:
       status: [403, 422, 429]
@@ -43,6 +45,7 @@ rules:
 
   # With any data beside the error, part of a mutation may have run.
   - name: github-graphql-rate-limit
+    throttling: true
     safe_to_resend: true
     request: {method: POST, path: '^(/api)?/graphql$'}
     response:
@@ -54,6 +57,7 @@ rules:
       - 60s
 
   - name: github-graphql-too-quickly
+    throttling: true
     safe_to_resend: true
     request: {method: POST, path: '^(/api)?/graphql$'}
     response:
@@ -137,3 +141,16 @@ routes:
       method: POST
       path: ['^(/api/v3)?/markdown(/raw)?$', '/info/lfs/objects/batch$', '/repos/[^/]+/[^/]+/git/(blobs|trees)$']
     idempotent: true
+
+  # Each of these sets a value or a membership.
+  - name: github-replacing-put
+    request:
+      method: PUT
+      path:
+        - '/(secrets|environments|memberships|collaborators|rulesets|permissions|protection|topics|labels|lock|pages|starred|subscription|vulnerability-alerts|automated-security-fixes)(/|$)'
+        - '/teams?/[^/]+/repos/'
+    idempotent_methods: true
+
+  - name: github-delete
+    request: {method: DELETE}
+    idempotent_methods: true

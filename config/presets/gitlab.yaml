@@ -106,3 +106,16 @@ routes:
       method: [PUT, DELETE]
       path: '/api/v4/projects/[^/]+/(repository/(files|submodules)/|merge_requests/\d+/(merge|rebase)$|packages/(generic|npm|nuget)/)'
     idempotent: false
+
+  # Each of these edits a setting. An edit of an issue or a merge request can run quick actions.
+  - name: gitlab-replacing-put
+    request:
+      method: PUT
+      path:
+        - '/api/v4/(projects|groups|users)/[^/]+$'
+        - '/api/v4/.+/(variables|hooks|labels|members|environments|releases|badges|integrations|services|approval_rules|pipeline_schedules)/[^/]+$'
+    idempotent_methods: true
+
+  - name: gitlab-delete
+    request: {method: DELETE, path: '/api/v4/'}
+    idempotent_methods: true

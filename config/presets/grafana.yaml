@@ -4,6 +4,7 @@
 # retried only for an idempotent request.
 #
 # Sources:
+#   grafana/grafana-openapi-client-go: the PUT operations
 #   grafana/terraform-provider-grafana: internal/resources/cloud/resource_cloud_stack.go,
 #     resource_cloud_plugin_installation.go, and issues 64 and 2176
 #   grafana/grafana issue 61511
@@ -14,6 +15,10 @@ deadline: 1m
 hosts: [grafana.com, '*.grafana.net']
 env:
   - {name: GRAFANA_URL}
+
+# What answers here is a data source, or a plugin.
+except:
+  - {method: [POST, PUT, PATCH, DELETE], path: '/api/(datasources/proxy|plugin-proxy|(datasources|plugins)/.+/resources)/'}
 
 readiness:
   passes: 1
@@ -63,12 +68,17 @@ routes:
     gate: false
     max_attempts: 1
 
-  # SQL can write, whichever way it is sent.
-  - name: grafana-post-read
+  # PromQL and LogQL only read. Other data sources run SQL or call an API, and can write.
+  - name: grafana-query
     request:
       method: POST
-      path: '/api/(ds/query|dashboards/calculate-diff|v1/eval)$'
-      not: {body: '"rawSql"'}
+      path: '/api/ds/query$'
+      body: '"expr"\s*:'
+      not: {body: '(?i)"(rawSql|queryText|url)"'}
+    idempotent: true
+
+  - name: grafana-post-read
+    request: {method: POST, path: '/api/dashboards/calculate-diff$'}
     idempotent: true
 
   # A repeat leaves the same dashboard, with one more line in its history.
@@ -79,3 +89,14 @@ routes:
       json: {'$.overwrite': 'true', '$.dashboard.uid': '.+'}
       not: {json: {'$.dashboard.uid': 'null'}}
     idempotent: true
+
+  # Each of these replaces a whole object.
+  - name: grafana-replacing-put
+    request:
+      method: PUT
+      path: '/api/(datasources|folders|teams|orgs?|users|annotations|playlists|v1/provisioning)(/|$)'
+    idempotent_methods: true
+
+  - name: grafana-delete
+    request: {method: DELETE, path: '/api/'}
+    idempotent_methods: true

@@ -48,3 +48,15 @@ rules:
   - name: hetzner-server-error
     deadline: 30s
     response: {status: 500}
+
+routes:
+  # A PUT sets a name, labels or the like. Actions are POSTs.
+  - name: hetzner-replacing-put
+    request:
+      method: PUT
+      path: '/v1/'
+    idempotent_methods: true
+
+  - name: hetzner-delete
+    request: {method: DELETE}
+    idempotent_methods: true

@@ -79,3 +79,14 @@ routes:
         - '^(/hf-inference)?/(models|pipeline)/'
         - '/v1/(chat/completions|completions|embeddings)$'
     idempotent: true
+
+  # A repository's settings.
+  - name: huggingface-replacing-put
+    request:
+      method: PUT
+      path: '^/api/.+/settings$'
+    idempotent_methods: true
+
+  - name: huggingface-delete
+    request: {method: DELETE, path: '^/api/'}
+    idempotent_methods: true

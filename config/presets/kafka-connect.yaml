@@ -61,3 +61,16 @@ routes:
     request: {path: '^/health$'}
     gate: false
     max_attempts: 1
+
+  # A PUT names the configuration or the state that is wanted.
+  - name: kafka-connect-replacing-put
+    request:
+      method: PUT
+      path:
+        - '/connectors/[^/]+/(config|pause|resume|stop|topics/reset)/?$'
+        - '/connector-plugins/[^/]+/config/validate/?$'
+    idempotent_methods: true
+
+  - name: kafka-connect-delete
+    request: {method: DELETE, path: '/connectors/'}
+    idempotent_methods: true

@@ -57,3 +57,14 @@ routes:
   - name: keycloak-send-mail
     request: {method: PUT, path: '/(execute-actions-email|send-verify-email|reset-password-email)$'}
     idempotent: false
+
+  # Any other PUT replaces an object or adds a member.
+  - name: keycloak-replacing-put
+    request:
+      method: PUT
+      path: '/admin/realms/'
+    idempotent_methods: true
+
+  - name: keycloak-delete
+    request: {method: DELETE, path: '/admin/realms/'}
+    idempotent_methods: true

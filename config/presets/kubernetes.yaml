@@ -4,6 +4,7 @@
 # after the message is ", which lets a pattern anchor to its end.
 #
 # Sources:
+#   kubernetes/kube-aggregator: pkg/apiserver/handler_proxy.go
 #   kubernetes/client-go: rest/with_retry.go
 #   kubernetes/apiserver: pkg/server/filters/waitgroup.go, priority-and-fairness.go, timeout.go,
 #     pkg/admission/plugin/webhook/errors/statuserror.go, pkg/admission/plugin/resourcequota/,
@@ -26,6 +27,10 @@ hosts:
   - '*.gke.goog'
   - '*.k8s.ondigitalocean.com'
 
+# Behind a proxy path the answer is an application's, and promises nothing.
+except:
+  - {method: [POST, PUT, PATCH, DELETE], path: '/(services|pods|nodes)/[^/]+/proxy(/|$)'}
+
 # A starting server accepts connections, and answers 403 and 404 until this passes.
 readiness:
   give_up_after: 1m # client-go sends a request 11 times while it gets a Retry-After
@@ -39,6 +44,14 @@ rules:
     action: pass
     request: {path: '^/(healthz|livez|readyz)(/|$)'}
     response: {status: 400-599}
+
+  # Discovery asks every aggregated API, such as metrics-server, and goes on without one that is down.
+  - name: kubernetes-group-unavailable
+    action: pass
+    request: {method: GET, path: '/apis/[^/]+\.[^/]+/v\d\w*/?$'}
+    response:
+      status: 503
+      message: [service unavailable, error trying to reach service, currently unable to handle the request]
 
   # The webhook answered no. It chooses the status and the rest of the text.
   - name: kubernetes-webhook-denied
@@ -99,7 +112,7 @@ rules:
     safe_to_resend: true
     response:
       status: [403, 500]
-      body: 'is forbidden: (not yet ready to handle request|status unknown for quota)|resource quota evaluation timed out'
+      body: 'is forbidden: (not yet ready to handle request|status unknown for quota)|resource quota evaluat(ion timed out|es timeout)'
 
   # The object lacked a token, an address or a name of its own, so it was not stored.
   - name: kubernetes-not-allocated
@@ -137,10 +150,8 @@ rules:
 
   # client-go resends any method after a 5xx with Retry-After. A 503 means that nothing ran; a 500
   # or 504 is a timeout, after which a create may still land.
-  # Behind a proxy path the answer is an application's, and promises nothing.
   - name: kubernetes-retry-later
     safe_to_resend: true
-    request: {not: {path: '/(services|pods|nodes)/[^/]+/proxy(/|$)'}}
     response:
       status: 503
       headers: {Retry-After: '\d+'}
@@ -205,3 +216,8 @@ routes:
   - name: kubernetes-review
     request: {method: POST, path: '^/apis/auth(entication|orization)\.k8s\.io/.*reviews$'}
     idempotent: true
+
+  # Any other PUT replaces an object, and a DELETE names one.
+  - name: kubernetes-replace-or-delete
+    request: {method: [PUT, DELETE], path: '/(api/v1|apis/[^/]+/v\d\w*)/'}
+    idempotent_methods: true

@@ -67,3 +67,12 @@ routes:
   - name: minio-new-key
     request: {method: PUT, path: '^/minio/admin/v\d+/(idp/ldap/)?add-service-account$'}
     idempotent: false
+
+  # Every PUT of S3 replaces an object, a part or a setting.
+  - name: minio-replacing-put
+    request: {method: PUT, not: {path: '^/minio/'}}
+    idempotent_methods: true
+
+  - name: minio-delete
+    request: {method: DELETE}
+    idempotent_methods: true

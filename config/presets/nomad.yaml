@@ -83,5 +83,13 @@ routes:
     request:
       method: PUT
       path: '/v1/'
-      not: {path: '/v1/(var/|namespace(/|$)|acl/policy/)'}
+      not: {path: &sets '/v1/(var/|namespace(/|$)|acl/policy/)'}
     idempotent: false
+
+  - name: nomad-replacing-put
+    request: {method: PUT, path: *sets}
+    idempotent_methods: true
+
+  - name: nomad-delete
+    request: {method: DELETE, path: '/v1/(job|var|namespace|acl|volume|node/pool)/'}
+    idempotent_methods: true

@@ -1,10 +1,10 @@
 # Container registries, and whatever else speaks the OCI distribution API.
 #
-# Blobs and manifests are named by their content, so putting one twice stores one. A PATCH appends
-# to an upload, and is resent only if it was refused.
+# Putting a manifest twice stores one. An upload is a session: a PATCH appends to it and a PUT ends it,
+# so those are resent only if they were refused. After any other failure the client starts a new one.
 #
 # Sources:
-#   distribution/distribution: registry/api/errcode/register.go
+#   distribution/distribution: registry/api/errcode/register.go, registry/handlers/blobupload.go
 #   google/go-containerregistry: pkg/v1/remote/options.go, pkg/v1/remote/transport/error.go
 #   docker/hub-feedback issue 2429, dependabot/cli issue 380
 # Not checked against a source: the quota phrases other than Docker Hub's.
@@ -49,6 +49,7 @@ rules:
       headers: {RateLimit-Remaining: '0;w=\d{4,}'}
 
   - name: oci-throttled
+    throttling: true
     safe_to_resend: true
     response: {status: 4xx, code: TOOMANYREQUESTS}
 
@@ -74,5 +75,20 @@ routes:
     idempotent: true
 
   - name: oci-post-read
-    request: {method: POST, path: '^(/v2)?/(token|auth|oauth2/(token|exchange))/?$'}
+    request:
+      method: POST
+      path: '^(/v2)?/(token|auth|oauth2/(token|exchange))/?$'
+      not: {body: 'grant_type=authorization_code'} # a code works once
     idempotent: true
+
+  - name: oci-finish-upload
+    request: {method: PUT, path: '/blobs/uploads/'}
+    idempotent: false
+
+  - name: oci-manifest-or-delete
+    request: {method: [PUT, DELETE], path: '/v2/.+/(manifests|blobs)/'}
+    idempotent_methods: true
+
+  - name: oci-download
+    request: {method: [GET, HEAD], path: '/v2/(.+/)?(manifests|blobs)/', not: {path: '/blobs/uploads/'}}
+    hedge: 5s

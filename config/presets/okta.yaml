@@ -4,6 +4,7 @@
 # code decides.
 #
 # Sources:
+#   okta/okta-management-openapi-spec: the PUT operations
 #   okta/okta-developer-docs: packages/@okta/vuepress-site/data/error-codes.json
 #   okta/terraform-provider-okta: okta/services/idaas/resource_okta_group_rule.go,
 #     resource_okta_user_custom_schema_property.go, and issue 2151
@@ -65,3 +66,19 @@ routes:
   - name: okta-post-read
     request: {method: POST, path: ['/v1/introspect$', '/v1/userinfo$', '/api/v1/policies/simulate$']}
     idempotent: true
+
+  # The first DELETE deactivates a user, and a second deletes the user for good.
+  - name: okta-delete-user
+    request: {method: DELETE, path: '/api/v1/users/[^/]+/?$'}
+    idempotent: false
+
+  # Each of these replaces an object or adds a member.
+  - name: okta-replacing-put
+    request:
+      method: PUT
+      path: '^/api/v1/(apps|groups|users|policies|zones|authorizationServers|idps|trustedOrigins|brands|iam)/'
+    idempotent_methods: true
+
+  - name: okta-delete
+    request: {method: DELETE, path: '^/api/v1/'}
+    idempotent_methods: true

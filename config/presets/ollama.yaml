@@ -58,3 +58,7 @@ routes:
         - '/api/(generate|chat|embed|embeddings|show|pull|blobs/[^/]+)$'
         - '/v1/(chat/completions|completions|embeddings|messages|responses)$'
     idempotent: true
+
+  - name: ollama-delete
+    request: {method: DELETE, path: '/api/delete$'}
+    idempotent_methods: true

@@ -107,3 +107,7 @@ routes:
   - name: openai-post-read
     request: {method: POST, path: '/(embeddings|moderations|responses/input_tokens|vector_stores/[^/]+/search)$'}
     idempotent: true
+
+  - name: openai-delete
+    request: {method: DELETE, path: '/(files|models|assistants|threads|vector_stores|responses|conversations)/'}
+    idempotent_methods: true

@@ -65,9 +65,13 @@ routes:
   - name: packages-overwrite
     request:
       method: PUT
-      path: ['-SNAPSHOT/', '/maven-metadata\.xml(\.\w+)?$', '/-/package/.+/dist-tags/']
-    idempotent: true
+      path: &overwritable ['-SNAPSHOT/', '/maven-metadata\.xml(\.\w+)?$', '/-/package/.+/dist-tags/']
+    idempotent_methods: true
 
   - name: packages-publish
-    request: {method: PUT}
+    request: {method: PUT, not: {path: *overwritable}}
     idempotent: false
+
+  - name: packages-download
+    request: {method: [GET, HEAD]}
+    hedge: 5s

@@ -39,9 +39,8 @@ rules:
       status: 429
       message: [series limit, metadata limit, active series, max-series, above the limit]
 
-  # Refused before any handler runs.
+  # A proxy in front can say the same of a call that ran, so a snapshot or a deletion is not resent.
   - name: prometheus-starting
-    safe_to_resend: true
     request: {path: '/api/v1/|/federate$'}
     response:
       status: 503

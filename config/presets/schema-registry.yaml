@@ -61,3 +61,14 @@ routes:
   - name: schema-registry-delete-latest
     request: {method: DELETE, path: '/versions/(latest|-1)/?$'}
     idempotent: false
+
+  # A compatibility level or a mode.
+  - name: schema-registry-replacing-put
+    request:
+      method: PUT
+      path: '^/(config|mode)(/|$)'
+    idempotent_methods: true
+
+  - name: schema-registry-delete
+    request: {method: DELETE, path: '^/(subjects|config|mode)/'}
+    idempotent_methods: true

@@ -4,6 +4,7 @@
 # resent only if it was refused.
 #
 # Sources:
+#   docs.stripe.com: connect/oauth-reference
 #   stripe/stripe-go: stripe.go, error.go
 description: Stripe lock timeouts and rate limits, and failed writes that have an idempotency key.
 deadline: 1m # the SDKs wait 80 s
@@ -13,6 +14,12 @@ error_members: {error: {type: api_error, message: '{{message}}'}}
 hosts: [api.stripe.com, files.stripe.com, connect.stripe.com, meter-events.stripe.com]
 
 rules:
+  # A second use of an authorization code revokes the connection that the first one made.
+  - name: stripe-oauth
+    action: pass
+    request: &oauth {method: POST, path: '^/oauth/'}
+    response: {status: 400-599}
+
   # Among others, a 500 that is stored under its key and would only be replayed.
   - name: stripe-should-not-retry
     action: pass
@@ -25,6 +32,7 @@ rules:
     response: {code: card_error}
 
   - name: stripe-throttled
+    throttling: true
     safe_to_resend: true
     response:
       status: 4xx
@@ -45,6 +53,15 @@ rules:
       not: {headers: {Idempotent-Replayed: 'true'}}
 
 routes:
+  # These endpoints ignore an Idempotency-Key.
+  - name: stripe-oauth-once
+    request: *oauth
+    idempotent: false
+
   - name: stripe-post-read
     request: {method: POST, path: '^/v1/invoices/create_preview$'}
     idempotent: true
+
+  - name: stripe-delete
+    request: {method: DELETE, path: '^/v[12]/'}
+    idempotent_methods: true

@@ -14,9 +14,9 @@ deadline: 10m # the state client sets no timeout
 
 hosts: [app.terraform.io, app.eu.terraform.io, archivist.terraform.io]
 env:
-  - {name: TF_HTTP_ADDRESS}
-  - {name: TF_HTTP_LOCK_ADDRESS}
-  - {name: TF_HTTP_UNLOCK_ADDRESS}
+  - {name: TF_HTTP_ADDRESS, only_path: true}
+  - {name: TF_HTTP_LOCK_ADDRESS, only_path: true}
+  - {name: TF_HTTP_UNLOCK_ADDRESS, only_path: true}
   - {name: TFE_ADDRESS}
 
 rules:
@@ -47,7 +47,7 @@ rules:
     response: {status: 500}
 
 routes:
-  # An unlock names the lock it releases. GitLab's is a DELETE, which is idempotent already.
+  # An unlock names the lock it releases.
   - name: terraform-state-unlock
     request: {method: UNLOCK}
     idempotent: true
@@ -100,6 +100,25 @@ routes:
   - name: terraform-state-write
     request:
       method: [POST, PUT]
-      path: '(?i)(\b|_|tf)states?(\b|_)|terraform|tofu'
+      path: '(?i)(\b|_|tf)states?(\b|_)'
       not: *not-the-http-backend
     idempotent: true
+
+  # The backend sends a digest with every body.
+  - name: terraform-state-write-digest
+    request:
+      method: [POST, PUT]
+      path: '(?i)terraform|tofu'
+      headers: {Content-MD5: '.+'}
+      not: *not-the-http-backend
+    idempotent: true
+
+  # HCP Terraform takes a state or a configuration at an address of its own.
+  - name: terraform-state-upload
+    request: {method: PUT, path: '/v1/object/'}
+    idempotent_methods: true
+
+  # GitLab's unlock, and the removal of a state or a workspace.
+  - name: terraform-state-delete
+    request: {method: DELETE}
+    idempotent_methods: true

@@ -142,3 +142,7 @@ routes:
   # During an election, a standby redirects to the leader that has died.
   - name: vault-redirect
     check_redirects: true
+
+  - name: vault-delete
+    request: {method: DELETE, path: '/v1/'}
+    idempotent_methods: true

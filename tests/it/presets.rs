@@ -155,11 +155,9 @@ fn of_the_errors_that_users_reported_only_the_known_few_are_misjudged() {
         }
     }
     misjudged.sort();
-    // Terraform's provider retries the first, and the second is a POST that may have been billed.
-    // The others are a read's "not found", which is an answer.
+    // Terraform's provider retries the first. The others are a read's "not found", which is an answer.
     let known = [
         "permanent: aws-option-group-in-use",
-        "transient: aws-converse-500",
         "transient: aws-new-resource",
         "transient: aws-new-vpc",
         "transient: azure-new-group",
