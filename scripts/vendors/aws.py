@@ -38,6 +38,20 @@ TOKEN_PURPOSE = re.compile(
 )
 READ_NAME = re.compile(r"Describe|List|Get|Batch(Get|Describe)|TransactGet|Search|Lookup")
 OTHER_READS = ("Query", "Scan", "FilterLogEvents")
+# Named like a read, but each has an effect.
+NOT_READS = ("GetActivityTask", "GetId", "GetTokensFromRefreshToken")
+# Temporary credentials that nobody received do no harm.
+HARMLESS = re.compile("AssumeRole")
+# What a PUT or a DELETE must be called for a repeat to leave things as one call would.
+REPEATABLE = {
+    "PUT": re.compile("Put|Update|Modify|Tag|Untag|Upload|Copy"),
+    "DELETE": re.compile(
+        "(Batch|Start)?Delete|Untag|Remove|Dis(as)?sociate|Deregister|Detach|Disable|Deactivate"
+        "|Cancel|Stop|Abort|Terminate|Revoke|Reject|Release|Expire|Unsubscribe|Reset|Flush|Clear"
+    ),
+}
+# A repeat of these changes nothing. It is told that the name is taken, or that the source is gone.
+S3_REPEATABLE = re.compile("Create(Bucket|AccessPoint)|RenameObject|DeleteObjects")
 FAILURE = re.compile("Timeout|Internal|Unavailable")
 MISSING = re.compile("NotFound|NoSuch")
 SERVER_ERROR = Response(500)
@@ -92,7 +106,7 @@ def retryable_exceptions(abide: Proxy, services: Iterable[Service]) -> Results:
 
 
 def tokens(abide: Proxy, services: Iterable[Service]) -> Results:
-    for service, operation in posts(services):
+    for service, operation in writes(services):
         members = service.input_of(operation).get("members", {})
         marked = {name: m for name, m in members.items() if m.get("idempotencyToken")}
         if marked:
@@ -102,9 +116,9 @@ def tokens(abide: Proxy, services: Iterable[Service]) -> Results:
 
 
 def unprotected_writes(abide: Proxy, services: Iterable[Service]) -> Results:
-    """Each write without a token, but with any field that looks like one."""
-    for service, operation in posts(services):
-        if is_read(service, operation):
+    """Each write, of any method, without a token but with any field that looks like one."""
+    for service, operation in writes(services):
+        if is_repeatable(service, operation):
             continue
         members = service.input_of(operation).get("members", {})
         decoys = {n: m for n, m in members.items() if TOKEN_NAME.fullmatch(n) and not is_token(m)}
@@ -114,16 +128,31 @@ def unprotected_writes(abide: Proxy, services: Iterable[Service]) -> Results:
         yield f"{service.name} {operation}", abide.resends(request, SERVER_ERROR)
 
 
-def posts(services: Iterable[Service]) -> Iterator[tuple[Service, str]]:
+def s3_writes(abide: Proxy, s3: Service) -> Results:
+    for service, operation in writes([s3]):
+        if service.method_of(operation) != "POST":
+            yield operation, abide.resends(service.request(operation), SERVER_ERROR)
+
+
+def writes(services: Iterable[Service]) -> Iterator[tuple[Service, str]]:
     for service in services:
-        for name, operation in service.operations.items():
-            if operation["http"]["method"] in ("POST", "PATCH"):
-                yield service, name
+        for operation in service.operations:
+            if not is_read(service, operation):
+                yield service, operation
 
 
 def is_read(service: Service, operation: str) -> bool:
+    if service.method_of(operation) in ("GET", "HEAD"):
+        return True
     marked = service.model["operations"][operation].get("readonly")
-    return bool(marked or READ_NAME.match(operation) or operation in OTHER_READS)
+    named = READ_NAME.match(operation) or operation in OTHER_READS
+    return bool(marked or named) and operation not in NOT_READS
+
+
+def is_repeatable(service: Service, operation: str) -> bool:
+    if service.name in ("s3", "s3control") and S3_REPEATABLE.match(operation):
+        return True
+    return bool(REPEATABLE.get(service.method_of(operation), HARMLESS).match(operation))
 
 
 def is_token(member: Json) -> bool:
@@ -132,8 +161,8 @@ def is_token(member: Json) -> bool:
 
 
 def a_write(service: Service) -> str:
-    writes = (name for _, name in posts([service]) if not is_read(service, name))
-    return next(writes, next(iter(service.operations)))
+    posts = (name for _, name in writes([service]) if service.method_of(name) == "POST")
+    return next(posts, next(iter(service.operations)))
 
 
 def report(title: str, results: Results, expected: bool) -> int:
@@ -167,8 +196,9 @@ def main() -> int:
             report("The provider's errors that are retried", errors, True)
         report("Retryable exceptions that are retried", retryable_exceptions(abide, services), True)
         report("Writes with a token that are resent", tokens(abide, services), True)
-        writes = unprotected_writes(abide, services)
-        unsafe = report("Writes without a token that are not resent", writes, False)
+        report("S3's PUTs and DELETEs that are resent", s3_writes(abide, by_name["s3"]), True)
+        unprotected = unprotected_writes(abide, services)
+        unsafe = report("Writes that a repeat could double, and are not resent", unprotected, False)
     return 1 if unsafe else 0
 
 

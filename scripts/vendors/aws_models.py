@@ -36,6 +36,9 @@ class Service:
             if shape.get("exception"):
                 yield name, shape
 
+    def method_of(self, operation: str) -> str:
+        return str(self.model["operations"][operation]["http"]["method"])
+
     def input_of(self, operation: str) -> Json:
         reference = self.model["operations"][operation].get("input")
         return dict(self.model["shapes"][reference["shape"]]) if reference else {}
@@ -54,6 +57,8 @@ class Service:
         target = re.sub(r"\{[^}]+\}", "123", http["requestUri"])
         host = f"{metadata['endpointPrefix']}.us-east-1.amazonaws.com"
         request = Request(http["method"], host, target)
+        scope = f"20270101/us-east-1/{metadata.get('signingName', metadata['endpointPrefix'])}"
+        request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential=A/{scope}/aws4_request"
         fields = {}
         for name, member in (members or {}).items():
             key = member.get("locationName", name)
