@@ -1,10 +1,15 @@
 # yaml-language-server: $schema=abide.schema.json
 #
-# Every key. A value is the default unless it is marked "e.g.". Only `upstreams` and a `url` are required.
+# Every key. A value is the default unless it is marked "e.g.". `abide serve` needs only an upstream with a `url`.
+
+defaults:                               # an upstream's keys, for every upstream, and under `abide run` every host
+  timeouts: {connect: 5s}               # e.g.
 
 upstreams:
   api:                                  # the label in metrics and logs
     url: https://api.example.com/v1     # e.g.; or a list of equivalent endpoints
+    fallback:                           # e.g.; takes the requests while no endpoint of `url` is ready
+      url: https://standby.example.com  # with its own tls and request_headers, never the upstream's
     listen: 127.0.0.1:8080              # required with several upstreams; port 0 picks one
     listen_tls: none                    # auto (signed by the local CA), or {cert: FILE, key: FILE}
     env: [API_URL]                      # e.g.; variables that `abide run` points at the listener
@@ -28,6 +33,8 @@ upstreams:
       response: 10m                     # until the response head
       idle: none                        # silence within a response body or a tunnel
     max_concurrent: none                # attempts that await a response head
+    rate: 20/s                          # e.g.; a ceiling, also /m and /h. Pacing after throttling needs no key
+    hedge: none                         # send a read once more if it has had no response for this long
 
     retry:
       permanent_errors: ['does not exist'] # e.g.; body regexes for a status of 400 or more: hand over at once
@@ -49,11 +56,19 @@ upstreams:
             - {header: RateLimit, regex: 't=(\d+)'}
             - {body: 'try again in (\S+)', format: duration}
             - 2s
+          throttling: false             # whether it means "slow down"; true by default for a 429
+        - name: just-created
+          response: {status: 404}
+          after_write:                  # only for what a write through abide has just created; or only a duration
+            within: 30s
+            named_in: any               # url, error, credential
+            unseen: 2s                  # e.g.; how long to retry if abide saw no such write
+          # after_delete: 1m            # only soon after a delete through abide
       transient_errors: ['not ready yet'] # e.g.; body regexes for a status of 400 or more: retry any method
       disable_rules: []                 # names of preset rules, `throttled` or `unavailable`
       max_attempts: none                # counts the first
       backoff: {initial: 200ms, max: 5s, multiplier: 2, jitter: equal} # jitter: full, none
-      budget: {burst: 100, per_second: 10} # paces retries that do not help; or none
+      budget: {burst: 100, per_second: 10} # e.g.; or none. By default it follows the traffic
       inspect: {max: 256KiB, wait: 2s}  # how much of a body rules may read, and how long to wait for it
 
     readiness:
@@ -81,6 +96,8 @@ upstreams:
         deadline: 30m
         timeouts: {response: 1m}
         idempotent: true                # running it twice is harmless
+        idempotent_methods: true        # PUT and DELETE are; false by default with the `auto` preset
+        hedge: none
         check_redirects: true           # retry a 307 or 308 whose target refuses connections
         outlive_client: true            # save it, and finish it even if the client leaves
       - name: delete
@@ -100,7 +117,7 @@ upstreams:
 
   aws:
     intercept: ['*.amazonaws.com']      # e.g.; instead of `url`: reached through forward_proxy
-    presets: [aws]
+    presets: [aws]                      # e.g.; under `abide run` the default is auto
 
 forward_proxy: {listen: 127.0.0.1:8888} # only there if it is given, or an upstream has `intercept`
 

@@ -5,17 +5,45 @@ use std::path::PathBuf;
 use super::error::Result;
 use super::options::Options;
 use super::output::{self, count};
-use crate::config::{Purpose, Upstream};
+use crate::config::{Config, Purpose, Upstream, preset_claims};
+use crate::telemetry::printable;
 
 pub fn check(options: Options, file: Option<PathBuf>) -> Result {
-    let (config, _) = options.load(file, Purpose::Serve, None)?;
+    let presets = options.flags.presets.clone();
+    let (config, _) = options.load(file, Purpose::Check, None)?;
     for warning in &config.warnings {
         output::note(format_args!("{}\n", warning.render(output::colour())));
     }
-    for upstream in &config.upstreams {
-        output::print(describe(upstream))?;
+    if config.is_bare {
+        output::print(describe_bare_run(&config, &presets)?.join("\n"))?;
+    } else {
+        for upstream in &config.upstreams {
+            output::print(describe(upstream))?;
+        }
     }
     output::print("ok: the configuration is valid")
+}
+
+/// `presets` are the values of `--preset`, whose files may name variables too.
+fn describe_bare_run(config: &Config, presets: &[String]) -> Result<Vec<String>> {
+    let file = config.file.as_ref().map(|path| path.display().to_string());
+    let mut lines = vec![
+        "`abide run` would intercept every host, each with the presets that claim it".to_owned(),
+        format!("file: {}", printable(file.as_deref().unwrap_or("none"))),
+    ];
+    let before = lines.len();
+    for (preset, claim) in preset_claims(presets)? {
+        for variable in &claim.variables {
+            for address in variable.addresses() {
+                let (name, origin) = (&variable.name, address.origin);
+                lines.push(format!("{name}: {origin} (preset {preset})"));
+            }
+        }
+    }
+    if lines.len() == before {
+        lines.push("variables: none that a preset knows, such as VAULT_ADDR".into());
+    }
+    Ok(lines)
 }
 
 fn describe(upstream: &Upstream) -> String {

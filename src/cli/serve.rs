@@ -36,12 +36,18 @@ pub async fn serve(options: Options, file: Option<PathBuf>) -> Result {
     descriptors::raise_limit();
     let server = Server::start(config, None)?;
     tell_service_manager(service_manager::READY);
-    loop {
-        tokio::select! {
-            () = stop.requested() => break,
-            _ = hangup.next() => watcher.reload(&server),
-            () = watcher.changed() => watcher.reload(&server),
+    let keep_reloading = async {
+        loop {
+            tokio::select! {
+                _ = hangup.next() => {}
+                () = watcher.changed() => {}
+            }
+            watcher.reconfigure(&server).await;
         }
+    };
+    tokio::select! {
+        () = stop.requested() => {}
+        () = keep_reloading => {}
     }
     tell_service_manager(service_manager::STOPPING);
     info!("shutting down; a second signal ends it at once");

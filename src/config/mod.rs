@@ -1,7 +1,7 @@
 //! Turns what the user wrote into the settings that abide runs on.
 //!
 //! ```text
-//! load/     bytes -> a tree of text -> `${...}` expanded -> flags applied
+//! load/     bytes -> a tree of text -> `${...}` expanded -> flags and `defaults` applied
 //! file/     the tree, typed: one struct for each section of the file
 //! compile/  checked, with defaults filled in and presets folded in
 //! ```
@@ -38,9 +38,9 @@ pub use self::compile::upstream::{Fallback, Inspect, RetryBudget, Transport, Ups
 pub use self::file::values::FOREVER;
 pub use self::file::{LogFormat, LogLevel, LogRequests, Protocol};
 pub use self::load::diagnostic::Diagnostic;
+pub use self::load::document::from_utf16;
 pub use self::load::flags::Flags;
 pub use self::load::inputs::{Digests, Inputs};
 pub use self::load::target::Target;
-pub use self::load::text::from_utf16;
 pub use self::source::{Source, load_admin, load_data_dir};
 pub use self::url::BaseUrl;

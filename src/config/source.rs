@@ -11,7 +11,7 @@ use super::load::document::Document;
 use super::load::flags::Flags;
 use super::load::inputs::Inputs;
 use super::load::node::Node;
-use super::load::{de, expand};
+use super::load::{de, defaults, expand, found};
 use super::{lint, schema};
 
 /// Finding a warning's line means parsing the file again, so their number is bounded.
@@ -26,8 +26,19 @@ pub struct Source {
 }
 
 impl Source {
+    /// Whether there is neither a file nor a flag that names an upstream.
+    pub fn is_empty(&self) -> bool {
+        self.file.is_none() && self.flags.leave_no_upstream(&Node::empty())
+    }
+
     /// Records in `inputs` every file that it reads, even if it fails: a change to any of them is worth a reload.
     pub fn load(&self, inputs: &mut Inputs) -> Result<Config, Diagnostic> {
+        if let Some(path) = &self.file
+            && self.flags.file_is_found
+            && self.purpose == Purpose::Private
+        {
+            found::check_path(path)?;
+        }
         let document = read(self.file.as_deref(), inputs)?;
         self.compile(document.as_ref(), inputs)
     }
@@ -54,17 +65,27 @@ impl Source {
     ) -> Result<Config, Diagnostic> {
         let explain = |fault| diagnose(fault, document);
         let mut root = root_of(document);
-        // An `x-` key only holds anchors for the rest of the file.
-        root.retain_keys(|key| !key.starts_with("x-"));
+        let is_bare = self.flags.leave_no_upstream(&root);
+        let purpose = match self.purpose {
+            Purpose::Check if is_bare => Purpose::Private,
+            Purpose::Check => Purpose::Serve,
+            other => other,
+        };
+        let is_private = purpose == Purpose::Private;
+        if let Some(document) = document.filter(|_| is_private && self.flags.file_is_found) {
+            found::check(document, inputs)?;
+        }
         expand::tree(&mut root, inputs).map_err(explain)?;
-        self.flags.apply(&mut root).map_err(explain)?;
+        self.flags.apply(&mut root, is_private).map_err(explain)?;
+        defaults::apply(&mut root).map_err(explain)?;
         let file = de::from_node(&root).map_err(explain)?;
 
         let mut warnings = Vec::new();
-        let mut config =
-            Config::compile(file, &self.flags.added, self.purpose, inputs, &mut warnings)
-                .map_err(explain)?;
+        let mut config = Config::compile(file, &self.flags.added, purpose, inputs, &mut warnings)
+            .map_err(explain)?;
         config.file.clone_from(&self.file);
+        config.is_bare = is_bare;
+        config.upstream_flags.clone_from(&self.flags.upstream);
         config.observe = self.flags.observe;
         warnings.extend(lint::typing_mistakes(&root));
         // One value may be compiled several times: for several upstreams, or for several hosts.
@@ -118,7 +139,7 @@ fn read(path: Option<&Path>, inputs: &mut Inputs) -> Result<Option<Document>, Di
 }
 
 fn root_of(document: Option<&Document>) -> Node {
-    document.map_or_else(Node::empty, |document| document.root.clone())
+    document.map_or_else(Node::empty, Document::without_anchors)
 }
 
 /// Gives a fault its line, and says where a misplaced key belongs.

@@ -35,7 +35,6 @@ fn a_mistake_in_the_file_as_a_whole_is_placed_and_named() {
     for (yaml, line, column, said) in [
         ("", 1, 1, "empty"),
         ("# to do\n---\n", 1, 1, "empty"),
-        ("upstreams: {}", 1, 12, "no upstream"),
         ("upstream: {}", 1, 1, "did you mean `upstreams`?"),
         ("upstreams:\n\tapi:\n", 2, 1, "tab"),
         (
@@ -328,6 +327,8 @@ fn an_error_keeps_its_place_in_any_encoding() {
     ] {
         assert!(check(file).stderr.contains("abide.yaml:4:15\n"));
     }
+    let unmarked: Vec<u8> = HEAD.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(check(unmarked).stderr.contains("save it as UTF-8"));
     let latin1 = check([HEAD.as_bytes(), b"# caf\xe9"].concat()).stderr;
     assert!(
         latin1.contains("abide.yaml:4:6\n") && latin1.contains("UTF-8"),
@@ -382,7 +383,7 @@ request_headers:
 #[test]
 fn the_flag_comes_before_the_variable_and_paths_are_relative_to_the_file() {
     let sandbox = Sandbox::new();
-    let missing = sandbox.run(&["check"]);
+    let missing = sandbox.run(&["serve"]);
     assert!(
         missing.code == Some(2) && missing.stderr.contains("--upstream"),
         "{missing:?}"

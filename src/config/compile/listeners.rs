@@ -25,6 +25,8 @@ pub enum Purpose {
     Serve,
     /// Free ports, and no admin listener unless one is asked for.
     Private,
+    /// As `Serve` if an upstream is named, and otherwise as `Private`: what a bare run would do.
+    Check,
 }
 
 #[derive(Debug)]
@@ -217,7 +219,7 @@ impl Listeners {
         let address = match (given, self.purpose) {
             (Some(given), _) => given.0.clone(),
             (None, Purpose::Private) => ListenAddress::Tcp((Ipv4Addr::LOCALHOST, 0).into()),
-            (None, Purpose::Serve) => ListenAddress::Tcp((default_host()?, default_port).into()),
+            (None, _) => ListenAddress::Tcp((default_host()?, default_port).into()),
         };
         let origin = given.map(|given| given.origin);
         if let Some((other, _)) = self

@@ -23,6 +23,10 @@ pub struct Config {
     pub purpose: Purpose,
     /// The file that it was read from.
     pub file: Option<PathBuf>,
+    /// Whether nothing named an upstream, so that this is a bare run with the file's `defaults`.
+    pub is_bare: bool,
+    /// The values of `--upstream`, as typed. They may hold a password.
+    pub upstream_flags: Vec<String>,
     /// `--observe`: nothing is held or resent, and abide only says what it would have done.
     pub observe: bool,
     pub upstreams: Vec<Arc<Upstream>>,
@@ -48,11 +52,15 @@ impl Config {
         const NO_UPSTREAM: &str =
             "there is no upstream\nadd `upstreams:`, a name under that, and a `url:`";
         let mut declared = match file.upstreams {
-            None => return Err(Fault::from_lines(NO_UPSTREAM).at(Origin::Node(0))),
-            Some(declared) if declared.0.is_empty() => return Err(declared.fault(NO_UPSTREAM)),
-            Some(declared) => declared.value.0,
+            Some(declared) if !declared.0.is_empty() => declared.value.0,
+            _ => return Err(Fault::from_lines(NO_UPSTREAM).at(Origin::Node(0))),
         };
+        let written = declared.len();
         added::extend(&mut declared, added)?;
+        // These have the rest of `defaults` from the upstream whose policy they copy.
+        for (_, upstream) in declared.iter_mut().skip(written) {
+            upstream.request_headers = file.defaults.request_headers.clone();
+        }
         if purpose == Purpose::Private {
             added::limit_silent_downloads(&mut declared);
         }
@@ -108,6 +116,8 @@ impl Config {
         Ok(Self {
             purpose,
             file: None,
+            is_bare: false,
+            upstream_flags: Vec::new(),
             observe: false,
             upstreams,
             admin,

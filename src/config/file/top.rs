@@ -6,6 +6,8 @@ use super::values::{Address, Count, Entries, Located, OrNone, Period, Size, Span
 sections! {
     /// The configuration of abide, an HTTP sidecar that adds retries and readiness gating to any tool.
     pub struct File {
+        /// An upstream's keys, for every upstream. With them, `abide run` also intercepts every other host.
+        pub defaults: Upstream,
         /// The services behind abide, by name. The name is the label in metrics and logs.
         pub upstreams: Option<Located<Entries<Upstream>>>,
         /// The listener for health, metrics and status, or `none`.

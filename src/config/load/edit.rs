@@ -80,12 +80,7 @@ pub fn entries(node: &mut Node) -> Result<&mut Vec<(Node, Node)>, Fault> {
 }
 
 pub fn has_key(node: &Node, key: &str) -> bool {
-    let Value::Map(entries) = &node.value else {
-        return false;
-    };
-    entries
-        .iter()
-        .any(|(name, value)| name.text() == Some(key) && !matches!(value.value, Value::Null(_)))
+    node.get(key).is_some()
 }
 
 /// The items of a list. One value stands for a list of one.

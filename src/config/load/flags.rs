@@ -3,6 +3,7 @@
 
 use std::path;
 
+use super::defaults;
 use super::diagnostic::Fault;
 use super::document::Document;
 use super::edit::{Flag, entries, has_key, items};
@@ -81,6 +82,9 @@ pub struct Flags {
     /// The URL of a lone upstream that has been given none.
     #[arg(skip)]
     pub fallback_url: Option<String>,
+    /// Whether the file, if there is one, was only found in the working folder. See `found`.
+    #[arg(skip)]
+    pub file_is_found: bool,
     #[arg(skip)]
     pub added: Added,
 }
@@ -110,6 +114,18 @@ impl Flags {
         flags
     }
 
+    pub fn name_upstream(&self) -> bool {
+        !self.upstream.is_empty() || !self.intercept.is_empty()
+    }
+
+    /// Whether neither these flags nor the file's tree have an upstream.
+    pub(in crate::config) fn leave_no_upstream(&self, root: &Node) -> bool {
+        let is_empty = |node: &Node| matches!(&node.value, Value::Map(all) if all.is_empty());
+        !self.name_upstream()
+            && self.fallback_url.is_none()
+            && root.get("upstreams").is_none_or(is_empty)
+    }
+
     /// Whether any flag speaks of a probe's request or response.
     pub fn shape_http_probes(&self) -> bool {
         !self.probes.is_empty() || !self.probe_headers.is_empty() || self.probe_body.is_some()
@@ -121,7 +137,7 @@ impl Flags {
         self.probe_body = None;
     }
 
-    pub(in crate::config) fn apply(&self, root: &mut Node) -> Result<(), Fault> {
+    pub(in crate::config) fn apply(&self, root: &mut Node, is_private: bool) -> Result<(), Fault> {
         let admin = Flag("--admin");
         match self.admin.as_deref() {
             Some("none") => admin.set(root, &["admin"], "none")?,
@@ -138,60 +154,62 @@ impl Flags {
             Flag("-v").set(root, &["log", "requests"], "all")?;
             Flag("-v").set(root, &["log", "level"], "info")?;
         }
-        if !self.concern_upstreams() {
-            return Ok(());
-        }
-
-        let flag = if self.intercept.is_empty() {
-            Flag("--upstream")
-        } else {
-            Flag("--intercept")
-        };
-        let upstreams = entries(flag.find(root, &["upstreams"])?)?;
-        if upstreams.is_empty() {
-            upstreams.push((flag.text("default"), flag.map()));
-        }
-        let [(_, only)] = &mut upstreams[..] else {
-            if let Some(flag) = self.flag_for_one_upstream() {
-                return Err(Fault::new(format!("{flag} needs a file with one upstream"))
-                    .help("this file has several; set the key in the file instead"));
-            }
-            for (_, upstream) in upstreams {
-                self.apply_to_upstream(upstream)?;
-            }
-            return Ok(());
-        };
-
-        self.apply_to_upstream(only)?;
-        let intercepts = has_key(only, "intercept");
-        if let Some(url) = &self.fallback_url
-            && !intercepts
-            && !has_key(only, "url")
-        {
-            Flag("--env").set(only, &["url"], url)?;
-        }
-        if let Some(address) = &self.listen {
-            let flag = Flag("--listen");
-            let listener = if intercepts {
-                flag.find(root, &["forward_proxy"])?
-            } else {
-                only
-            };
-            flag.set_in_section(listener, "listen", address)?;
-        }
-        Ok(())
+        self.apply_to_upstreams(root, is_private)
     }
 
-    /// Whether any flag was given that stands for a key of an upstream.
-    fn concern_upstreams(&self) -> bool {
-        let others = Self {
-            admin: self.admin.clone(),
-            tracing: self.tracing.clone(),
-            observe: self.observe,
-            added: self.added.clone(),
-            ..Self::default()
-        };
-        *self != others
+    /// A private proxy is a bare run if nothing names an upstream. With `defaults` it is one too, to which the
+    /// file's upstreams are added.
+    fn apply_to_upstreams(&self, root: &mut Node, is_private: bool) -> Result<(), Fault> {
+        let flag = Flag(if self.intercept.is_empty() {
+            "--upstream"
+        } else {
+            "--intercept"
+        });
+        let is_bare = is_private && self.leave_no_upstream(root);
+        let takes_other_hosts = is_private && has_key(root, "defaults") && !self.name_upstream();
+        let upstreams = entries(flag.find(root, &["upstreams"])?)?;
+        let is_written = !upstreams.is_empty();
+        if is_bare {
+            upstreams.push((flag.text("default"), defaults::catch_all()?));
+        } else if !is_written && (self.name_upstream() || self.fallback_url.is_some()) {
+            upstreams.push((flag.text("default"), flag.map()));
+        }
+        if let ([_, _, ..], Some(flag)) = (&upstreams[..], self.flag_for_one_upstream()) {
+            return Err(Fault::new(format!("{flag} needs a file with one upstream"))
+                .help("this file has several; set the key in the file instead"));
+        }
+        let is_alone = upstreams.len() == 1;
+        for (_, upstream) in upstreams.iter_mut() {
+            if is_private {
+                defaults::add_auto(upstream)?;
+            }
+            if is_alone {
+                self.apply_to_only_upstream(upstream, is_private)?;
+            }
+            self.apply_to_any_upstream(upstream)?;
+            if is_private {
+                // `--intercept` may have come without `--preset`.
+                defaults::add_auto(upstream)?;
+            }
+        }
+        let intercepts = is_alone && has_key(&upstreams[0].1, "intercept");
+        let mut written = upstreams.iter_mut().map(|(_, upstream)| upstream);
+        if takes_other_hosts && is_written && !written.any(defaults::intercepts_all) {
+            let mut others = defaults::catch_all()?;
+            self.apply_to_any_upstream(&mut others)?;
+            let is_taken = upstreams
+                .iter()
+                .any(|(name, _)| name.text() == Some("default"));
+            upstreams.push((
+                flag.text(if is_taken { "other-hosts" } else { "default" }),
+                others,
+            ));
+        }
+        if let (Some(address), true) = (&self.listen, intercepts) {
+            let flag = Flag("--listen");
+            flag.set_in_section(flag.find(root, &["forward_proxy"])?, "listen", address)?;
+        }
+        Ok(())
     }
 
     /// A flag that names a server, or that must not reach the wrong one.
@@ -213,9 +231,31 @@ impl Flags {
             .find_map(|(flag, given)| given.then_some(flag))
     }
 
-    fn apply_to_upstream(&self, upstream: &mut Node) -> Result<(), Fault> {
+    fn apply_to_only_upstream(&self, upstream: &mut Node, is_private: bool) -> Result<(), Fault> {
         Flag("--upstream").set_list(upstream, &["url"], &self.upstream)?;
         Flag("--intercept").set_list(upstream, &["intercept"], &self.intercept)?;
+        if self.preserve_host {
+            Flag("--preserve-host").set(upstream, &["preserve_host"], "true")?;
+        }
+        self.apply_tls(upstream)?;
+        if has_key(upstream, "intercept") {
+            // A private proxy's probes are then for the services that it waits for, which have a `url`.
+            return if is_private {
+                Ok(())
+            } else {
+                self.apply_probes(upstream)
+            };
+        }
+        if let (Some(url), false) = (&self.fallback_url, has_key(upstream, "url")) {
+            Flag("--env").set(upstream, &["url"], url)?;
+        }
+        if let Some(address) = &self.listen {
+            Flag("--listen").set(upstream, &["listen"], address)?;
+        }
+        self.apply_probes(upstream)
+    }
+
+    fn apply_to_any_upstream(&self, upstream: &mut Node) -> Result<(), Fault> {
         if let Some(deadline) = &self.deadline {
             Flag("--deadline").set(upstream, &["deadline"], deadline)?;
         }
@@ -232,11 +272,13 @@ impl Flags {
                 Flag("--rule").push(upstream, &["retry", "rules"], rule)?;
             }
         }
-        if self.preserve_host {
-            Flag("--preserve-host").set(upstream, &["preserve_host"], "true")?;
+        if let Some(span) = &self.stable_for {
+            Flag("--stable-for").set(upstream, &["readiness", "stable_for"], span)?;
         }
-        self.apply_tls(upstream)?;
-        self.apply_readiness(upstream)
+        if let Some(period) = &self.give_up_after {
+            Flag("--give-up-after").set(upstream, &["readiness", "give_up_after"], period)?;
+        }
+        Ok(())
     }
 
     fn apply_tls(&self, upstream: &mut Node) -> Result<(), Fault> {
@@ -255,7 +297,7 @@ impl Flags {
         Ok(())
     }
 
-    fn apply_readiness(&self, upstream: &mut Node) -> Result<(), Fault> {
+    fn apply_probes(&self, upstream: &mut Node) -> Result<(), Fault> {
         for path in &self.probes {
             let flag = Flag("--probe");
             let mut probe = flag.map();
@@ -274,12 +316,6 @@ impl Flags {
         }
         if let Some(regex) = &self.probe_body {
             expect_body(upstream, regex)?;
-        }
-        if let Some(span) = &self.stable_for {
-            Flag("--stable-for").set(upstream, &["readiness", "stable_for"], span)?;
-        }
-        if let Some(period) = &self.give_up_after {
-            Flag("--give-up-after").set(upstream, &["readiness", "give_up_after"], period)?;
         }
         Ok(())
     }
@@ -303,10 +339,11 @@ impl Flags {
             }
         }
         flag.push(upstream, &PROBES, probe)?;
-        // Like a wait-for script, go on at the first success. Keep looking while other targets are not ready.
+        // Like a wait-for script, go on at the first success, and then leave the target alone: MySQL bans a host
+        // after 100 bare connections. `abide wait` makes one last check of them all.
         flag.set(upstream, &["readiness", "passes"], "1")?;
         flag.set(upstream, &["readiness", "interval"], "500ms")?;
-        flag.set(upstream, &["readiness", "ready_interval"], "1s")
+        flag.set(upstream, &["readiness", "ready_interval"], "none")
     }
 }
 

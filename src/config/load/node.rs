@@ -48,6 +48,28 @@ impl Node {
         }
     }
 
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null(_))
+    }
+
+    /// The value under a map's key. An empty value counts as absent.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Map(entries) = &self.value else {
+            return None;
+        };
+        let (_, value) = entries.iter().find(|(own, _)| own.text() == Some(key))?;
+        (!value.is_null()).then_some(value)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let Value::Map(entries) = &mut self.value else {
+            return None;
+        };
+        let mut entries = entries.iter_mut();
+        let (_, value) = entries.find(|(own, _)| own.text() == Some(key))?;
+        (!value.is_null()).then_some(value)
+    }
+
     pub fn set_origin(&mut self, origin: Origin) {
         self.origin = origin;
         match &mut self.value {
