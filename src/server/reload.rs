@@ -9,11 +9,14 @@ use tracing::{error, info, warn};
 use super::life_cycle::Server;
 use super::state::BoundUpstream;
 use crate::config::{Config, Diagnostic, Digests, Inputs, Source};
+use crate::sys::blocking;
 use crate::telemetry::log;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// An editor may write a file in pieces, and the first piece can be a valid configuration.
-const SETTLE: Duration = Duration::from_millis(100);
+const SETTLE_TIME: Duration = Duration::from_millis(100);
+
+type Loaded = Result<Config, Diagnostic>;
 
 pub struct Watcher {
     pub source: Source,
@@ -40,10 +43,10 @@ impl Watcher {
     /// Resolves once the files differ from those last loaded, and have stopped changing.
     pub async fn changed(&self) {
         loop {
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             let now = self.seen.refreshed();
             if now != self.seen {
-                sleep(SETTLE).await;
+                sleep(SETTLE_TIME).await;
                 if now == self.seen.refreshed() {
                     return;
                 }
@@ -51,10 +54,17 @@ impl Watcher {
         }
     }
 
-    /// A configuration that cannot be used is reported, and the old one stays.
+    /// Blocks the caller's thread. Use `reconfigure`.
     pub fn reload(&mut self, server: &Server) {
-        let mut inputs = self.good.successor();
-        let loaded = self.source.load(&mut inputs);
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::scope(|scope| _ = scope.spawn(|| runtime.block_on(self.reconfigure(server))));
+    }
+
+    /// Loads the configuration again. One that cannot be used is reported, and the old one stays.
+    ///
+    /// Cancelling it loses nothing: `changed` then reports the same change again.
+    pub async fn reconfigure(&mut self, server: &Server) {
+        let (loaded, inputs) = self.load_off_thread(Source::load).await;
         self.seen = inputs.digests.clone();
         let installed = self.install(loaded, inputs, server);
         let metrics = &server.shared.metrics;
@@ -64,7 +74,7 @@ impl Watcher {
             Ok(config) => config,
             Err(error) => {
                 error!(error, "reload failed; the old configuration stays");
-                return self.renew_secrets(server);
+                return self.renew_secrets(server).await;
             }
         };
         log::configure(config.log);
@@ -93,25 +103,29 @@ impl Watcher {
     }
 
     /// A mistake in the configuration file must not leave abide with a token that expires.
-    fn renew_secrets(&mut self, server: &Server) {
+    async fn renew_secrets(&mut self, server: &Server) {
         let now = self.good.digests.refreshed();
         let rotated = now.differ_from(&self.good.digests, self.source.file.as_deref());
         self.seen.include(now);
         if !rotated {
             return;
         }
-        let mut inputs = self.good.successor();
-        if self
-            .install(self.source.load_earlier(&mut inputs), inputs, server)
-            .is_ok()
-        {
+        let (loaded, inputs) = self.load_off_thread(Source::load_earlier).await;
+        if self.install(loaded, inputs, server).is_ok() {
             info!("the old configuration has taken up its changed secrets and certificates");
         }
     }
 
+    /// A large file takes seconds to compile, and this thread also answers `/healthz`.
+    async fn load_off_thread(&self, load: fn(&Source, &mut Inputs) -> Loaded) -> (Loaded, Inputs) {
+        let (source, mut inputs) = (self.source.clone(), self.good.successor());
+        let job = move || (load(&source, &mut inputs), inputs);
+        blocking::SPOOL.run(job).await
+    }
+
     fn install(
         &mut self,
-        loaded: Result<Config, Diagnostic>,
+        loaded: Loaded,
         inputs: Inputs,
         server: &Server,
     ) -> Result<Arc<Config>, String> {

@@ -1,7 +1,9 @@
 //! The admin listener: health, status, metrics, and who may ask for what.
 
+use std::io::{Read, Write};
 use std::sync::atomic::Ordering::SeqCst;
 
+use flate2::read::GzDecoder;
 use serde_json::json;
 
 use crate::gate::{probing, switchable};
@@ -259,4 +261,70 @@ fn a_method_that_a_route_does_not_take_is_told_which_it_does() {
         assert_eq!(response.status, 405, "{target}");
         assert!(response.header("allow").unwrap().contains(allowed));
     }
+}
+
+#[test]
+fn metrics_are_compressed_for_a_scraper_that_asks() {
+    let abide = Abide::proxy("http://api.test", "");
+    assert_eq!(
+        abide
+            .ask_admin("GET", "/metrics")
+            .header("content-encoding"),
+        None
+    );
+    let asking = request("GET", "/metrics", &["Accept-Encoding: gzip"], "");
+    let response = Conn::open(abide.admin).call(asking);
+    assert_eq!(response.header("content-encoding"), Some("gzip"));
+    let mut text = String::new();
+    GzDecoder::new(&response.body[..])
+        .read_to_string(&mut text)
+        .unwrap();
+    assert!(text.contains("abide_upstream_ready{upstream=\"api\"} 1"));
+}
+
+#[test]
+fn a_large_body_is_refused_and_every_answer_has_its_guards() {
+    let abide = Abide::proxy("http://api.test", "");
+    let mut conn = Conn::open(abide.admin);
+    conn.send(
+        "POST /upstreams/api/pause HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999\r\n\r\n",
+    );
+    let refused = conn.read().unwrap();
+    assert_eq!(
+        (refused.status, &abide.status()["state"]),
+        (413, &json!("ready"))
+    );
+    for response in [
+        refused,
+        abide.ask_admin("GET", "/"),
+        abide.ask_admin("GET", "/nothing"),
+    ] {
+        assert_eq!(response.header("cache-control"), Some("no-store"));
+        assert!(response.header("content-security-policy").is_some());
+    }
+}
+
+/// A load that reads from a pipe lasts for as long as the test likes.
+#[test]
+fn healthz_answers_while_a_reload_is_under_way() {
+    let abide = Abide::proxy("http://api.test", "");
+    let sandbox = &abide.sandbox;
+    assert!(
+        sandbox
+            .program("mkfifo")
+            .arg("slow")
+            .status()
+            .unwrap()
+            .success()
+    );
+    sandbox.configure_api("http://api.test", "deadline: ${file:slow}", "");
+    // Opening a pipe waits for its reader.
+    let mut pipe = std::fs::File::options()
+        .write(true)
+        .open(sandbox.path("slow"))
+        .unwrap();
+    assert_eq!(abide.ask_admin("GET", "/healthz").status, 200);
+    pipe.write_all(b"5s").unwrap();
+    drop(pipe);
+    abide.await_log("configuration reloaded");
 }
