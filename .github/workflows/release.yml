@@ -39,11 +39,11 @@ jobs:
       - name: Prepare
         run: |
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-          pip install --requirement packaging/requirements.txt
+          pip install --requirement scripts/packaging/requirements.txt
       - name: Check that the tag is the crate's version
         if: github.event_name == 'push'
         run: grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-      - run: packaging/build "$TARGET" dist
+      - run: scripts/packaging/build "$TARGET" dist
       - run: tests/packaging/wheel dist/*.whl
       - name: Run it on glibc 2.17
         if: runner.os == 'Linux'
