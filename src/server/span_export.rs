@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Uri};
+use http::Method;
 use http_body_util::{BodyExt, Limited};
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTraceServiceRequest, ExportTraceServiceResponse,
@@ -16,13 +16,12 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::body::{Spool, Upload};
-use crate::config::{TRACES_PATH, Timeouts};
+use crate::config::Timeouts;
 use crate::message::RequestHead;
 use crate::proxy::Shared;
 use crate::telemetry::traces::Tracer;
 use crate::upstream::{Endpoint, SendOptions};
 
-const EXPORT_LIMIT: Duration = Duration::from_secs(5);
 /// How much longer abide may take to exit because of a slow collector.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 const MAX_RESPONSE: usize = 64 << 10;
@@ -75,7 +74,7 @@ impl SpanExporter {
         slot.take_if(|collector| !Arc::ptr_eq(&collector.tracer, &tracer));
         let collector = slot.get_or_insert_with(|| Collector::new(tracer));
 
-        let result = timeout(EXPORT_LIMIT, collector.send(spans)).await;
+        let result = timeout(collector.tracer.config.timeout, collector.send(spans)).await;
         let result = result.unwrap_or_else(|_| Err("it gave no answer in time".into()));
         let dropped = result
             .as_ref()
@@ -103,14 +102,15 @@ impl Collector {
         let body = ExportTraceServiceRequest { resource_spans }.encode_to_vec();
         let upload = Upload::from_spool(Spool::from_bytes(body.into()));
 
-        let mut head = RequestHead::new(Method::POST, Uri::from_static(TRACES_PATH));
+        let config = &self.tracer.config;
+        let mut head = RequestHead::new(Method::POST, config.target.clone());
         head.fields.set("content-type", "application/x-protobuf");
         head.fields
             .set("user-agent", concat!("abide/", env!("CARGO_PKG_VERSION")));
         self.endpoint.address(&mut head);
         let timeouts = Timeouts {
-            connect: EXPORT_LIMIT * 2,
-            response: EXPORT_LIMIT * 2,
+            connect: config.timeout.saturating_mul(2),
+            response: config.timeout.saturating_mul(2),
             idle: None,
         };
         // A pooled connection would count against the memory that requests share.

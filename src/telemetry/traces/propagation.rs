@@ -9,6 +9,9 @@ use crate::message::{Fields, RequestHead};
 
 const TRACEPARENT: &str = "traceparent";
 const TRACESTATE: &str = "tracestate";
+/// The flags that the standard defines. It has any other set to zero.
+const SAMPLED: u8 = 0x01;
+const RANDOM_TRACE_ID: u8 = 0x02;
 /// Every span keeps a copy of it. This is the length that the standard asks everyone to accept.
 const MAX_TRACESTATE: usize = 512;
 /// Where a signature lists the headers that it covers: SigV4, and both forms of HTTP message signatures.
@@ -24,7 +27,11 @@ pub fn inject(span: &SpanContext, continues_clients: bool, head: &mut RequestHea
     if signs_trace_context(head) {
         return;
     }
-    let value = format!("00-{}-{}-01", span.trace_id(), span.span_id());
+    // The span is sampled. The client's word that the trace's id is random is passed on, which the SDK would drop.
+    let clients = head.fields.text(TRACEPARENT).filter(|_| continues_clients);
+    let clients = clients.and_then(|value| u8::from_str_radix(value.split('-').nth(3)?, 16).ok());
+    let flags = SAMPLED | (clients.unwrap_or(0) & RANDOM_TRACE_ID);
+    let value = format!("00-{}-{}-{flags:02x}", span.trace_id(), span.span_id());
     head.fields.set(TRACEPARENT, value);
     if !continues_clients {
         head.fields.remove(TRACESTATE);

@@ -7,6 +7,7 @@ use arc_swap::ArcSwapOption;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider};
 use opentelemetry_semantic_conventions::resource::SERVICE_VERSION;
 
@@ -41,6 +42,7 @@ impl Traces {
     }
 
     pub fn configure(&self, config: Option<&Arc<Tracing>>) {
+        let config = config.filter(|config| !config.is_disabled);
         let tracer = config.map(|config| Arc::new(Tracer::new(config, &self.queue)));
         self.tracer.store(tracer);
         self.is_on.store(config.is_some(), Relaxed);
@@ -58,13 +60,18 @@ impl Traces {
 
 impl Tracer {
     fn new(config: &Arc<Tracing>, queue: &SpanQueue) -> Self {
-        let resource = Resource::builder()
-            .with_service_name(config.service_name.clone())
+        let attributes = config.resource.iter().cloned();
+        let resource = Resource::builder_empty()
+            .with_detector(Box::new(TelemetryResourceDetector))
             .with_attribute(KeyValue::new(SERVICE_VERSION, VERSION))
+            .with_attributes(attributes.map(|(key, value)| KeyValue::new(key, value)))
             .build();
-        let without_parent = Sampler::TraceIdRatioBased(config.sample);
+        let mut sampler = Sampler::TraceIdRatioBased(config.sample);
+        if config.follows_parent {
+            sampler = Sampler::ParentBased(Box::new(sampler));
+        }
         let provider = SdkTracerProvider::builder()
-            .with_sampler(Sampler::ParentBased(Box::new(without_parent)))
+            .with_sampler(sampler)
             .with_span_processor(queue.clone())
             .build();
         let scope = InstrumentationScope::builder("abide").with_version(VERSION);

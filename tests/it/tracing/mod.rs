@@ -1,6 +1,7 @@
 //! Spans, as a collector decodes them with OpenTelemetry's protobuf definitions.
 
 mod export;
+mod variables;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::KeyValue;
