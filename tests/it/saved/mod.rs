@@ -1,6 +1,7 @@
 //! `outlive_client` and `abide undelivered`.
 
 mod crash;
+mod joining;
 mod stored;
 mod transports;
 mod undelivered;

@@ -1,6 +1,8 @@
 //! `outlive_client`: a write is on disk before it is first sent, and stays there until it has been
 //! delivered or its client has been told that it was not.
 
+mod join;
+
 use std::io;
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use http::{Method, StatusCode};
 use tower::service_fn;
 use tracing::error;
 
+use self::join::Arrival;
 use super::detach::Detached;
 use crate::policy::reason::Reason;
 use crate::proxy::answer::Answer;
@@ -75,10 +78,20 @@ async fn save_and_deliver(
         )
         .giving_up(Reason::BodyTooLarge));
     }
-    let (write, head, _descriptors) = save(request, &detached.id).await.map_err(|error| {
-        let message = format!("cannot save the write in data_dir: {error}; nothing was sent");
-        Problem::unavailable("proxy_internal_error", message).giving_up(Reason::Overloaded)
-    })?;
+    let delivery = match join::arrive(request).await {
+        Arrival::First(delivery) => delivery,
+        Arrival::Resend(outcome) => return join::wait(request, detached, outcome).await,
+    };
+    let (write, head, _descriptors) = match save(request, &detached.id).await {
+        Ok(saved) => saved,
+        Err(error) => {
+            let message = format!("cannot save the write in data_dir: {error}; nothing was sent");
+            let problem = Problem::unavailable("proxy_internal_error", message);
+            let mut result = Err(problem.giving_up(Reason::Overloaded));
+            delivery.share(request, &mut result, false).await;
+            return result;
+        }
+    };
 
     let mut result = inner.handle(request.clone()).await;
 
@@ -101,8 +114,10 @@ async fn save_and_deliver(
         }
         Err(problem) => (problem.gave_up, problem.in_doubt),
     };
+    let has_left = || detached.client_gone.is_cancelled();
+    let is_shared = delivery.share(request, &mut result, has_left()).await;
     // An answer that races the end of the process cannot be counted on to arrive.
-    let is_told = !detached.client_gone.is_cancelled() && gave_up != Some(Reason::Shutdown);
+    let is_told = (is_shared || !has_left()) && gave_up != Some(Reason::Shutdown);
     let cause = (!is_accepted && !is_told).then(|| why_undelivered(&result));
     let settle = move || {
         // If the mark cannot be made, this file stays: a later saved write protects as well.
