@@ -229,3 +229,20 @@ fn a_recording_that_fails_later_is_told_of_and_costs_no_request() {
     assert!(run.stderr().contains("1 call was not recorded"));
     assert_eq!(fs::read(sandbox.path("calls.har")).unwrap(), b"my notes");
 }
+
+#[test]
+fn a_run_starts_while_another_is_writing_and_neither_loses_a_call() {
+    let (upstream, sandbox) = (echoing(), Sandbox::new());
+    let mut first = failing_run(&sandbox, &upstream, &RECORD);
+    let writer = fs::File::open(sandbox.path("calls.har")).unwrap();
+    writer.lock().unwrap();
+    let mut others = [(); 3].map(|()| failing_run(&sandbox, &upstream, &RECORD));
+    for run in others.iter().chain([&first]) {
+        post(run, "/jobs", "");
+    }
+    drop(writer);
+    for run in others.iter_mut().chain([&mut first]) {
+        assert_eq!(run.finish(), 3);
+    }
+    assert_eq!(entries(&sandbox).len(), 4);
+}
