@@ -16,6 +16,7 @@ use crate::learn::evidence::{self, Body, Call};
 use crate::learn::preset::Preset;
 use crate::learn::rules::{self, Lessons};
 use crate::learn::{MAX_BODY, har};
+use crate::redact::Credentials;
 
 const MAX_INPUT: u64 = 256 << 20;
 
@@ -126,23 +127,42 @@ fn transcripts(input: &[u8]) -> std::result::Result<Vec<Call>, String> {
     starts.dedup();
 
     let mut calls = Vec::new();
+    let mut greeting = None;
     for pair in starts.windows(2) {
         let text = &input[pair[0]..pair[1]];
         let response = transcript::parse(text).map_err(|why| format!("cannot be read: {why}"))?;
+        // A proxy's answer to CONNECT is a bare 200, and the real response follows it. If the tunnel then failed, none
+        // does, and it is known by its likeness to an earlier one.
+        let names: Vec<Vec<u8>> = response
+            .headers
+            .iter()
+            .map(|(name, _)| name.to_vec())
+            .collect();
+        let shape = Some((response.reason.clone(), names));
+        let is_bare = response.status == 200
+            && response.body.trim_ascii().is_empty()
+            && !response.headers.contains("content-type");
         let is_greeting = response
             .reason
-            .eq_ignore_ascii_case(b"connection established");
+            .to_ascii_lowercase()
+            .ends_with(b"established")
+            || is_bare && (pair[1] < input.len() || shape == greeting);
+        if is_greeting {
+            greeting = shape;
+        }
         if is_greeting || response.status.is_informational() || response.status.is_redirection() {
             continue;
         }
         let sample = body::decode(&response.headers, response.body, true, MAX_BODY as u64);
+        let mut credentials = Credentials::default();
+        credentials.add_handed_out(&sample.bytes);
         calls.push(Call {
             started: None,
             target: None,
             fingerprint: Default::default(),
             status: response.status.as_u16(),
             body: Some(Body {
-                bytes: sample.bytes.to_vec(),
+                bytes: credentials.blank(&sample.bytes),
                 is_whole: sample.complete,
             }),
         });

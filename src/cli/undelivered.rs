@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
 
@@ -10,11 +11,13 @@ use super::{Error, Options, Result, client, output};
 use crate::body::{self, Quota, Upload};
 use crate::config::{BaseUrl, Config, Purpose, Upstream, load_data_dir};
 use crate::launch;
+use crate::learn::MAX_BODY;
 use crate::message::RequestHead;
 use crate::policy::judge::{self, Finding};
 use crate::policy::matcher::RequestView;
+use crate::redact::{self, Credentials, MAX_REQUEST_BODY};
 use crate::store::{self, Damage, Head, SavedWrite, Store, Survey, WriteSummary, endpoint_key};
-use crate::telemetry::printable;
+use crate::telemetry::{body_start, credentials_sent, printable};
 use crate::upstream::{Endpoint, Response};
 
 #[derive(clap::Args)]
@@ -42,26 +45,27 @@ enum Action {
     #[command(
         after_help = "Example:\n  abide undelivered resend ID --header \"Authorization: Bearer $TOKEN\""
     )]
-    Resend {
-        id: String,
-        /// A header to send with it; credentials are never saved
-        #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
-        headers: Vec<String>,
-        /// Send it even if a later write has replaced it, or the upstream's URL has changed
-        #[arg(long)]
-        force: bool,
-    },
+    Resend(Resend),
     /// Delete a write
     #[command(after_help = "Example:\n  abide undelivered discard ID")]
     Discard { id: String },
 }
 
+#[derive(clap::Args)]
+struct Resend {
+    id: String,
+    /// A header to send with it, since credentials are never saved
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// The upstream's URL, if the abide that saved the write had it from this flag
+    #[arg(long, value_name = "URL")]
+    upstream: Vec<String>,
+    /// Send it even if a later write has replaced it, the upstream's URL has changed, or a header is missing
+    #[arg(long)]
+    force: bool,
+}
+
 pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>) -> Result {
-    let load = |file| {
-        Options::default()
-            .load(file, Purpose::Private, None)
-            .map(|(config, _)| config)
-    };
     let file = file.or_else(default_file);
     let store = Store::new(
         &data_dir.map_or_else(|| load_data_dir(file.as_deref()), Ok)?,
@@ -70,8 +74,11 @@ pub async fn undelivered(Args { data_dir, action }: Args, file: Option<PathBuf>)
     match action {
         Action::List { json } => list(&store, json),
         Action::Show { id } => show(&store, &id),
-        Action::Resend { id, headers, force } => {
-            resend(&store, &load(file)?, &id, &headers, force).await
+        Action::Resend(args) => {
+            let mut options = Options::default();
+            options.flags.upstream.clone_from(&args.upstream);
+            let (config, _) = options.load(file, Purpose::Private, None)?;
+            resend(&store, &config, &args).await
         }
         Action::Discard { id } => {
             lock(&store, &id)?.remove()?;
@@ -131,19 +138,28 @@ fn show(store: &Store, id: &str) -> Result {
         .try_for_each(|line| output::print(printable(line)))
 }
 
-async fn resend(
-    store: &Store,
-    config: &Config,
-    id: &str,
-    headers: &[String],
-    force: bool,
-) -> Result {
+async fn resend(store: &Store, config: &Config, args: &Resend) -> Result {
+    let (id, force) = (&*args.id, args.force);
     let write = lock(store, id)?;
     let (head, body) = write.read().map_err(|damage| damaged(id, &damage))?;
     let mut request = head
         .request()
         .map_err(|_| damaged(id, &Damage::Torn("its request is invalid")))?;
-    set_headers(&mut request, headers)?;
+    set_headers(&mut request, &args.headers)?;
+    // The upstream refuses a write that lacks its credential. It may accept one that lacks anything else, and do
+    // something else with it.
+    let is_needed = |name: &&String| !redact::is_credential(name) && !request.fields.contains(name);
+    if let Some(name) = head
+        .omitted_headers
+        .iter()
+        .find(is_needed)
+        .filter(|_| !force)
+    {
+        return Err(Error::Failed(format!(
+            "the header `{name}` was not saved, since it looked like a secret; give it with --header, or --force sends \
+             the write without it"
+        )));
+    }
     if !force && store.is_replaced(id, &head)? {
         return Err(Error::Failed(format!(
             "a later write to {} has replaced this one; --force sends it anyway",
@@ -151,6 +167,8 @@ async fn resend(
         )));
     }
     let (upstream, urls) = destination(config, &head, force)?;
+    let mut credentials = credentials_sent(&upstream, &urls[0], &request);
+    credentials.add_body(&body_start(&request, &body, MAX_REQUEST_BODY).bytes);
     let upload = Upload::from_spool(body);
     let prefix = upload.prefix(&request.fields, upstream.request_sample_size());
     let sample = body::search([Some(prefix)], |[sample]| sample).await;
@@ -171,7 +189,8 @@ async fn resend(
         last = match answer {
             Ok(mut answer) => {
                 let answered = format!("{url} answered {}", answer.head.status);
-                if let Some(why) = refusal(config, upstream, &view, &mut answer).await {
+                if let Some(why) = refusal(config, &upstream, &view, &mut answer, credentials).await
+                {
                     return Err(Error::Failed(format!(
                         "the write is still saved: {answered}{why}"
                     )));
@@ -208,6 +227,7 @@ async fn refusal(
     upstream: &Upstream,
     request: &RequestView<'_>,
     answer: &mut Response,
+    mut credentials: Credentials,
 ) -> Option<String> {
     let quota = Quota::new(config.limits);
     let prefix = answer
@@ -230,21 +250,16 @@ async fn refusal(
         _ => String::new(),
     };
     let said = sample.map(|sample| {
-        String::from_utf8_lossy(&sample.bytes)
-            .trim()
-            .chars()
-            .take(300)
-            .collect::<String>()
+        let start = &sample.bytes[..sample.bytes.len().min(MAX_BODY)];
+        credentials.add_handed_out(start);
+        let said = credentials.blank_text(String::from_utf8_lossy(start).trim());
+        said.chars().take(300).collect::<String>()
     });
     Some(format!("{hint}: {}", said.unwrap_or_default()))
 }
 
 /// The same name in another project's file must not be taken for the same server.
-fn destination<'c>(
-    config: &'c Config,
-    head: &Head,
-    force: bool,
-) -> Result<(&'c Upstream, Vec<BaseUrl>)> {
+fn destination(config: &Config, head: &Head, force: bool) -> Result<(Arc<Upstream>, Vec<BaseUrl>)> {
     let missing = || {
         Error::Failed(format!(
             "the write is for upstream `{}`, which this configuration does not have",
@@ -277,10 +292,11 @@ fn destination<'c>(
         let name = &head.upstream;
         let was = head.endpoints.join(", ");
         return Err(Error::Failed(format!(
-            "the write was for {was}, and upstream `{name}` now points elsewhere; --force sends it there"
+            "the write was for {was}, and upstream `{name}` now points elsewhere; name the old URL with --upstream, or --force \
+             sends the write to the new one"
         )));
     }
-    Ok((upstream, urls))
+    Ok((upstream.clone(), urls))
 }
 
 fn lock(store: &Store, id: &str) -> Result<SavedWrite> {

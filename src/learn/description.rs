@@ -1,6 +1,6 @@
 //! What an error says, and a regex that knows it again.
 
-use super::render::Renderer;
+use super::render::{self, Renderer};
 use super::tokens::{self, Kind, Token};
 use crate::redact::scan::fields::{self, Field, Format};
 use crate::redact::scan::text::{self, Char, TAG};
@@ -15,12 +15,16 @@ const TAIL_BYTES: usize = 80;
 /// A message with fewer specific words could be any error's, so the regex takes in more of the body.
 const ENOUGH_WORDS: usize = 3;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Description {
     /// The upstream's own words, on one line. It may hold any character.
     pub message: String,
     /// Matches the body as it is on the wire, and the same error with other ids, numbers, times and addresses.
     pub regex: String,
+    /// The message as a rule's `message` takes it, with a `*` for each of those. It is empty if there are only codes.
+    pub phrase: String,
+    /// The codes that it takes to tell this error from others with the same message.
+    pub codes: Vec<String>,
 }
 
 impl Description {
@@ -57,8 +61,11 @@ impl Description {
         if parts.is_empty() {
             return reader.wordless();
         }
+        let codes = parts.iter().filter(|part| part.role == Role::Code);
         Self {
             message: message(&parts),
+            phrase: render::phrase(parts.iter().flat_map(Part::excerpts)),
+            codes: codes.map(|code| code.text.clone()).collect(),
             regex: reader.regex(parts),
         }
     }
@@ -93,6 +100,20 @@ impl Part {
 
     fn has_words(&self) -> bool {
         self.tokens.iter().any(|token| token.kind == Kind::Word)
+    }
+
+    /// Of a message, its start, and its end if it is long. A code has none.
+    fn excerpts(&self) -> Vec<&[Token]> {
+        let (head, rest) = self
+            .tokens
+            .split_at(fitting(self.tokens.iter(), HEAD_BYTES));
+        let tail = &rest[rest.len() - fitting(rest.iter().rev(), TAIL_BYTES)..];
+        match self.role {
+            Role::Code => Vec::new(),
+            Role::Message if tail.len() == rest.len() => vec![&self.tokens],
+            Role::Message if self.is_whole => vec![head, tail],
+            Role::Message => vec![head],
+        }
     }
 
     fn is_among(&self, parts: &[Self]) -> bool {
@@ -278,7 +299,11 @@ impl Reader<'_> {
         };
         let is_text = start.iter().all(|byte| matches!(byte, b' '..=b'~'));
         let message = String::from_utf8_lossy(if is_text { start } else { b"" }).into_owned();
-        Description { message, regex }
+        Description {
+            message,
+            regex,
+            ..Description::default()
+        }
     }
 
     fn regex(&self, mut parts: Vec<Part>) -> String {
@@ -312,7 +337,7 @@ impl Reader<'_> {
         let start = hash.map_or(field.label, |hash| field.value.start + hash);
         let labelled = renderer.literal(&self.body[start..field.value.end]);
         match self.body.get(field.value.end) {
-            Some(b'"') => labelled + "\"",
+            Some(b'"') if field.is_quoted => labelled + "\"",
             Some(b'<') if self.is_closed(field) => labelled + "<",
             _ if self.body[field.value.end - 1].is_ascii_alphanumeric() => labelled + r"\b",
             _ => labelled,
@@ -381,7 +406,7 @@ impl Reader<'_> {
         let before = self.body[..field.value.start].trim_ascii_end().last();
         let after = self.body[field.value.end..].trim_ascii_start().first();
         match (field.format, before, after) {
-            (Format::Json, Some(b'"'), Some(b'"')) => Some(("\"", "\"")),
+            (Format::Json, _, Some(b'"')) if field.is_quoted => Some(("\"", "\"")),
             (Format::Xml | Format::Html, Some(b'>'), _) if self.is_closed(field) => {
                 Some((r">\s*", r"\s*<"))
             }

@@ -16,6 +16,9 @@ use super::evidence::{Body, Call, Target};
 use super::fingerprint::{Fingerprint, Key, OPERATION_HEADERS};
 use crate::redact::Credentials;
 
+/// Four times what abide itself accepts.
+const MAX_HEAD: usize = 256 << 10;
+
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `log`")]
 struct Har {
@@ -132,6 +135,10 @@ pub enum Error {
     NotHar(String),
     #[error("is too large to add to: the limit is 8 MiB; record to another file")]
     Full,
+    #[error(
+        "has a request, in entry {0}, whose URL and headers are larger than 256 KiB; remove that entry"
+    )]
+    HugeHead(usize),
 }
 
 /// The text of a file in UTF-8, without its byte order mark.
@@ -170,8 +177,26 @@ pub fn read(json: &[u8]) -> Result<Vec<Call>, Error> {
     let har: Har = parse(text(json)?)?;
     // These digests are compared and then dropped, so the key need not be secret.
     let key = Key::new(b"");
+    let mut heads = har
+        .log
+        .entries
+        .iter()
+        .map(|entry| entry.request.head_size());
+    if let Some(index) = heads.position(|size| size > MAX_HEAD) {
+        return Err(Error::HugeHead(index + 1));
+    }
     let entries = har.log.entries.into_iter();
     Ok(entries.filter_map(|entry| entry.into_call(&key)).collect())
+}
+
+impl Request {
+    /// A `data:` URL may be of any size, since it is not read.
+    fn head_size(&self) -> usize {
+        let pairs = self.headers.iter().chain(&self.cookies).flatten();
+        let texts = pairs.flat_map(|pair| pair.value.iter().chain([&pair.name]));
+        let url = Some(&self.url).filter(|url| !url.0.starts_with(b"data:"));
+        texts.chain(url).map(|text| text.0.len()).sum()
+    }
 }
 
 impl Entry {

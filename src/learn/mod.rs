@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! body (blanked by `redact`) -> fields -> tokens (words and values) -> description (message and regex)
-//! description -> table (one row for each kind of error)
+//! description -> suggestion (a rule to paste) -> table (one row for each kind of error)
 //! fingerprint -> recording (adds to a HAR)
 //! har -> evidence (which errors cleared) -> rules -> preset (YAML)
 //! ```
@@ -16,6 +16,7 @@ pub mod preset;
 pub mod recording;
 mod render;
 pub mod rules;
+pub mod suggestion;
 pub mod table;
 #[cfg(test)]
 mod tests;

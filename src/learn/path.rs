@@ -5,6 +5,9 @@ use super::vocabulary;
 use crate::redact::BLANK;
 
 const ANY_SEGMENT: &str = "[^/]+";
+/// These keep a regex small, whatever the path. A longer segment is an id, and any further ones are left open.
+const MAX_SEGMENTS: usize = 32;
+const MAX_NAME: usize = 100;
 
 /// A regex for this path with any ids.
 pub fn regex(path: &str) -> String {
@@ -12,6 +15,7 @@ pub fn regex(path: &str) -> String {
         // Google's APIs put a verb after the id, as in `jobs/7:cancel`.
         let is_verb = |verb: &str| !verb.is_empty() && !vocabulary::is_value(verb);
         match segment.rsplit_once(':') {
+            _ if segment.len() > MAX_NAME => ANY_SEGMENT.into(),
             Some((name, verb)) if is_id(name) && is_verb(verb) => {
                 format!("{ANY_SEGMENT}:{}", escape(verb))
             }
@@ -19,8 +23,27 @@ pub fn regex(path: &str) -> String {
             _ => escape(segment),
         }
     };
-    let segments: Vec<String> = path.split('/').map(segment).collect();
-    format!("^{}$", segments.join("/"))
+    let mut rest = path.split('/');
+    let segments: Vec<String> = rest.by_ref().take(MAX_SEGMENTS).map(segment).collect();
+    let end = if rest.next().is_some() { '/' } else { '$' };
+    format!("^{}{end}", segments.join("/"))
+}
+
+/// Whether a successful write to `written` may have made what a 404 said was `missing`. A thing is made at its own
+/// path, at its collection's, one above that (`/releases` for `/releases/tags/v1`), or by a verb beside it
+/// (`/jobs/create` for `/jobs/get`).
+pub fn may_create(written: &str, missing: &str) -> bool {
+    let written = written.trim_end_matches('/');
+    let parent = |path| str::rsplit_once(path, '/').map(|(parent, _)| parent);
+    let places = std::iter::successors(Some(missing.trim_end_matches('/')), |path| parent(*path));
+    let (folder, verb) = written.rsplit_once('/').unwrap_or_default();
+    let is_verb = ["create", "upload"]
+        .iter()
+        .any(|known| verb.starts_with(known));
+    let mut places = places.take(3).enumerate();
+    places.any(|(up, place)| {
+        place == written && (up < 2 || !place.is_empty()) || is_verb && up == 1 && place == folder
+    })
 }
 
 fn is_id(segment: &str) -> bool {

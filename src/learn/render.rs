@@ -1,4 +1,4 @@
-//! Writes tokens and bytes as a regex.
+//! Writes tokens and bytes as a regex or a phrase.
 //!
 //! The regex holds no quote `'`, no `${` and nothing unprintable, so it is safe between single quotes in a shell
 //! and in YAML.
@@ -6,6 +6,7 @@
 use std::fmt::Write;
 
 use super::tokens::{Kind, Token};
+use crate::policy::phrase::fold;
 use crate::redact::scan::text::TAG;
 
 pub struct Renderer<'a> {
@@ -55,6 +56,33 @@ impl<'a> Renderer<'a> {
         }
         regex
     }
+}
+
+/// The excerpts as one phrase, in lower case. A `*` stands for each value, for each gap between excerpts, and for
+/// each character that a shell or YAML could take for something else.
+pub fn phrase<'t>(excerpts: impl Iterator<Item = &'t [Token]>) -> String {
+    let mut text = String::new();
+    for excerpt in excerpts {
+        text.extend(
+            excerpt
+                .iter()
+                .map(|token| if token.is_value() { "*" } else { &token.text }),
+        );
+        text.push('*');
+    }
+    let is_special = |c: char| !c.is_alphanumeric() && !" -_.,:/=".contains(c);
+    let folded = fold(&text);
+    // A piece of nothing but punctuation goes with the `*` beside it, and so does a `.`, or `.*` would look like a regex.
+    let pieces = folded
+        .split(is_special)
+        .map(|piece| piece.trim_end_matches('.'));
+    let pieces: Vec<&str> = pieces
+        .filter(|piece| piece.contains(char::is_alphanumeric))
+        .collect();
+    pieces
+        .join("*")
+        .trim_matches(|c: char| !c.is_alphanumeric())
+        .to_owned()
 }
 
 /// A number and its unit, such as `2 minutes`. Its wildcard must not match just any words.

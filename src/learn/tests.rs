@@ -224,11 +224,19 @@ fn any_body() -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(prop::sample::select(pieces), 0..24).prop_map(|pieces| pieces.concat())
 }
 
+/// JSON that has lost some of its commas, colons and quotes.
+fn broken_json() -> impl Strategy<Value = Vec<u8>> {
+    const PIECES: &str = r#""message":|"code":|"error"|"Busy"|"shard is moving"|"Bad Request"|locked|12|"|,|:| |{|}"#;
+    let pieces: Vec<&str> = PIECES.split('|').collect();
+    prop::collection::vec(prop::sample::select(pieces), 0..10)
+        .prop_map(|pieces| format!(r#"{{"a":1,{}"#, pieces.concat()).into())
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_suggestion_matches_its_own_body_and_is_safe_to_quote(body in any_body(), complete: bool) {
+    fn any_suggestion_matches_its_own_body_and_is_safe_to_quote(body in prop_oneof![any_body(), broken_json()], complete: bool) {
         let regex = Description::of(&body, complete).regex;
         prop_assert!(!regex.is_empty() && matches(&regex, &body), "{regex} on {}", body.escape_ascii());
         let is_safe = |c: char| c != '\'' && (super::render::is_visible(c));

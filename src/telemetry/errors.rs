@@ -3,7 +3,9 @@
 //! A request only leaves a copy in the backlog. The reading is done on another thread, a little later, or as soon
 //! as someone asks for the table.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,13 +18,16 @@ use tracing::info;
 use super::backlog::{Backlog, Unread};
 use super::event::{Event, RequestEvent, Subscriber};
 use super::exchange::{Exchange, Quote, Role};
-use super::log;
+use super::missing::Missing;
 use super::text::shortened;
-use crate::config::LogRequests;
+use super::{history, log};
+use crate::config::{BaseUrl, LogRequests};
 use crate::learn::Description;
+use crate::learn::suggestion::Suggestion;
 use crate::learn::table::{ErrorRow, Table};
+use crate::message::{RequestHead, ResponseHead};
 use crate::policy::grpc;
-use crate::policy::matcher::{Content, ResponseView, Sample};
+use crate::policy::matcher::{Content, RequestView, ResponseView, Sample};
 
 /// The reader rests this many times as long as it has worked, so a flood of errors costs a tenth of a core.
 const REST_RATIO: u32 = 9;
@@ -34,21 +39,41 @@ pub struct Errors {
     arrived: Notify,
     /// Held while a batch is read. It keeps the latest quote, which like errors share.
     reading: Mutex<Option<Arc<Quote>>>,
-    table: Mutex<Table>,
+    table: Mutex<Table<Latest>>,
+    missing: Missing,
+}
+
+/// As much of a row's latest error as it takes to judge it again.
+struct Latest {
+    url: BaseUrl,
+    request: RequestHead,
+    response: ResponseHead,
+    sample: Sample,
+    created: Option<Arc<AtomicBool>>,
+    /// A rule that has been loaded since, and that matches it.
+    new_rule: Option<String>,
 }
 
 impl Subscriber for Errors {
     fn on(&self, event: Event<'_>) {
-        if let Event::Request(_, RequestEvent::Copied(exchange)) = event
-            && exchange.role != Role::Success
-            && log::errors()
-        {
-            let unread = Unread::new(exchange);
-            let mut backlog = self.backlog.lock();
-            if backlog.is_empty() {
-                self.arrived.notify_one();
+        match event {
+            Event::Request(request, RequestEvent::Copied(exchange))
+                if exchange.role != Role::Success && log::errors() =>
+            {
+                self.missing.note_error(request, exchange);
+                let unread = Unread::new(exchange);
+                let mut backlog = self.backlog.lock();
+                if backlog.is_empty() {
+                    self.arrived.notify_one();
+                }
+                backlog.push(unread);
             }
-            backlog.push(unread);
+            Event::Request(request, RequestEvent::Finished(ending))
+                if ending.status.is_some_and(|status| status.is_success()) =>
+            {
+                self.missing.note_success(request)
+            }
+            _ => {}
         }
     }
 }
@@ -78,7 +103,29 @@ impl Errors {
         if !log::errors() {
             *table = Table::default();
         }
-        table.rows()
+        let row = |(row, latest): (&ErrorRow, &mut Latest)| ErrorRow {
+            rule: row.rule.clone().or(latest.new_rule.clone()),
+            created: latest
+                .created
+                .as_ref()
+                .is_some_and(|created| created.load(Relaxed)),
+            ..row.clone()
+        };
+        table.rows().map(row).collect()
+    }
+
+    /// After a reload, gives each row the rule that would match it now. `judge` is given the name of the upstream and
+    /// the URL that answered, and names that rule. Blocks.
+    pub fn judge_again(
+        &self,
+        judge: impl Fn(&str, &BaseUrl, &RequestView<'_>, &ResponseView<'_>) -> Option<String>,
+    ) {
+        self.read_backlog();
+        for (row, latest) in self.table.lock().rows() {
+            let request = RequestView::new(&latest.request, Content::Opaque);
+            let response = ResponseView::new(&latest.response, Content::Read(&latest.sample));
+            latest.new_rule = judge(&row.upstream, &latest.url, &request, &response);
+        }
     }
 
     fn read_backlog(&self) {
@@ -88,68 +135,88 @@ impl Errors {
             exchange, count, ..
         } in batch
         {
-            let (row, quote) = read(&exchange, count);
+            let sample = exchange.sample();
+            let (row, quote) = read(&exchange, &sample, count);
             latest.take_if(|latest| **latest != quote);
             _ = exchange
                 .quote
                 .set(latest.get_or_insert(Arc::new(quote)).clone());
             if exchange.role == Role::Error {
-                let is_new = self.table.lock().add(row.clone());
+                let kept = Latest {
+                    url: exchange.url.clone(),
+                    request: exchange.request.clone(),
+                    response: exchange.response.clone(),
+                    sample,
+                    created: exchange.created.clone(),
+                    new_rule: None,
+                };
+                let is_new = self.table.lock().add(row.clone(), kept);
                 log_error(&row, is_new);
             }
         }
     }
 }
 
-fn read(exchange: &Exchange, count: u64) -> (ErrorRow, Quote) {
-    let sample = exchange.sample();
-    let mut credentials = exchange.credentials();
-    credentials.add_handed_out(&sample.bytes);
-    let path = credentials.blank_path(exchange.request.uri.path());
-    let path = shortened(&path).to_owned();
+fn read(exchange: &Exchange, sample: &Sample, count: u64) -> (ErrorRow, Quote) {
     let fields = &exchange.response.fields;
     let grpc_status = grpc::status(fields).filter(|status| *status != 0);
-    let description = match grpc_status {
-        Some(_) => {
-            let encoded = fields.get("grpc-message").unwrap_or_default();
-            let decoded: Vec<u8> = percent_decode(encoded).collect();
-            Description::in_answer_to(&path, &credentials.blank(&decoded), true)
-        }
-        None => {
-            Description::in_answer_to(&path, &credentials.blank(&sample.bytes), sample.complete)
-        }
+    let grpc_message = grpc_status.map(|_| fields.get("grpc-message").unwrap_or_default());
+    let (said, is_whole) = match grpc_message {
+        Some(encoded) => (percent_decode(encoded).into(), true),
+        None => (Cow::from(&*sample.bytes), sample.complete),
     };
+    let mut credentials = exchange.credentials();
+    credentials.add_handed_out(&said);
+    let path = credentials.blank_path(exchange.request.uri.path());
+    let path = shortened(&path).to_owned();
+    let description = Description::in_answer_to(&path, &credentials.blank(&said), is_whole);
+    let response = ResponseView::new(&exchange.response, Content::Read(sample));
+    let (method, host) = (
+        shortened(exchange.request.method.as_str()),
+        exchange.url.host(),
+    );
     let quote = Quote {
         words: description.message.clone(),
-        pattern: pattern(exchange, &sample)
+        pattern: pattern(exchange, &response)
             .map(|found| shortened(&credentials.blank_text(&found)).to_owned()),
     };
     let row = ErrorRow {
         upstream: exchange.config.name.to_string(),
-        host: exchange.url.host(),
-        method: shortened(exchange.request.method.as_str()).to_owned(),
+        suggested: Suggestion::new(
+            (method, &host),
+            exchange.idempotent,
+            &response,
+            &description,
+        ),
+        host,
+        destination: match exchange.config.urls[..] {
+            [] => history::host_name(&exchange.url),
+            _ => exchange.config.name.to_string(),
+        },
+        method: method.to_owned(),
         path,
         status: exchange.response.status.as_u16(),
         grpc_status,
+        grpc_name: grpc_status.and_then(grpc::status_name).map(str::to_owned),
         message: description.message,
         count,
         last_seen: humantime::format_rfc3339_millis(exchange.started + exchange.took).to_string(),
         rule: exchange.rule.as_deref().map(str::to_owned),
         suggestion: description.regex,
         idempotent: exchange.idempotent,
+        created: false,
     };
     (row, quote)
 }
 
-fn pattern(exchange: &Exchange, sample: &Sample) -> Option<String> {
+fn pattern(exchange: &Exchange, response: &ResponseView<'_>) -> Option<String> {
     let name = exchange.rule.as_ref()?;
-    let response = ResponseView::new(&exchange.response, Content::Read(sample));
     let mut rules = exchange
         .config
         .rules
         .iter()
         .filter(|rule| rule.name == *name);
-    rules.find_map(|rule| rule.response.matched_pattern(&response))
+    rules.find_map(|rule| rule.response.matched_pattern(response))
 }
 
 fn log_error(row: &ErrorRow, is_new: bool) {

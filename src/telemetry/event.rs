@@ -252,7 +252,7 @@ impl fmt::Display for Got<'_> {
         match self {
             Self::Response(head) => {
                 let failed = grpc::status(&head.fields).filter(|code| *code != 0);
-                let name = failed.and_then(|code| grpc::status_names().nth(code.into()));
+                let name = failed.and_then(grpc::status_name);
                 f.write_str(name.unwrap_or(head.status.as_str()))
             }
             Self::Failure(text) => f.write_str(text),

@@ -1,5 +1,6 @@
 //! A copy of a request and its response, which can be read after the request has ended.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -37,6 +38,8 @@ pub struct Exchange {
     pub rule: Option<Arc<str>>,
     /// Filled in when the error has been read. In a flood of like errors, only some are.
     pub quote: Arc<OnceLock<Arc<Quote>>>,
+    /// Present for a 404 under `run`, and set if the tool goes on to create the thing.
+    pub created: Option<Arc<AtomicBool>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -77,10 +80,7 @@ impl Exchange {
         } else {
             MAX_REQUEST_BODY
         };
-        let mut raw = Vec::new();
-        let is_read = self.sent.copy_to(&mut raw, most as u64).is_ok();
-        let is_whole = is_read && self.is_sent_whole && raw.len() as u64 == self.sent.len();
-        body::decode(&self.request.fields, raw.into(), is_whole, most as u64)
+        body_start(&self.request, &self.sent, most)
     }
 
     /// All that the upstream was sent as a credential, by the client or by abide. Blocks.
@@ -88,7 +88,8 @@ impl Exchange {
         let mut credentials = credentials_sent(&self.config, &self.url, &self.request);
         let sent = self.sent_start();
         credentials.add_body(&sent.bytes);
-        credentials.is_partial |= !sent.complete && self.role != Role::Success;
+        credentials.is_partial |=
+            !(sent.complete && self.is_sent_whole) && self.role != Role::Success;
         credentials
     }
 }
@@ -116,4 +117,11 @@ pub fn credentials_sent(
         credentials.add(url.path.trim_matches('/').as_bytes());
     }
     credentials
+}
+
+/// Up to `most` decoded bytes of a request's body. Blocks.
+pub fn body_start(head: &RequestHead, body: &Spool, most: usize) -> Sample {
+    let mut raw = Vec::new();
+    let is_whole = body.copy_to(&mut raw, most as u64).is_ok() && raw.len() as u64 == body.len();
+    body::decode(&head.fields, raw.into(), is_whole, most as u64)
 }

@@ -9,6 +9,7 @@ pub mod history;
 pub mod log;
 mod log_format;
 mod metrics;
+mod missing;
 mod recorder;
 mod request_log;
 mod tally;
@@ -21,7 +22,7 @@ pub use self::errors::Errors;
 pub use self::event::{
     Ending, Event, Events, Got, Outcome, RequestEvent, RequestInfo, Subscriber, Wait,
 };
-pub use self::exchange::{Exchange, Role, credentials_sent};
+pub use self::exchange::{Exchange, Role, body_start, credentials_sent};
 pub use self::history::History;
 pub use self::metrics::Metrics;
 pub use self::recorder::Recorder;

@@ -80,6 +80,7 @@ pub fn copy_retried(request: &Request, answer: &Answer) {
 fn exchange(request: &Request, answer: &Answer, role: Role) -> Box<Exchange> {
     let took = request.started.elapsed();
     let sent = request.upload.spool().map(|spool| spool.without_claims());
+    let is_missing = role == Role::Error && answer.response.head.status == 404;
     Box::new(Exchange {
         role,
         config: request.call.target.config.clone(),
@@ -95,6 +96,7 @@ fn exchange(request: &Request, answer: &Answer, role: Role) -> Box<Exchange> {
         is_whole: false,
         rule: answer.rule.clone(),
         quote: Arc::default(),
+        created: (is_missing && request.call.target.shared.mirrors).then(Arc::default),
     })
 }
 

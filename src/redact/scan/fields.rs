@@ -29,6 +29,8 @@ pub struct Field {
     /// Where its key or opening tag starts.
     pub label: usize,
     pub value: Range<usize>,
+    /// Whether it is a JSON string. In broken JSON, the quotes beside a bare word are those of its neighbours.
+    pub is_quoted: bool,
 }
 
 impl Field {
@@ -39,6 +41,7 @@ impl Field {
             depth: 0,
             label: value.start,
             value,
+            is_quoted: false,
         }
     }
 
@@ -115,7 +118,7 @@ fn json(body: &[u8]) -> Vec<Field> {
     let mut key: Option<(usize, String)> = None;
     for token in TOKEN.find_iter(body) {
         let value = match token.as_bytes() {
-            [b'"', name @ .., b'"', b':'] | [b'"', name @ .., b'"', b' ', b':'] => {
+            [b'"', name @ .., b':'] if name.trim_ascii_end().ends_with(b"\"") => {
                 key = Some((token.start(), simplify(name)));
                 continue;
             }
@@ -141,6 +144,7 @@ fn json(body: &[u8]) -> Vec<Field> {
                 name,
                 depth: enclosing.len(),
                 label,
+                is_quoted: value.start > token.start(),
                 value,
             }),
         }

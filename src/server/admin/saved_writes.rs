@@ -5,6 +5,7 @@ use std::path::{self, Path};
 
 use serde::Serialize;
 
+use crate::redact;
 use crate::store::WriteSummary;
 
 const MAX_LISTED: usize = 50;
@@ -27,6 +28,8 @@ struct Row {
 struct Command {
     caption: String,
     line: String,
+    #[serde(skip)]
+    is_resend: bool,
 }
 
 /// What `abide undelivered` has to be told to find this abide's writes and upstreams, from any folder.
@@ -51,6 +54,23 @@ impl SavedWrites {
         let listed = writes.into_iter().take(MAX_LISTED).map(row).collect();
         Self { listed, counts }
     }
+
+    /// `--upstream` overrides the file, so a resend has to be given it too. A secret in a URL is left to be filled in.
+    pub fn with_upstream_flags(mut self, urls: &[String]) -> Self {
+        let flags = urls.iter().map(|url| {
+            let shown = redact::text(url);
+            format!(
+                " --upstream {}",
+                shlex::try_quote(&shown).unwrap_or_default()
+            )
+        });
+        let flags: String = flags.collect();
+        let commands = self.listed.iter_mut().flat_map(|row| &mut row.commands);
+        for command in commands.filter(|command| command.is_resend) {
+            command.line += &flags;
+        }
+        self
+    }
 }
 
 impl Origin<'_> {
@@ -58,6 +78,7 @@ impl Origin<'_> {
         let command = |caption: &str, verb| Command {
             caption: caption.to_owned(),
             line: self.line(verb, &write.id),
+            is_resend: verb == "resend",
         };
         match write.state {
             "undelivered" if self.file.is_some() => vec![command(&resend_caption(write), "resend")],

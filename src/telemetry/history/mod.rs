@@ -237,6 +237,30 @@ impl History {
         (oldest.cloned().collect(), records.open.len())
     }
 
+    /// `update_waits` gives the unfinished requests the reasons that they have now, which is what `filter` searches.
+    pub fn current_activity(
+        &self,
+        filter: &Filter,
+        update_waits: impl FnOnce(&mut [Entry]),
+    ) -> Activity {
+        let mut activity = self.activity(filter);
+        if filter.terms.is_empty() {
+            update_waits(&mut activity.waiting);
+            return activity;
+        }
+        // It asks the gates, which publish events under their locks, so it is given copies.
+        let mut open: Vec<Entry> = self
+            .0
+            .lock()
+            .open
+            .values()
+            .map(|entry| (**entry).clone())
+            .collect();
+        update_waits(&mut open);
+        (activity.waiting, activity.waiting_total) = select(open.iter(), filter);
+        activity
+    }
+
     pub fn activity(&self, filter: &Filter) -> Activity {
         let records = self.0.lock();
         let open = || records.open.values().map(Box::as_ref);

@@ -293,6 +293,35 @@ fn curl_output_is_taken_for_tries_of_one_request() {
 }
 
 #[test]
+fn a_proxys_answer_to_connect_is_no_success() {
+    let error = format!("HTTP/2 400 \r\ncontent-type: application/json\r\n\r\n{STARTING}");
+    for greeting in [
+        "HTTP/1.1 200 OK\r\n\r\n",
+        "HTTP/1.0 200 \r\nContent-Length: 0\r\n\r\n",
+    ] {
+        for (end, has_rule) in [("", false), (&*error, false), ("HTTP/2 200 \r\n\r\n", true)] {
+            let learned = Learned::from(format!("{greeting}{error}{greeting}{end}"), &[]);
+            assert_eq!(
+                learned.retries("GET /any", 400, STARTING),
+                has_rule,
+                "{}",
+                learned.yaml
+            );
+        }
+    }
+}
+
+#[test]
+fn a_very_long_path_gets_a_short_rule() {
+    let request = format!("GET {}", "/part".repeat(10_000));
+    let learned = Learned::from(
+        har(&[entry(&request, 400, STARTING), entry(&request, 200, "")]),
+        &[],
+    );
+    assert!(learned.yaml.len() < 2_000 && learned.retries(&request, 400, STARTING));
+}
+
+#[test]
 fn a_har_reads_the_same_however_it_was_saved() {
     let calls = har(&[
         entry("GET /a", 400, "Dienst überlastet"),
@@ -320,7 +349,12 @@ fn bad_input_is_refused_with_its_cause() {
     assert!(refusal().contains("calls.har cannot be read: No such file"));
     let whole = har(&[entry("GET /a", 400, "busy")]);
     let deep = format!(r#"{{"log":{{"entries":{}"#, "[".repeat(100_000));
-    let cases: [(&[u8], &str); 9] = [
+    let long = har(&[entry(&format!("GET /{}", "a".repeat(1 << 20)), 400, "busy")]);
+    let cases: [(&[u8], &str); 10] = [
+        (
+            long.as_bytes(),
+            "in entry 1, whose URL and headers are larger",
+        ),
         (&whole.as_bytes()[..whole.len() / 2], "is cut short"),
         (b" \n", "is empty"),
         (br#"{"name": "x"}"#, "not a HAR: missing field `log`"),

@@ -4,29 +4,118 @@ use super::{echoing, failing_run};
 use crate::harness::{Conn, Reply, Sandbox, Upstream, request};
 use crate::run::Wrapped;
 
+/// The flag in the summary, as a shell splits it.
+fn pasted(sandbox: &Sandbox, run: &Wrapped) -> Vec<String> {
+    let line = run.await_stderr("--rule '");
+    let words = format!("printf '%s\\n' {}", &line[line.find("--rule '").unwrap()..]);
+    let split = sandbox.program("sh").args(["-c", &words]).output().unwrap();
+    String::from_utf8(split.stdout)
+        .unwrap()
+        .lines()
+        .map(str::to_owned)
+        .collect()
+}
+
 #[test]
-fn the_suggested_flag_works_when_it_is_pasted_into_a_shell() {
-    let words = "It's $(touch run) `touch run` \"busy\" \u{1b}[2J\u{202e} with job";
-    let upstream = Upstream::start(move |_, earlier| match earlier {
-        0 | 1 => Reply::new(409, format!("{words} {earlier}; wait!\n")),
-        _ => Reply::new(201, ""),
+fn the_suggested_flag_retries_its_error_when_it_is_pasted_into_a_shell() {
+    for (body, expected) in [
+        (
+            r#"{"error":"Shard @ is moving"}"#,
+            "message: shard * is moving}",
+        ),
+        (
+            r#"{"code":"Busy","message":"Bad Request"}"#,
+            "code: Busy, message: bad request}",
+        ),
+        (
+            "It's $(touch run) `touch run` ${HOME} \"busy\" \u{1b}[2J\u{202e} with job @; wait!\n",
+            "message:",
+        ),
+        (
+            "<h1>Oops</h1><p>Node <b>@</b> is draining: wait, please...</p>",
+            "message: \"",
+        ),
+        (
+            r#"{"message":"It isn't up","retryable":true,"id":@}"#,
+            "body: \"",
+        ),
+        ("", "{status: 409}"),
+    ] {
+        let upstream = Upstream::start(move |_, earlier| match earlier {
+            0 | 1 => Reply::new(409, body.replace('@', &earlier.to_string())),
+            _ => Reply::new(200, ""),
+        });
+        let sandbox = Sandbox::new();
+        let mut run = failing_run(&sandbox, &upstream, &[]);
+        assert_eq!(run.call("API", "GET", "/jobs").status, 409);
+        assert_eq!(run.finish(), 3);
+        let said = run.stderr();
+        assert!(
+            !said.contains(['\u{1b}', '\u{202e}']) && !said.contains("safe_to_resend"),
+            "{said}"
+        );
+        let flag = pasted(&sandbox, &run);
+        assert!(
+            flag[1].starts_with("{request: {method: GET, host: 127.0.0.1}, response: {status: 409"),
+            "{said}"
+        );
+        assert!(
+            flag[1].contains(expected) && !sandbox.path("run").exists(),
+            "{said}"
+        );
+        let taught = failing_run(&sandbox, &upstream, &[&flag[0], &flag[1]]);
+        assert_eq!(taught.call("API", "GET", "/jobs").status, 200, "{said}");
+    }
+}
+
+#[test]
+fn a_pasted_flag_repeats_no_write_until_it_is_told_that_this_is_safe() {
+    let upstream = Upstream::start(|_, earlier| {
+        Reply::new(if earlier < 3 { 500 } else { 201 }, "Shard 7 is moving")
     });
     let sandbox = Sandbox::new();
     let mut run = failing_run(&sandbox, &upstream, &[]);
-    assert_eq!(run.call("API", "POST", "/jobs").status, 409);
-    assert_eq!(run.finish(), 3);
-    let said = run.stderr();
-    assert!(said.contains("POST 127.0.0.1/jobs") && said.contains("run twice"));
-    assert!(!said.contains(['\u{1b}', '\u{202e}']), "{said}");
+    run.call("API", "POST", "/jobs");
+    run.finish();
+    assert!(run.stderr().contains("add `safe_to_resend: true`"));
+    let rule = &pasted(&sandbox, &run)[1];
+    let as_it_is = failing_run(&sandbox, &upstream, &["--rule", rule]);
+    assert_eq!(
+        (
+            as_it_is.call("API", "POST", "/jobs").status,
+            upstream.count("/")
+        ),
+        (500, 2)
+    );
+    let vouched = rule.replacen('{', "{safe_to_resend: true, ", 1);
+    let vouched = failing_run(&sandbox, &upstream, &["--rule", &vouched]);
+    assert_eq!(vouched.call("API", "POST", "/jobs").status, 201);
+}
 
-    let line = run.await_stderr("--retry-on '");
-    let flag = &line[line.find("--retry-on '").unwrap()..];
-    let words = format!("printf '%s\\n' {flag}");
-    let split = sandbox.program("sh").args(["-c", &words]).output().unwrap();
-    let split = String::from_utf8(split.stdout).unwrap();
-    assert!(!sandbox.path("run").exists());
-    let taught = failing_run(&sandbox, &upstream, &split.lines().collect::<Vec<_>>());
-    assert_eq!(taught.call("API", "POST", "/jobs").status, 201);
+#[test]
+fn no_rule_is_offered_for_a_404_that_the_tool_answered_by_creating() {
+    let upstream = Upstream::start(|request, _| {
+        Reply::new(
+            if request.method == "GET" { 404 } else { 201 },
+            "No such thing",
+        )
+    });
+    for (calls, is_offered) in [
+        ("GET /things/a,PUT /things/a", false),
+        ("GET /things/a,POST /things", false),
+        ("GET /things/get?id=a,POST /things/create", false),
+        ("GET /things/a,POST /others", true),
+        ("GET /things/a,PUT /things/b", true),
+        ("GET /things/a,DELETE /things/a", true),
+        ("POST /others/1,GET /others/1/parts/2/x", true),
+    ] {
+        let mut run = failing_run(&Sandbox::new(), &upstream, &[]);
+        for (method, target) in calls.split(',').filter_map(|call| call.split_once(' ')) {
+            run.call("API", method, target);
+        }
+        run.finish();
+        assert_eq!(run.stderr().contains("--rule"), is_offered, "{calls}");
+    }
 }
 
 #[test]
@@ -42,8 +131,8 @@ fn only_the_last_unmatched_errors_of_a_failed_command_are_listed() {
     }
     run.finish();
     let said = run.stderr();
-    assert_eq!(said.matches("--retry-on '").count(), 5, "{said}");
-    assert!(said.find("The bee").unwrap() < said.find("The fox").unwrap());
+    assert_eq!(said.matches("--rule '").count(), 5, "{said}");
+    assert!(said.find("The fox").unwrap() < said.find("The bee").unwrap());
     assert!(
         !said.contains("The ant") && said.contains("1 earlier"),
         "{said}"

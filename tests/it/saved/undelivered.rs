@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use super::{KEYS, accepting, bodies, configured, file, listed, strand};
+use super::{KEYS, accepting, bodies, configured, crash, file, listed, paused, strand};
 use crate::harness::tls::{Ca, TlsFront};
-use crate::harness::{Ran, Reply, Sandbox, Upstream};
+use crate::harness::{Abide, Ran, Reply, Sandbox, Upstream, request};
 
 #[track_caller]
 fn assert_fails(ran: &Ran, text: &str) {
@@ -245,4 +245,76 @@ fn listing_needs_no_configuration_and_makes_no_folder() {
     let sandbox = Sandbox::new();
     assert!(listed(&sandbox, "id").is_empty());
     assert!(!sandbox.path(".local").exists());
+}
+
+#[test]
+fn the_older_write_is_the_replaced_one_though_the_clock_has_gone_back() {
+    let upstream = accepting();
+    let sandbox = configured(&upstream, "");
+    let id = &strand(&sandbox, &[("/state/a", "old")])[0];
+    let old = format!("07{}", &id[2..]);
+    fs::rename(file(&sandbox, id), file(&sandbox, &old)).unwrap();
+    let new = &strand(&sandbox, &[("/state/a", "new")])[0];
+    assert_eq!(listed(&sandbox, "state"), ["undelivered", "replaced"]);
+    assert_fails(&sandbox.run(&["undelivered", "resend", &old]), "--force");
+    assert_eq!(sandbox.run(&["undelivered", "resend", new]).code, Some(0));
+    assert_eq!(bodies(&upstream), ["new"]);
+}
+
+#[test]
+fn a_header_that_only_looked_like_a_key_must_be_given_again() {
+    let upstream = accepting();
+    let sandbox = configured(&upstream, "");
+    let abide = paused(&sandbox);
+    let kept = [
+        "If-Match: 9aa3d95b3bc440fa88ea",
+        "Idempotency-Key: 9aa3d95b3bc440fa88ea",
+    ];
+    let headers = [kept[0], kept[1], "X-Revision: 12eaa44561619aa3d95b"];
+    abide
+        .connect()
+        .send(request("POST", "/state/a", &headers, "state"));
+    abide.await_waiting(1);
+    crash(abide);
+    let id = &listed(&sandbox, "id")[0];
+    assert_fails(&sandbox.run(&["undelivered", "resend", id]), "x-revision");
+    assert_eq!(
+        sandbox
+            .run(&["undelivered", "resend", id, "-H", headers[2]])
+            .code,
+        Some(0)
+    );
+    let [sent] = &upstream.seen()[..] else {
+        panic!("{:?}", upstream.seen())
+    };
+    assert!(
+        headers.iter().all(|header| sent.head.contains(header)),
+        "{sent:?}"
+    );
+}
+
+#[test]
+fn the_pages_command_delivers_a_write_whose_upstream_came_from_a_flag() {
+    let (in_file, in_flag) = (accepting(), accepting());
+    let sandbox = configured(&in_file, "");
+    let url = format!("{}/base", in_flag.url());
+    let serve = || {
+        Abide::spawn(
+            &sandbox,
+            sandbox.command(&["serve", "-c", "abide.yaml", "--upstream", &url]),
+        )
+    };
+    let abide = serve();
+    abide.ask_admin("POST", "/upstreams/api/pause");
+    abide.begin("POST", "/state/a", "state");
+    abide.await_waiting(1);
+    crash(abide);
+    let page = serve().ask_admin("GET", "/activity").json();
+    let line = page["saved_writes"]["listed"][0]["commands"][0]["line"]
+        .as_str()
+        .unwrap();
+    let words = shlex::split(line).unwrap();
+    let words: Vec<&str> = words.iter().skip(1).map(String::as_str).collect();
+    assert_eq!(sandbox.run(&words).code, Some(0), "{line}");
+    assert_eq!((in_file.count("/"), in_flag.count("/base/state/a")), (0, 1));
 }
