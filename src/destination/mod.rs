@@ -7,14 +7,19 @@
 mod budget;
 mod gate;
 mod one;
+mod pacing;
 mod patience;
 pub mod probe;
 mod rules;
 mod table;
 mod write_queues;
+mod writes;
 
+pub use self::budget::Account;
 pub use self::gate::{Gate, Permit};
 pub use self::one::{Destination, SharedHost};
+pub use self::pacing::Line;
 pub use self::table::Destinations;
 pub use self::write_queues::QueueSlot;
+pub use self::writes::OpenWrite;
 pub use crate::policy::gate::GateStatus;

@@ -6,10 +6,12 @@ use parking_lot::Mutex;
 
 use super::budget::Budget;
 use super::gate::Gate;
+use super::pacing::Pacing;
 use super::patience::SharedPatience;
 use super::rules::HostRules;
 use super::write_queues::WriteQueues;
-use crate::config::{BaseUrl, Purpose, Upstream};
+use super::writes::Writes;
+use crate::config::{BaseUrl, Upstream};
 use crate::policy::known_host::KnownHost;
 use crate::policy::patience::Patience;
 use crate::telemetry::Events;
@@ -22,10 +24,13 @@ pub struct Destination {
     pub rules: HostRules,
     pub gate: Gate,
     pub budget: Budget,
+    pub pacing: Pacing,
     pub patience: SharedPatience,
     /// Whether the host's TLS can be read. Present if only `'*'` intercepts it: a host that the user named is always read.
     pub known: Option<SharedHost>,
+    /// The order of saved writes, and of all others.
     pub queues: Arc<WriteQueues>,
+    pub writes: Writes,
 }
 
 impl Destination {
@@ -33,24 +38,25 @@ impl Destination {
     pub(super) fn new(
         upstream: &Arc<Upstream>,
         host: Option<BaseUrl>,
-        purpose: Purpose,
+        is_private: bool,
         events: &Events,
     ) -> Self {
         let unnamed = host.as_ref().filter(|host| is_unnamed(upstream, host));
         let presets = upstream.per_host.as_ref();
         let is_claimed =
             (presets.zip(unnamed)).is_some_and(|(presets, host)| presets.is_claimed(host));
-        let is_private = purpose == Purpose::Private;
         let is_expected =
             unnamed.is_none() || is_claimed || (is_private && upstream.has_own_deadline);
         let rules = HostRules::new(upstream, host.as_ref());
         let config = rules.current();
         Self {
-            gate: Gate::new(&config, urls(&config, host.as_ref()), events),
+            gate: Gate::new(&config, urls(&config, host.as_ref()), !is_private, events),
             budget: Budget::default(),
             patience: SharedPatience::new(Patience::new(is_expected, is_private)),
             known: unnamed.map(|_| Arc::new(Mutex::new(KnownHost::new(is_claimed)))),
             queues: Arc::default(),
+            writes: Writes::default(),
+            pacing: Pacing::default(),
             rules,
             host,
         }

@@ -10,7 +10,7 @@ use crate::config::{HttpProbe, Inspect, Limits, Timeouts};
 use crate::message::{Fields, RequestHead};
 use crate::policy::delay::server_delay;
 use crate::policy::matcher::{Content, ResponseView};
-use crate::upstream::{Endpoint, Failure, FailureKind, SendOptions};
+use crate::upstream::{Endpoint, Failure, FailureKind, SendOptions, proxy_env};
 
 const AGENT: &str = concat!("abide/", env!("CARGO_PKG_VERSION"));
 /// A probe's answer is ours to read whole: Cruise Control's state and Diego's lists outgrow `inspect.max`.
@@ -93,6 +93,21 @@ async fn ask(
     };
     let upload = Upload::from_spool(Spool::from_bytes(probe.body.clone()));
     let mut response = endpoint.send(|| head.clone(), &upload, options).await?;
+    let status = response.head.status.as_u16();
+    // A forward proxy gives these answers for a server that it cannot or will not reach.
+    let is_lenient = probe.expect.allows_status(200) && probe.expect.allows_status(status);
+    if matches!(status, 403 | 404 | 407) && is_lenient && proxy_env::is_forwarded(&endpoint.url) {
+        let text = format!(
+            "{} answered {status}, which may be the proxy's own answer; give a path that answers 2xx, or put the host in NO_PROXY",
+            probe.label
+        );
+        return Err(Miss {
+            blocking: false,
+            text,
+            status: Some(status),
+            delay: None,
+        });
+    }
 
     let mut prefix = None;
     if needs_body(probe, &response.view(Content::Unread)) {

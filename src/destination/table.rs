@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::one::Destination;
-use crate::config::{BaseUrl, Purpose, Upstream};
+use crate::config::{BaseUrl, Upstream};
 use crate::policy::gate::GateStatus;
 use crate::policy::readiness::State;
 use crate::telemetry::Events;
@@ -31,7 +31,8 @@ pub struct Hosts {
     /// By whether the host has TLS, its name and its port.
     entries: HashMap<(bool, String, u16), Entry>,
     paused: Option<String>,
-    purpose: Purpose,
+    /// Whether this is the proxy of `run` or `start`.
+    is_private: bool,
 }
 
 struct Entry {
@@ -50,7 +51,7 @@ impl Destinations {
     /// Takes over all that `previous` has learned, unless the upstream has changed between `url` and `intercept`.
     pub fn new(
         upstream: &Arc<Upstream>,
-        purpose: Purpose,
+        is_private: bool,
         events: &Events,
         previous: Option<&Self>,
     ) -> Self {
@@ -67,9 +68,11 @@ impl Destinations {
             _ if intercepts => Self::PerHost(Arc::new(Mutex::new(Hosts {
                 entries: HashMap::new(),
                 paused: None,
-                purpose,
+                is_private,
             }))),
-            _ => Self::One(Arc::new(Destination::new(upstream, None, purpose, events))),
+            _ => Self::One(Arc::new(Destination::new(
+                upstream, None, is_private, events,
+            ))),
         }
     }
 
@@ -150,7 +153,7 @@ impl Hosts {
         let entry = self.entries.entry(key).or_insert_with(|| {
             // Every client shares the destination, so it takes nothing from this one's URL but the origin.
             let origin = BaseUrl::origin(url.scheme.clone(), url.authority.clone());
-            let destination = Destination::new(upstream, Some(origin), self.purpose, events);
+            let destination = Destination::new(upstream, Some(origin), self.is_private, events);
             destination.gate.set_pause(self.paused.clone());
             Entry {
                 destination: Arc::new(destination),

@@ -1,4 +1,4 @@
-//! A token bucket. It paces retries, and log lines in an outage.
+//! A token bucket. It rations log lines in an outage.
 
 use std::time::{Duration, Instant};
 
@@ -32,9 +32,5 @@ impl Bucket {
         }
         self.spent += 1.0;
         Ok(())
-    }
-
-    pub fn refund(&mut self, tokens: u32) {
-        self.spent = (self.spent - f64::from(tokens)).max(0.0);
     }
 }

@@ -47,6 +47,8 @@ pub struct Transient {
     pub hold: Option<Arc<str>>,
     /// Whether the server asks this caller to slow down.
     pub is_throttling: bool,
+    /// Whether the rule takes this response for proof that the request did not run.
+    pub proves_no_effect: bool,
     pub server_delay: Option<Duration>,
     pub pushback: Option<Pushback>,
     /// The rule's own limits.
@@ -141,6 +143,7 @@ impl Finding<'_> {
             rule: rule.name.clone(),
             may_resend,
             hold: hold.map(|rule| rule.name.clone()),
+            proves_no_effect: rule.safe_to_resend,
             is_throttling: matches()
                 .find_map(|rule| rule.throttling)
                 .unwrap_or_else(|| response.has_throttling_status()),

@@ -1,6 +1,7 @@
 //! What abide decides. No I/O, no clock, no randomness: time and chance are arguments, so the proxy,
 //! `abide explain` and the property tests all run the same code.
 
+pub mod allowance;
 pub mod backoff;
 pub mod budget;
 pub mod delay;
@@ -12,6 +13,7 @@ pub mod host;
 pub mod judge;
 pub mod known_host;
 pub mod matcher;
+pub mod pacing;
 pub mod patience;
 pub mod pattern;
 pub mod phrase;
@@ -20,8 +22,10 @@ pub mod reason;
 pub mod resume;
 pub mod retry;
 pub mod rule;
+pub mod spacing;
 pub mod template;
 pub mod view;
+pub mod write_order;
 
 #[cfg(test)]
 mod tests;

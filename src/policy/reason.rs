@@ -15,10 +15,11 @@ pub enum Reason {
     Outage,
     Budget,
     Superseded,
+    InDoubt,
 }
 
 impl Reason {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Deadline,
         Self::Attempts,
         Self::RetryAfter,
@@ -32,6 +33,7 @@ impl Reason {
         Self::Outage,
         Self::Budget,
         Self::Superseded,
+        Self::InDoubt,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -49,6 +51,7 @@ impl Reason {
             Self::Outage => "outage",
             Self::Budget => "budget",
             Self::Superseded => "superseded",
+            Self::InDoubt => "in_doubt",
         }
     }
 
@@ -82,6 +85,9 @@ impl Reason {
             }
             Self::Budget => {
                 "many requests are failing, and more retries would only add to the upstream's load"
+            }
+            Self::InDoubt => {
+                "an attempt may have run, and its repeat was refused, perhaps for that very reason; check its effect"
             }
             Self::Superseded => {
                 "a later write to the same path has been sent, and a resend could have undone it"

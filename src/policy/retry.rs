@@ -1,7 +1,13 @@
 //! Whether a request is sent again, when, and what its client is told if it is not.
 //!
-//! Three of the five promises are kept here: a request that may have run is resent only if that is
-//! allowed, no attempt starts after the deadline, and giving up tells the truth.
+//! The machine sees one request's attempts, one after another. After each it delivers the response, pauses before
+//! another attempt, or gives up. It keeps three of the promises:
+//!
+//! - A request that may have run is resent only if that is allowed.
+//! - No attempt starts after the deadline.
+//! - Giving up tells the truth. The client gets the last response, unless a later attempt may have run. And once a write
+//!   may have run, a 4xx to its repeat is never passed on: "not found" or "already exists" may well be the first
+//!   attempt's own doing, so the client gets that attempt's failure.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -51,6 +57,8 @@ pub enum Fault {
 #[derive(Debug)]
 pub enum Event<R, F> {
     Response(R, Judgement),
+    /// A response with a status of 4xx.
+    Rejection(R, Judgement),
     Failure(F, Fault),
     /// A wait, or an attempt that had sent nothing, was ended from outside.
     Interrupted(Reason),
@@ -70,6 +78,7 @@ pub struct Moment {
     pub host_limit: Option<Instant>,
     /// Whether the same request has been given up before, and has not succeeded since.
     pub is_repeat: bool,
+    pub is_write: bool,
 }
 
 #[derive(Debug)]
@@ -87,6 +96,8 @@ pub struct Pause {
     pub deadline: Instant,
     /// Whether the retry needs a token from the budget.
     pub paced: bool,
+    /// Whether the upstream has throttled the request, so that a learned rate paces its retry.
+    pub is_throttled: bool,
     /// Whether it is a wait for the host to accept a connection.
     pub is_poll: bool,
     /// The rule that asked for the retry, or `NOT_SENT` or `NO_RESPONSE`.
@@ -123,8 +134,22 @@ pub struct Retry<R, F> {
     first_matches: Vec<(Arc<str>, Instant)>,
     /// The last response, unless a later attempt may have run.
     response: Option<R>,
+    /// What that response proves about a write.
+    response_shows: Shows,
+    /// An earlier response to a write that may have run, if nothing that may have run has come since.
+    doubtful: Option<R>,
+    /// Whether an attempt at a write may have run.
+    may_have_written: bool,
     /// The last failure that may have run, or else the last failure.
     failure: Option<(F, Fault)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Shows {
+    Nothing,
+    MayHaveWritten,
+    /// It is a 4xx that an earlier attempt may have caused.
+    Misleading,
 }
 
 impl Fault {
@@ -153,6 +178,9 @@ impl<R, F> Retry<R, F> {
             has_polled: false,
             first_matches: Vec::new(),
             response: None,
+            response_shows: Shows::Nothing,
+            doubtful: None,
+            may_have_written: false,
             failure: None,
         }
     }
@@ -184,15 +212,32 @@ impl<R, F> Retry<R, F> {
         terms: &Terms,
         moment: impl FnOnce() -> Moment,
     ) -> Next<R, F> {
+        let is_rejection = matches!(event, Event::Rejection(..));
         let decision = match event {
-            Event::Response(response, Judgement::Final(_)) => return Next::Deliver(response),
-            Event::Response(response, Judgement::Transient(transient)) => {
-                self.response = Some(response);
-                self.after_response(&transient, terms, moment())
+            Event::Rejection(response, Judgement::Final(_)) if self.may_have_written => {
+                self.keep(response, Shows::Misleading);
+                Err(Reason::InDoubt)
+            }
+            Event::Response(response, judgement) | Event::Rejection(response, judgement) => {
+                let Judgement::Transient(transient) = judgement else {
+                    return Next::Deliver(response);
+                };
+                let moment = moment();
+                let shows = match is_rejection {
+                    true if self.may_have_written => Shows::Misleading,
+                    false if moment.is_write && !transient.proves_no_effect => {
+                        Shows::MayHaveWritten
+                    }
+                    _ => Shows::Nothing,
+                };
+                self.keep(response, shows);
+                self.after_response(&transient, terms, moment)
             }
             Event::Failure(failure, fault) => {
+                let moment = moment();
+                self.may_have_written |= moment.is_write && fault.may_have_run();
                 self.remember(failure, fault);
-                self.after_failure(fault, terms, moment())
+                self.after_failure(fault, terms, moment)
             }
             Event::Interrupted(reason) => Err(reason),
             Event::Abandoned(failure, reason) => {
@@ -206,11 +251,20 @@ impl<R, F> Retry<R, F> {
         }
     }
 
+    fn keep(&mut self, response: R, shows: Shows) {
+        let previous = self.response.replace(response);
+        if std::mem::replace(&mut self.response_shows, shows) == Shows::MayHaveWritten {
+            self.doubtful = previous;
+        }
+        self.may_have_written |= shows == Shows::MayHaveWritten;
+    }
+
     fn remember(&mut self, failure: F, fault: Fault) {
         if fault.may_have_run() {
             self.reached += 1;
             self.in_doubt = true;
             self.response = None;
+            self.doubtful = None;
         }
         if fault.may_have_run() || !self.in_doubt {
             self.failure = Some((failure, fault));
@@ -259,6 +313,7 @@ impl<R, F> Retry<R, F> {
             deadline,
             // While the gate paces a request, the budget need not.
             paced: transient.hold.is_none() || !terms.gated,
+            is_throttled: transient.is_throttling,
             is_poll: false,
             rule: transient.rule.clone(),
         })
@@ -304,6 +359,7 @@ impl<R, F> Retry<R, F> {
             delay,
             deadline,
             paced: !delay.is_zero(),
+            is_throttled: false,
             is_poll: false,
             rule: if fault.may_have_run() {
                 NO_RESPONSE
@@ -334,6 +390,7 @@ impl<R, F> Retry<R, F> {
             delay: interval.min(last_try),
             deadline,
             paced: false,
+            is_throttled: false,
             is_poll: true,
             rule: NOT_SENT.into(),
         })
@@ -386,7 +443,11 @@ impl<R, F> Retry<R, F> {
                 Reason::Blocked | Reason::Overloaded | Reason::Shutdown
             ),
         };
-        let tell = match (self.response.take(), self.failure.take()) {
+        let response = match self.response_shows {
+            Shows::Misleading => self.doubtful.take(),
+            Shows::Nothing | Shows::MayHaveWritten => self.response.take(),
+        };
+        let tell = match (response, self.failure.take()) {
             (Some(response), _) => Tell::Response(response),
             (None, Some((failure, Fault::Misconfigured))) => Tell::Failure(failure),
             (None, Some((failure, _))) if self.in_doubt || !explains_itself => {

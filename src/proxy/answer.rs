@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::problem::Problem;
 use crate::policy::judge::{Judgement, Transient};
 use crate::policy::reason::Reason;
@@ -31,6 +33,7 @@ pub struct Judged {
 pub struct Attempted {
     pub endpoint: Arc<Endpoint>,
     pub endpoint_id: u64,
+    pub began: Instant,
     pub result: Result<Judged, Failure>,
 }
 

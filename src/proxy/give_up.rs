@@ -54,7 +54,7 @@ pub fn unsent(request: &Request, reason: Reason) -> Problem {
         Reason::Shutdown => Problem::shutting_down(),
         _ => {
             let message = format!(
-                "the request was still queued for upstream {name}, behind max_concurrent or a saved write"
+                "the request was still queued for upstream {name}, behind max_concurrent, rate or a saved write"
             );
             Problem::unavailable("connection_limit_reached", message)
         }

@@ -79,26 +79,11 @@ pub fn note(request: &Request, next: &Next<Answer, Failure>, reached: u32) {
 fn note_give_up(request: &Request, reason: Reason, reached: u32) {
     let target = &request.call.target;
     let now = tokio::time::Instant::now().into_std();
-    let is_down = match reason {
-        Reason::NotReady | Reason::Deadline if target.gate.is_disconnected() => true,
-        // A handshake's short wait is not a whole deadline.
-        Reason::NotReady => {
-            is_connect(request) && request.plan.terms.deadline >= target.config.deadline
-        }
-        _ => false,
-    };
-    let has_lasted = match reason {
-        Reason::Deadline | Reason::Outage => reached > 0,
-        // One that was given up at its first attempt has cost nothing, and its repeat may fit.
-        Reason::Attempts | Reason::RetryAfter | Reason::Budget => reached > 1,
-        _ => false,
-    };
-    if is_down {
-        (target.patience).update(|patience| patience.give_up_on_host(now));
-    } else if has_lasted {
-        let digest = digest(request);
-        (target.patience).update(|patience| patience.give_up_on_request(digest, now));
-    }
+    // A CONNECT does not close the gate. Its short wait for a handshake is no whole deadline.
+    let is_down = target.gate.is_disconnected()
+        || (is_connect(request) && request.plan.terms.deadline >= target.config.deadline);
+    (target.patience)
+        .update(|own| own.note_give_up(reason, reached, is_down, || digest(request), now));
 }
 
 /// What a tool's own retries have in common. Most headers do not: they hold dates, signatures and counts of attempts.

@@ -80,6 +80,7 @@ impl Reaching {
                 Ok(Attempted {
                     endpoint: permit.endpoint().clone(),
                     endpoint_id: permit.endpoint_id(),
+                    began: Instant::now(),
                     result,
                 })
             }

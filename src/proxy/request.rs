@@ -13,6 +13,7 @@ use crate::body::{Payload, Prefix, Quota, Upload};
 use crate::config::{self, Plan};
 use crate::message::{Fields, RequestHead};
 use crate::policy::matcher::{Content, RequestView};
+use crate::policy::write_order::WriteId;
 use crate::telemetry::traces::RequestTrace;
 use crate::telemetry::{Event, RequestEvent, RequestInfo, Subscriber, Tally};
 use crate::upstream::Endpoint;
@@ -57,6 +58,8 @@ pub struct Attempt {
     pub holds: u32,
     /// The endpoint that has just failed it.
     pub avoid: Option<u64>,
+    /// Present if the request replaces a resource.
+    pub write: Option<WriteId>,
 }
 
 /// An attempt that has been given its endpoint.
@@ -65,6 +68,8 @@ pub struct Dispatch {
     pub request: Arc<Request>,
     pub id: u32,
     pub earlier: u32,
+    pub write: Option<WriteId>,
+    pub began: Instant,
     pub endpoint: Arc<Endpoint>,
 }
 
@@ -97,6 +102,15 @@ impl Call {
     #[inline]
     pub fn trace(&self) -> Option<&RequestTrace> {
         self.extensions.get::<Arc<RequestTrace>>().map(Arc::as_ref)
+    }
+
+    /// Whether abide may hold or resend this request. Under `--observe` it only notes that `rule` would have.
+    pub fn may_intervene(&self, rule: &str) -> bool {
+        let observes = self.target.shared.observes;
+        if observes {
+            self.emit(RequestEvent::Observed { rule: &rule.into() });
+        }
+        !observes
     }
 
     /// Counts an event, and tells the subscribers unless it is routine. A trace is told of every one.

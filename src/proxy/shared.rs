@@ -14,7 +14,8 @@ use crate::telemetry::{Errors, Event, History, Metrics, RequestLog, Subscriber, 
 pub struct Shared {
     /// Whether this is the private proxy of `run` or `start`, which mirrors the upstream to its clients.
     pub mirrors: bool,
-    pub purpose: Purpose,
+    /// `--observe`: nothing is held or resent.
+    pub observes: bool,
     pub quota: Arc<Quota>,
     pub store: Store,
     pub metrics: Metrics,
@@ -48,7 +49,7 @@ impl Shared {
             subscribers.push(totals.clone());
         }
         Ok(Arc::new(Self {
-            purpose: config.purpose,
+            observes: config.observe,
             store: Store::new(&config.data_dir, Some(quota.clone())),
             mirrors: config.purpose == Purpose::Private,
             quota,

@@ -10,8 +10,8 @@ use tower::ServiceBuilder;
 use super::answer::Answer;
 use super::arrival::Arrival;
 use super::layers::{
-    attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, redirect,
-    respond, resume, retry, save, send, trace,
+    attempt, buffer, capture, confirm, detach, gate, inspect, observe, order, overtaken, pace,
+    redirect, respond, resume, retry, save, send, trace,
 };
 use super::problem::Problem;
 use super::request::{Call, Request};
@@ -52,6 +52,7 @@ fn attempts(request: Arc<Request>) -> BoxFuture<'static, Result<Answer, Problem>
     let attempts = ServiceBuilder::new()
         .layer_fn(retry::layer)
         // From here on, once for each attempt.
+        .layer_fn(pace::layer)
         .layer_fn(gate::layer)
         .layer_fn(overtaken::layer)
         .layer_fn(attempt::layer)

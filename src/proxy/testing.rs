@@ -131,6 +131,7 @@ impl Fixture {
             earlier: 0,
             holds: 0,
             avoid: None,
+            write: None,
         }
     }
 
@@ -139,6 +140,8 @@ impl Fixture {
             request,
             id: 0,
             earlier: 0,
+            write: None,
+            began: Instant::now(),
             endpoint: self.endpoint(),
         }
     }

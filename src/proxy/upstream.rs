@@ -38,7 +38,7 @@ impl Upstream {
         let events = Events::new([own].into_iter().chain(shared.subscribers.iter().cloned()));
         let previous = previous.map(|previous| &previous.destinations);
         Arc::new(Self {
-            destinations: Destinations::new(&config, shared.purpose, &events, previous),
+            destinations: Destinations::new(&config, shared.mirrors, &events, previous),
             config,
             metrics,
             shared: shared.clone(),
@@ -76,6 +76,14 @@ impl Upstream {
         active
             .filter_map(|own| Some((own.host.clone()?, own.gate.status())))
             .collect()
+    }
+
+    /// The learned rate of the caller that is slowed most.
+    pub fn paced_rate(&self) -> Option<f64> {
+        let active = self.destinations.active().into_iter();
+        active
+            .filter_map(|own| own.pacing.slowest_rate())
+            .reduce(f64::min)
     }
 
     pub fn set_pause(&self, reason: Option<String>) {

@@ -17,8 +17,6 @@ pub struct Status {
     pub version: String,
     pub shutting_down: bool,
     pub upstreams: Vec<UpstreamStatus>,
-    /// An older abide has none.
-    #[serde(default)]
     pub errors: Vec<ErrorRow>,
 }
 
@@ -28,6 +26,8 @@ pub struct UpstreamStatus {
     /// The forward proxy's, for an upstream with `intercept`.
     pub listen: Option<String>,
     pub waiting: i64,
+    /// The learned rate of the caller that is slowed most, in requests a second.
+    pub paced_rate: Option<f64>,
     #[serde(flatten)]
     pub gate: GateStatus,
 }
@@ -41,6 +41,7 @@ impl State {
                 None => self.forward_proxy.map(|shared| shared.to_string()),
             },
             waiting: bound.upstream.metrics.waiting(),
+            paced_rate: bound.upstream.paced_rate(),
             gate: bound.upstream.status(),
         };
         Status {
@@ -92,6 +93,8 @@ impl State {
         metrics.upstream_ready.reset();
         metrics.upstream_state.reset();
         metrics.endpoint_ready.reset();
+        metrics.endpoint_set_aside.reset();
+        metrics.paced_rate.reset();
         for bound in self.upstreams().iter() {
             set_readiness(metrics, bound);
         }
@@ -112,13 +115,17 @@ fn set_readiness(metrics: &Metrics, bound: &BoundUpstream) {
             .with_label_values(&[name, &state.to_string()])
             .set((status.state == state).into());
     }
+    if let Some(rate) = bound.upstream.paced_rate() {
+        metrics.paced_rate.with_label_values(&[name]).set(rate);
+    }
     // Intercepted hosts come from traffic, so they never become labels.
     if bound.upstream.config.intercept.is_empty() {
-        for endpoint in &status.endpoints {
-            metrics
-                .endpoint_ready
-                .with_label_values(&[name, &endpoint.url])
-                .set((endpoint.state == Ready).into());
+        for addresses in status.endpoints.chunk_by(|a, b| a.url == b.url) {
+            let labels = [name, &addresses[0].url];
+            let is_ready = addresses.iter().any(|own| own.state == Ready);
+            let is_aside = addresses.iter().any(|own| own.set_aside.is_some());
+            (metrics.endpoint_ready.with_label_values(&labels)).set(is_ready.into());
+            (metrics.endpoint_set_aside.with_label_values(&labels)).set(is_aside.into());
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::scenario::{LONGEST_ATTEMPT, Meaning, Response};
+use super::store::Operation;
 use crate::policy::reason::Reason;
 use crate::policy::retry::{Fault, Next, Tell, Terms};
 
@@ -31,6 +32,11 @@ pub fn check(holds: bool, promise: Promise, otherwise: &'static str) -> Checked 
 pub struct Ledger {
     pub terms: Terms,
     pub replayable: bool,
+    pub operation: Operation,
+    /// Whether the upstream has carried it out.
+    pub has_run: bool,
+    /// The attempts at a write that a client might suspect of having run: each one's response, or `None`.
+    doubts: Vec<Option<Response>>,
     deadline: Instant,
     sends: u32,
     /// The sends that were more than a refused connection.
@@ -45,10 +51,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(terms: Terms, replayable: bool, now: Instant) -> Self {
+    pub fn new(terms: Terms, operation: Operation, replayable: bool, now: Instant) -> Self {
         Self {
             terms,
             replayable,
+            operation,
+            has_run: false,
+            doubts: Vec::new(),
             deadline: now + terms.deadline,
             sends: 0,
             attempts: 0,
@@ -102,7 +111,11 @@ impl Ledger {
         self.may_have_run |= meaning != Meaning::SafeToResend;
         self.not_before = now + response.retry_after.unwrap_or_default();
         self.last_reached = Some(Some(response));
-        self.final_response = (meaning == Meaning::Final).then_some(response);
+        let may_mislead = response.is_rejection() && !self.doubts.is_empty();
+        self.final_response = (meaning == Meaning::Final && !may_mislead).then_some(response);
+        if self.operation != Operation::Read && !response.is_rejection() {
+            self.doubts.push(Some(response));
+        }
     }
 
     pub fn failed(&mut self, fault: Fault) {
@@ -110,11 +123,22 @@ impl Ledger {
         if matches!(fault, Fault::MaybeSent | Fault::Malformed) {
             self.may_have_run = true;
             self.last_reached = Some(None);
+            self.doubts
+                .extend((self.operation != Operation::Read).then_some(None));
         }
     }
 
     /// Checks what the retry machine has decided.
     pub fn decided(&self, next: &Next<Response, Fault>, now: Instant) -> Checked {
+        if let Next::Deliver(told) | Next::GiveUp(_, Tell::Response(told)) = next {
+            let denies_write =
+                self.has_run && self.operation != Operation::Read && told.is_rejection();
+            check(
+                !denies_write,
+                Promise::Truth,
+                "a client was told that its write was refused, and it has run",
+            )?;
+        }
         if let Some(response) = self.final_response {
             let is_delivered = matches!(next, Next::Deliver(delivered) if *delivered == response);
             let promise = if response.status == 200 {
@@ -134,6 +158,7 @@ impl Ledger {
             "a request outlasted its deadline",
         )?;
         match next {
+            Next::Deliver(told) if told.is_rejection() && !self.doubts.is_empty() => Ok(()),
             Next::Deliver(_) => Err((Promise::Truth, "a transient error was passed on as final")),
             Next::Retry(pause) => check(
                 now + pause.delay < self.deadline,
@@ -146,7 +171,12 @@ impl Ledger {
 
     fn gave_up(&self, reason: Reason, tell: &Tell<Response, Fault>) -> Checked {
         let is_true = match (self.last_reached, tell) {
-            (Some(Some(last)), Tell::Response(told)) => last == *told,
+            (Some(Some(last)), Tell::Response(told)) => {
+                last == *told || (last.is_rejection() && self.doubts.contains(&Some(*told)))
+            }
+            (Some(Some(last)), Tell::Failure(fault)) => {
+                last.is_rejection() && self.doubts.contains(&None) && fault.may_have_run()
+            }
             (Some(None), Tell::Failure(fault)) => {
                 matches!(fault, Fault::MaybeSent | Fault::Malformed)
             }

@@ -1,10 +1,12 @@
-//! Runs the real rules, retry machine and gate together on a made-up clock, and checks the five promises.
+//! Runs the real rules, retry machine and gate together on a made-up clock, and checks the promises.
 //!
 //! `scenario` makes up settings, requests and upstreams from a seed. `world` drives the machines as the
-//! proxy's layers do. `ledger` knows what really happened to each request, and is the judge.
+//! proxy's layers do. `store` is what the upstream holds. `ledger` knows what really happened to each request, and
+//! is the judge. Half of the worlds are a bare run's, with an unproven host and a memory of outages.
 
 mod ledger;
 mod scenario;
+mod store;
 mod world;
 
 use self::ledger::Promise;
@@ -46,6 +48,9 @@ fn every_request_is_kept_the_five_promises() {
         "body_too_large",
         "not_ready",
         "blocked",
+        "outage",
+        "superseded",
+        "in_doubt",
     ];
     for ending in endings {
         assert!(summary.get(ending) > Some(&20), "{ending}: {summary:?}");
@@ -60,6 +65,9 @@ fn a_promise_that_is_broken_on_purpose_is_caught() {
         (Sabotage::ExtendDeadline, Promise::NeverStuck),
         (Sabotage::LeaveInQueue, Promise::NeverZombie),
         (Sabotage::ForgetDoubt, Promise::Truth),
+        (Sabotage::CallWritesReads, Promise::Truth),
+        (Sabotage::IgnoreLaterWrites, Promise::NeverTwice),
+        (Sabotage::ForgetHostLimit, Promise::NeverStuck),
     ] {
         let (_, broken, what) = simulate(100_000, Some(sabotage)).unwrap_err();
         assert_eq!(broken, promise, "{sabotage:?}: {what}");

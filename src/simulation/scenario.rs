@@ -38,6 +38,8 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 pub struct Config {
     pub settings: Settings,
     pub endpoints: usize,
+    /// Whether there is one more endpoint, which is a fallback.
+    pub has_fallback: bool,
     pub rules: Vec<Rule>,
     /// The same rules in plain terms, for the ledger.
     plain_rules: Vec<PlainRule>,
@@ -119,6 +121,7 @@ impl Config {
                 1
             },
             max_concurrent: pick(rng, &[5, 100, usize::MAX, usize::MAX]),
+            rate: (rng.u8(..8) == 0).then_some(400.0),
             backoff: Backoff {
                 initial: millis(rng, 1..300),
                 max: millis(rng, 300..3_000),
@@ -129,6 +132,7 @@ impl Config {
         Rc::new(Self {
             settings,
             endpoints,
+            has_fallback: rng.u8(..4) == 0,
             rules,
             plain_rules,
         })
@@ -192,6 +196,12 @@ pub struct Response {
     pub status: u16,
     word: usize,
     pub retry_after: Option<Duration>,
+}
+
+impl Response {
+    pub fn is_rejection(self) -> bool {
+        (400..500).contains(&self.status)
+    }
 }
 
 /// How an endpoint behaves for a while.

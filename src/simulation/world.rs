@@ -7,15 +7,19 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::ledger::{Checked, Ledger, Promise, check};
-use super::scenario::{Condition, Config, LONGEST_ATTEMPT, Response, millis};
-use crate::policy::gate::{Action, Evidence, GateState, Grant, Rank, Ticket};
+use super::scenario::{Condition, Config, LONGEST_ATTEMPT, Meaning, Response, millis};
+use super::store::{Operation, Store};
+use crate::policy::gate::{Action, Evidence, GateState, Grant, Listing, Rank, Ticket, Wish};
 use crate::policy::judge::Judgement;
+use crate::policy::patience::{Patience, UNPROVEN_WAIT};
 use crate::policy::readiness::{Round, State};
 use crate::policy::reason::Reason;
 use crate::policy::retry::{Event, Fault, Moment, Next, Retry, Terms};
+use crate::policy::spacing::TIMER_SLACK;
+use crate::policy::write_order::{WriteId, WriteOrder};
 
 const PROBE_EVERY: Duration = Duration::from_millis(100);
-const MAX_ENDPOINTS: usize = 3;
+const MAX_ENDPOINTS: usize = 4;
 
 /// How many requests ended in each way.
 pub type Summary = BTreeMap<&'static str, u64>;
@@ -28,6 +32,9 @@ pub enum Sabotage {
     ExtendDeadline,
     LeaveInQueue,
     ForgetDoubt,
+    CallWritesReads,
+    IgnoreLaterWrites,
+    ForgetHostLimit,
 }
 
 enum Happening {
@@ -46,7 +53,6 @@ enum Happening {
 
 enum Doing {
     Queueing(Ticket),
-    /// The grant is counted if the request is gated.
     Sending(Grant<usize>, Result<Response, Fault>),
     BackingOff,
     Deciding,
@@ -61,6 +67,13 @@ struct Request {
     arrived: Instant,
     deadline: Instant,
     last_endpoint: Option<u64>,
+    write: Option<WriteId>,
+    /// The same for a request and for the tool's own repeats of it.
+    digest: u64,
+    /// When its first attempt failed.
+    first_failed: Option<Instant>,
+    /// Whether the gate counts its present grant.
+    is_counted: bool,
     doing: Doing,
     step: u32,
 }
@@ -73,6 +86,14 @@ pub struct World<'s> {
     config: Rc<Config>,
     conditions: [Condition; MAX_ENDPOINTS],
     gate: GateState<usize, u64>,
+    patience: Patience,
+    is_unproven: bool,
+    /// The digest of a request that its tool is about to send again.
+    given_up: Option<u64>,
+    writes: WriteOrder,
+    store: Store,
+    /// When the last attempt passed the gate under the present settings.
+    last_gated: Option<Instant>,
     requests: HashMap<u64, Request>,
     queued: usize,
     in_flight: usize,
@@ -84,6 +105,7 @@ impl<'s> World<'s> {
     pub fn new(seed: u64, sabotage: Option<Sabotage>, summary: &'s mut Summary) -> Self {
         let mut rng = Rng::with_seed(seed);
         let config = Config::random(&mut rng);
+        let is_bare = seed % 2 == 1;
         Self {
             rng,
             now: Instant::now(),
@@ -91,7 +113,17 @@ impl<'s> World<'s> {
             serial: 0,
             gate: GateState::new(config.settings),
             config,
-            conditions: [Condition::Healthy; MAX_ENDPOINTS],
+            patience: Patience::new(!is_bare, is_bare),
+            is_unproven: is_bare,
+            given_up: None,
+            writes: WriteOrder::default(),
+            store: Store::new(),
+            last_gated: None,
+            conditions: [if is_bare {
+                Condition::Down
+            } else {
+                Condition::Healthy
+            }; MAX_ENDPOINTS],
             requests: HashMap::new(),
             queued: 0,
             in_flight: 0,
@@ -146,11 +178,18 @@ impl<'s> World<'s> {
             self.gate
                 .endpoints()
                 .iter()
-                .find(|old| old.handle == index)
+                .find(|old| old.listing.handle == index)
                 .map(|old| old.id)
         };
-        let endpoints =
-            (0..self.config.endpoints).map(|index| (index, index.to_string(), id_of(index)));
+        let listing = |index| Listing {
+            handle: index,
+            url_index: index,
+            is_fallback: index == self.config.endpoints,
+            ..Listing::default()
+        };
+        let count = self.config.endpoints + usize::from(self.config.has_fallback);
+        let endpoints = (0..count).map(|index| (listing(index), id_of(index)));
+        self.last_gated = None;
         self.gate
             .configure(self.config.settings, endpoints.collect());
         self.gate
@@ -159,7 +198,10 @@ impl<'s> World<'s> {
     }
 
     fn change_conditions(&mut self) {
-        self.conditions[self.rng.usize(..MAX_ENDPOINTS)] = Condition::random(&mut self.rng);
+        // Some unproven hosts stay away for longer than they are waited for.
+        if !self.is_unproven || self.rng.u8(..10) == 0 {
+            self.conditions[self.rng.usize(..MAX_ENDPOINTS)] = Condition::random(&mut self.rng);
+        }
         self.schedule_within(400, Happening::ConditionChanges);
     }
 
@@ -173,7 +215,7 @@ impl<'s> World<'s> {
             .collect();
         for id in ids {
             let endpoint = self.gate.endpoint(id).unwrap();
-            let round = match self.conditions[endpoint.handle] {
+            let round = match self.conditions[endpoint.listing.handle] {
                 Condition::Healthy | Condition::Flaky => Round::Passed,
                 Condition::Down => Round::Failed,
                 Condition::BadCertificate => Round::Blocking,
@@ -220,7 +262,7 @@ impl<'s> World<'s> {
         let (id, grant) = match action {
             Action::Release(id, grant) => (id, Some(grant)),
             Action::Reject(id) => (id, None),
-            Action::Report(_) => return Ok(()),
+            Action::Report(_) | Action::SetAside(..) => return Ok(()),
         };
         let request = self
             .requests
@@ -232,7 +274,7 @@ impl<'s> World<'s> {
         ))?;
         self.queued -= 1;
         match grant {
-            Some(grant) => self.send(id, request, grant),
+            Some(grant) => self.send(id, request, grant, true),
             None => self.decide(id, request, Event::Interrupted(Reason::Blocked)),
         }
     }
@@ -241,7 +283,8 @@ impl<'s> World<'s> {
         self.schedule_within(2, Happening::Arrival);
         let id = self.serial;
         let mut terms = self.config.random_terms(&mut self.rng);
-        let ledger = Ledger::new(terms, self.rng.u8(..20) > 0, self.now);
+        let operation = Operation::random(&mut self.rng);
+        let ledger = Ledger::new(terms, operation, self.rng.u8(..20) > 0, self.now);
         match self.sabotage {
             Some(Sabotage::CallEverythingIdempotent) => terms.idempotent = true,
             Some(Sabotage::ExtendDeadline) => terms.deadline += Duration::from_millis(50),
@@ -258,6 +301,10 @@ impl<'s> World<'s> {
             arrived: self.now,
             deadline: self.now + terms.deadline,
             last_endpoint: None,
+            write: (operation.resource()).map(|resource| self.writes.begin(resource as u64)),
+            first_failed: None,
+            digest: self.given_up.take().unwrap_or(id),
+            is_counted: false,
             doing: Doing::Deciding,
             step: 0,
         };
@@ -278,16 +325,23 @@ impl<'s> World<'s> {
     }
 
     fn approach_gate(&mut self, id: u64, request: Request) -> Checked {
-        if !request.terms.gated {
+        let skips_gate =
+            self.gate.is_disconnected() && self.patience.host_limit(self.now).is_some();
+        if !request.terms.gated || skips_gate {
             let grant = self.gate.choose(request.last_endpoint);
-            return self.send(id, request, grant);
+            return self.send(id, request, grant, false);
         }
-        if let Some(grant) = self.gate.try_grant(request.last_endpoint) {
-            return self.send(id, request, grant);
+        let wish = Wish {
+            avoid: request.last_endpoint,
+            is_write: request.ledger.operation != Operation::Read,
+        };
+        if let Some(grant) = self.gate.try_grant(wish, || self.now) {
+            return self.send(id, request, grant, true);
         }
         let is_free = self.gate.state() == State::Ready
             && self.queued == 0
-            && self.in_flight < self.config.settings.max_concurrent;
+            && self.in_flight < self.config.settings.max_concurrent
+            && self.config.settings.rate.is_none();
         check(
             !is_free,
             Promise::Invisible,
@@ -297,21 +351,50 @@ impl<'s> World<'s> {
             holds: request.machine.holds(),
             arrived: request.arrived,
         };
-        let ticket = self.gate.enqueue(rank, request.last_endpoint, id);
+        let ticket = self.gate.enqueue(rank, wish, id);
         self.queued += 1;
         let deadline = request.deadline;
         self.begin_step(id, request, Doing::Queueing(ticket), deadline);
         Ok(())
     }
 
-    fn send(&mut self, id: u64, mut request: Request, grant: Grant<usize>) -> Checked {
-        request.ledger.send(self.now)?;
-        if request.terms.gated {
-            self.in_flight += 1;
-            assert!(self.in_flight <= self.config.settings.max_concurrent);
-            assert!(grant.is_trial || self.gate.state() == State::Ready);
+    fn send(
+        &mut self,
+        id: u64,
+        mut request: Request,
+        grant: Grant<usize>,
+        is_counted: bool,
+    ) -> Checked {
+        request.is_counted = is_counted;
+        if is_counted {
+            self.check_grant(&grant);
         }
-        let result = self.conditions[grant.endpoint].answer(&mut self.rng);
+        let is_resend = request.machine.reached() > 0;
+        let may_send = (request.write).is_none_or(|write| self.writes.may_send(write, is_resend));
+        if !may_send && self.sabotage != Some(Sabotage::IgnoreLaterWrites) {
+            self.give_back(&request, &grant, Evidence::None);
+            return self.decide(id, request, Event::Interrupted(Reason::Superseded));
+        }
+        request.ledger.send(self.now)?;
+        let mut result = self.conditions[grant.endpoint].answer(&mut self.rng);
+        let operation = request.ledger.operation;
+        let runs = match &mut result {
+            Ok(response) if response.status == 200 && self.store.lacks(operation) => {
+                response.status = 404;
+                false
+            }
+            Ok(response) if response.status == 200 => true,
+            Ok(response) => {
+                !response.is_rejection()
+                    && request.config.meaning(response) != Meaning::SafeToResend
+                    && self.rng.bool()
+            }
+            Err(fault) => fault.may_have_run() && self.rng.bool(),
+        };
+        if runs {
+            request.ledger.has_run = true;
+            self.store.apply(operation, id, is_resend)?;
+        }
         let took = if self.rng.u8(..50) == 0 {
             LONGEST_ATTEMPT
         } else {
@@ -319,6 +402,19 @@ impl<'s> World<'s> {
         };
         self.begin_step(id, request, Doing::Sending(grant, result), self.now + took);
         Ok(())
+    }
+
+    fn check_grant(&mut self, grant: &Grant<usize>) {
+        let settings = self.config.settings;
+        self.in_flight += 1;
+        assert!(self.in_flight <= settings.max_concurrent);
+        assert!(grant.is_trial || self.gate.state() == State::Ready);
+        let mut primary = self.gate.endpoints().iter().take(self.config.endpoints);
+        let is_fallback = grant.endpoint == self.config.endpoints && !grant.is_trial;
+        assert!(!is_fallback || !primary.any(|own| own.is_ready()));
+        if let Some((last, rate)) = self.last_gated.replace(self.now).zip(settings.rate) {
+            assert!((self.now - last + TIMER_SLACK).as_secs_f64() * rate > 0.999);
+        }
     }
 
     fn end_step(&mut self, id: u64, step: u32) -> Checked {
@@ -351,10 +447,14 @@ impl<'s> World<'s> {
     }
 
     fn receive(
-        &self,
+        &mut self,
         request: &mut Request,
         result: Result<Response, Fault>,
     ) -> (Evidence, Event<Response, Fault>) {
+        if result.is_ok() || result.is_err_and(Fault::may_have_run) {
+            self.patience.note_answer();
+            self.is_unproven = false;
+        }
         match result {
             Ok(response) => {
                 request
@@ -368,13 +468,20 @@ impl<'s> World<'s> {
                     Judgement::Transient(transient) if transient.hold.is_some() => {
                         Evidence::Hold(String::new(), transient.server_delay)
                     }
+                    _ if response.status >= 500 => Evidence::ServerError,
                     _ => Evidence::Answered,
                 };
-                (evidence, Event::Response(response, judgement))
+                match response.is_rejection() {
+                    true => (evidence, Event::Rejection(response, judgement)),
+                    false => (evidence, Event::Response(response, judgement)),
+                }
             }
             Err(fault) => {
                 request.ledger.failed(fault);
                 let evidence = match fault {
+                    Fault::Unreachable if self.patience.host_limit(self.now).is_some() => {
+                        Evidence::None
+                    }
                     Fault::Unreachable => Evidence::Unreachable(String::new()),
                     Fault::Misconfigured => Evidence::BadHandshake(String::new()),
                     _ => Evidence::Unanswered,
@@ -391,7 +498,7 @@ impl<'s> World<'s> {
     }
 
     fn give_back(&mut self, request: &Request, grant: &Grant<usize>, evidence: Evidence) {
-        if request.terms.gated {
+        if request.is_counted {
             self.in_flight -= 1;
             let moment = (self.now, self.rng.f64());
             self.gate.give_back(grant, evidence, || moment);
@@ -410,20 +517,47 @@ impl<'s> World<'s> {
             now: self.now,
             chance: self.rng.f64(),
             replayable: request.ledger.replayable,
-            host_limit: None,
-            is_repeat: false,
+            host_limit: (self.patience.host_limit(self.now))
+                .filter(|_| self.sabotage != Some(Sabotage::ForgetHostLimit)),
+            is_repeat: self.patience.is_repeat(request.digest, self.now),
+            is_write: request.ledger.operation != Operation::Read
+                && self.sabotage != Some(Sabotage::CallWritesReads),
         };
         let next = request.machine.on(event, &request.terms, || moment);
         request.ledger.decided(&next, self.now)?;
-        match next {
+        let ending = match next {
             Next::Retry(pause) => {
+                let since = *request.first_failed.get_or_insert(self.now);
+                let is_short = !self.is_unproven || self.now + pause.delay <= since + UNPROVEN_WAIT;
                 request.deadline = pause.deadline;
                 self.begin_step(id, request, Doing::BackingOff, self.now + pause.delay);
+                return check(
+                    is_short,
+                    Promise::NeverStuck,
+                    "an unproven host was waited for too long",
+                );
             }
-            Next::Deliver(_) if request.ledger.sends() == 1 => self.count("direct"),
-            Next::Deliver(_) => self.count("recovered"),
-            Next::GiveUp(reason, _) => self.count(reason.as_str()),
-        }
+            Next::Deliver(_) => {
+                self.patience.note_success(request.digest);
+                if request.ledger.sends() == 1 {
+                    "direct"
+                } else {
+                    "recovered"
+                }
+            }
+            Next::GiveUp(reason, _) => {
+                self.patience.note_give_up(
+                    reason,
+                    request.machine.reached(),
+                    self.gate.is_disconnected(),
+                    || request.digest,
+                    self.now,
+                );
+                self.given_up = Some(request.digest);
+                reason.as_str()
+            }
+        };
+        self.end(&request, ending);
         Ok(())
     }
 
@@ -436,10 +570,13 @@ impl<'s> World<'s> {
             Doing::Sending(grant, _) => self.give_back(&request, grant, Evidence::None),
             Doing::BackingOff | Doing::Deciding => {}
         }
-        self.count("cancelled");
+        self.end(&request, "cancelled");
     }
 
-    fn count(&mut self, ending: &'static str) {
+    fn end(&mut self, request: &Request, ending: &'static str) {
+        if let Some(write) = request.write {
+            self.writes.end(write);
+        }
         *self.summary.entry(ending).or_default() += 1;
     }
 }

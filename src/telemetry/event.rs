@@ -32,6 +32,18 @@ pub enum Event<'a> {
         endpoint: &'a str,
         reason: &'a str,
     },
+    /// Traffic is kept from an endpoint that does worse than its peers. Without a reason, it is back in use.
+    EndpointSetAside {
+        upstream: &'a str,
+        endpoint: &'a str,
+        reason: Option<&'a str>,
+    },
+    /// An attempt has ended at a gate with several endpoints. `url_index` is its URL's position in the configuration.
+    EndpointAttempted {
+        url_index: usize,
+        has_failed: bool,
+        took: Duration,
+    },
     /// A round of the user's probes has ended.
     Probed {
         endpoint: &'a str,
@@ -50,7 +62,6 @@ pub enum Event<'a> {
 }
 
 /// What has happened to a request. If all goes well, only `Finished` is published.
-#[expect(dead_code)]
 pub enum RequestEvent<'a> {
     /// Its body has arrived, which starts its deadline.
     Received,
@@ -80,6 +91,10 @@ pub enum RequestEvent<'a> {
     /// Under `--observe`: it would have been held or sent again, by this rule.
     Observed {
         rule: &'a Arc<str>,
+    },
+    /// A race between an attempt and its hedge has ended.
+    Hedged {
+        won: bool,
     },
     /// An attempt has had no answer for this long. It is published once, and only under `run`.
     Slow(Duration),
@@ -122,10 +137,31 @@ pub enum Wait<'a> {
     Held(&'a str),
     /// Likewise, but not at a gate: an earlier saved write, or a host that has never answered.
     HeldUngated(&'a str),
+    /// Its turn in the line of a caller that has been throttled. The text gives the rate.
+    Paced(&'a str),
     /// Its turn at an open gate.
     Queued,
     /// Its write to become visible.
     Confirm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WaitCause {
+    /// The request's latest rule.
+    Rule,
+    Other(&'static str),
+}
+
+impl Wait<'_> {
+    pub fn cause(self) -> WaitCause {
+        WaitCause::Other(match self {
+            Self::Backoff => return WaitCause::Rule,
+            Self::Held(_) | Self::HeldUngated(_) => "held",
+            Self::Paced(_) => "paced",
+            Self::Queued => "queued",
+            Self::Confirm => "confirm",
+        })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -181,6 +217,8 @@ pub struct Counts {
     pub interventions: u32,
     /// The length of the waits that have ended.
     pub waited: Duration,
+    /// The latest of them: what it counts under in the metrics, and its length.
+    pub last_wait: Option<(WaitCause, Duration)>,
     /// The latest rule to have asked for a retry.
     pub rule: Option<Arc<str>>,
     /// The delay that the latest attempt's response asked for.

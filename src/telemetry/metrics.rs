@@ -2,8 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    Result, TextEncoder,
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry, Result, TextEncoder,
 };
 
 const SECONDS: [f64; 14] = [
@@ -27,10 +27,17 @@ pub struct Metrics {
     pub(super) attempts: HistogramVec,
     pub(super) waiting: IntGaugeVec,
     pub(super) probes: IntCounterVec,
+    pub(super) waited: CounterVec,
+    pub(super) hedges: IntCounterVec,
+    pub(super) observed: IntCounterVec,
+    pub(super) endpoint_attempts: IntCounterVec,
+    pub(super) endpoint_duration: HistogramVec,
 
     pub upstream_ready: IntGaugeVec,
     pub upstream_state: IntGaugeVec,
     pub endpoint_ready: IntGaugeVec,
+    pub endpoint_set_aside: IntGaugeVec,
+    pub paced_rate: GaugeVec,
     pub buffered: IntGaugeVec,
     pub undelivered: IntGauge,
     pub reloads: IntCounter,
@@ -53,10 +60,12 @@ impl Metrics {
         };
         let single_counter = |name, help| add(&registry, IntCounter::new(name, help)?);
         let single_gauge = |name, help| add(&registry, IntGauge::new(name, help)?);
-        let histogram = |name, help, buckets: &[f64]| {
+        let labelled_histogram = |name, help, buckets: &[f64], labels: &[&str]| {
             let options = HistogramOpts::new(name, help).buckets(buckets.to_vec());
-            add(&registry, HistogramVec::new(options, &["upstream"])?)
+            add(&registry, HistogramVec::new(options, labels)?)
         };
+        let histogram =
+            |name, help, buckets| labelled_histogram(name, help, buckets, &["upstream"]);
 
         crate::sys::usage::register(&registry)?;
         let build = gauge("abide_build_info", "Always 1.", &["version"])?;
@@ -118,6 +127,52 @@ impl Metrics {
                 "abide_probes_total",
                 "Rounds of probes, by result.",
                 &["upstream", "endpoint", "result"],
+            )?,
+            waited: add(
+                &registry,
+                CounterVec::new(
+                    Opts::new(
+                        "abide_waited_seconds_total",
+                        "Time that requests spent waiting, by the rule or other cause.",
+                    ),
+                    &["upstream", "rule"],
+                )?,
+            )?,
+            hedges: counter(
+                "abide_hedges_total",
+                "Hedges, by whether they won.",
+                &["upstream", "result"],
+            )?,
+            observed: counter(
+                "abide_observed_total",
+                "Under --observe: what would have been held or retried, by rule.",
+                &["upstream", "rule"],
+            )?,
+            endpoint_attempts: counter(
+                "abide_endpoint_attempts_total",
+                "Attempts at each of several endpoints, by result.",
+                &["upstream", "endpoint", "result"],
+            )?,
+            endpoint_duration: labelled_histogram(
+                "abide_endpoint_duration_seconds",
+                "From the start of such an attempt to its response head.",
+                &SECONDS,
+                &["upstream", "endpoint"],
+            )?,
+            endpoint_set_aside: gauge(
+                "abide_endpoint_set_aside",
+                "1 if traffic is kept from the endpoint, or from one of its addresses.",
+                &["upstream", "endpoint"],
+            )?,
+            paced_rate: add(
+                &registry,
+                GaugeVec::new(
+                    Opts::new(
+                        "abide_paced_rate",
+                        "The learned rate of the caller that is slowed most, in requests a second.",
+                    ),
+                    &["upstream"],
+                )?,
             )?,
             upstream_ready: gauge(
                 "abide_upstream_ready",

@@ -30,4 +30,4 @@ pub use self::request_log::RequestLog;
 pub use self::tally::Tally;
 pub use self::text::{human, printable, shortened};
 pub use self::totals::{Destination, HostTotals, Totals};
-pub use self::upstream_metrics::UpstreamMetrics;
+pub use self::upstream_metrics::{UpstreamMetrics, endpoint_labels};

@@ -4,7 +4,7 @@
 
 use tracing::{debug, info, warn};
 
-use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber, Wait};
+use super::event::{Ending, Event, Got, Outcome, RequestEvent, RequestInfo, Subscriber, Wait};
 use super::log;
 use super::text::{human, shortened};
 use crate::config::LogRequests;
@@ -50,6 +50,16 @@ impl Subscriber for RequestLog {
                 let host = host.authority.as_str();
                 info!(target: log::REQUEST, host, reason = %why, "tunnelled");
             }
+            Event::EndpointSetAside {
+                upstream,
+                endpoint,
+                reason,
+            } => match reason {
+                Some(reason) => {
+                    warn!(target: log::GATE, upstream, endpoint, reason, "endpoint is set aside")
+                }
+                None => info!(target: log::GATE, upstream, endpoint, "endpoint is back in use"),
+            },
             Event::ProbeSetAside {
                 upstream,
                 endpoint,
@@ -72,7 +82,7 @@ fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogR
             got,
             rule,
             delay,
-        } if !delay.is_zero() => {
+        } if !delay.is_zero() || matches!(got, Got::Response(_)) => {
             let rule = &**rule;
             let got = got.to_string();
             let attempt = request.counts.attempts;
@@ -89,9 +99,9 @@ fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogR
                 );
             }
         }
-        RequestEvent::WaitBegan(Wait::Held(reason) | Wait::HeldUngated(reason))
-            if is_first || follows_failed_connect =>
-        {
+        RequestEvent::WaitBegan(
+            Wait::Held(reason) | Wait::HeldUngated(reason) | Wait::Paced(reason),
+        ) if is_first || follows_failed_connect => {
             tell!(info, request, reason, "holding")
         }
         RequestEvent::Finished(ending) => {
@@ -99,6 +109,9 @@ fn log_request(request: &RequestInfo<'_>, event: &RequestEvent<'_>, wanted: LogR
             if is_eventful || wanted == LogRequests::All {
                 log_ending(request, ending);
             }
+        }
+        RequestEvent::Observed { rule } => {
+            tell!(info, request, rule = &**rule, "would have held or retried")
         }
         RequestEvent::Resumed { offset } => {
             tell!(info, request, offset, "resumed a response that broke off")

@@ -6,13 +6,13 @@ use std::time::Duration;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::event::{Counts, Got, Outcome, RequestEvent, Wait};
+use super::event::{Counts, Got, Outcome, RequestEvent, Wait, WaitCause};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
 pub struct Tally {
     pub counts: Counts,
-    waiting_since: Option<Instant>,
+    waiting_since: Option<(WaitCause, Instant)>,
 }
 
 impl Tally {
@@ -24,6 +24,7 @@ impl Tally {
                 attempts: 0,
                 interventions: 0,
                 waited: Duration::ZERO,
+                last_wait: None,
                 rule: None,
                 server_delay: None,
                 confirmed: false,
@@ -67,15 +68,20 @@ impl Tally {
                 counts.rule = Some((*rule).clone());
             }
             RequestEvent::WaitBegan(wait) => {
-                counts.interventions +=
-                    u32::from(matches!(wait, Wait::Held(_) | Wait::HeldUngated(_)));
-                self.waiting_since = Some(Instant::now());
+                counts.interventions += u32::from(matches!(
+                    wait,
+                    Wait::Held(_) | Wait::HeldUngated(_) | Wait::Paced(_)
+                ));
+                self.waiting_since = Some((wait.cause(), Instant::now()));
             }
             RequestEvent::WaitEnded => {
-                if let Some(since) = self.waiting_since.take() {
-                    counts.waited += since.elapsed();
-                }
+                let ended = self.waiting_since.take();
+                counts.last_wait = ended.map(|(cause, since)| (cause, since.elapsed()));
+                counts.waited += counts
+                    .last_wait
+                    .map_or(Duration::ZERO, |(_, length)| length);
             }
+            RequestEvent::Hedged { won } => counts.interventions += u32::from(*won),
             RequestEvent::Confirmed(seen) => counts.confirmed = *seen,
             RequestEvent::Finished(ending) => {
                 counts.answered = ending.status.map(|status| (status, ending.took))

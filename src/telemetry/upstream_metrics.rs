@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge};
+use prometheus::{CounterVec, Histogram, IntCounter, IntCounterVec, IntGauge};
 
-use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber};
+use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber, WaitCause};
 use super::metrics::Metrics;
-use crate::config::Upstream;
+use crate::config::{BaseUrl, Upstream};
 use crate::policy::reason::Reason;
 use crate::policy::retry::{NO_RESPONSE, NOT_SENT};
 use crate::policy::rule::Action;
@@ -26,6 +26,32 @@ pub struct UpstreamMetrics {
     waiting: IntGauge,
     retries: IntCounterVec,
     probes: IntCounterVec,
+    waited: CounterVec,
+    hedges: [IntCounter; 2],
+    observed: IntCounterVec,
+    /// One for each URL. Intercepted hosts come from traffic, so they have none.
+    endpoints: Vec<EndpointMetrics>,
+}
+
+struct EndpointMetrics {
+    /// Those that were answered well, and those that failed.
+    attempts: [IntCounter; 2],
+    duration: Histogram,
+}
+
+/// How `urls`, and then the fallback's, are named in logs, status and metrics.
+pub fn endpoint_labels(urls: &[BaseUrl], config: &Upstream) -> Vec<String> {
+    let standby = config.fallback.iter().flat_map(|fallback| &fallback.urls);
+    let mut labels = Vec::new();
+    for url in urls.iter().chain(standby) {
+        // URLs that differ only in a secret path look the same.
+        let label = url.to_string();
+        labels.push(match labels.contains(&label) {
+            true => format!("{label} #{}", labels.len() + 1),
+            false => label,
+        });
+    }
+    labels
 }
 
 impl UpstreamMetrics {
@@ -43,6 +69,14 @@ impl UpstreamMetrics {
         }
         let series =
             |counters: &IntCounterVec, label: &str| counters.with_label_values(&[name, label]);
+        let endpoint = |label: &String| EndpointMetrics {
+            attempts: ["ok", "failed"].map(|result| {
+                metrics
+                    .endpoint_attempts
+                    .with_label_values(&[name, label, result])
+            }),
+            duration: metrics.endpoint_duration.with_label_values(&[name, label]),
+        };
         Self {
             name: config.name.clone(),
             requests: Outcome::ALL.map(|outcome| series(&metrics.requests, outcome.as_str())),
@@ -59,6 +93,13 @@ impl UpstreamMetrics {
             waiting: metrics.waiting.with_label_values(&[name]),
             retries: metrics.retries.clone(),
             probes: metrics.probes.clone(),
+            waited: metrics.waited.clone(),
+            hedges: ["lost", "won"].map(|result| series(&metrics.hedges, result)),
+            observed: metrics.observed.clone(),
+            endpoints: endpoint_labels(&config.urls, config)
+                .iter()
+                .map(endpoint)
+                .collect(),
         }
     }
 
@@ -80,6 +121,17 @@ impl UpstreamMetrics {
         self.attempts.observe(request.counts.attempts.into());
     }
 
+    fn count_wait(&self, request: &RequestInfo<'_>) {
+        self.waiting.dec();
+        if let Some((cause, length)) = request.counts.last_wait {
+            let label = match cause {
+                WaitCause::Rule => request.counts.rule.as_deref().unwrap_or("resume"),
+                WaitCause::Other(label) => label,
+            };
+            (self.waited.with_label_values(&[&*self.name, label])).inc_by(length.as_secs_f64());
+        }
+    }
+
     fn count_probe(&self, endpoint: &str, passed: bool) {
         for (result, happened) in [("pass", passed), ("fail", !passed)] {
             self.probes
@@ -98,12 +150,26 @@ impl Subscriber for UpstreamMetrics {
                     self.retries.with_label_values(&[&*self.name, rule]).inc()
                 }
                 RequestEvent::WaitBegan(_) => self.waiting.inc(),
-                RequestEvent::WaitEnded => self.waiting.dec(),
+                RequestEvent::WaitEnded => self.count_wait(request),
+                RequestEvent::Hedged { won } => self.hedges[usize::from(*won)].inc(),
+                RequestEvent::Observed { rule } => {
+                    self.observed.with_label_values(&[&*self.name, rule]).inc()
+                }
                 RequestEvent::Confirmed(seen) => self.confirmations[usize::from(*seen)].inc(),
                 RequestEvent::Resumed { .. } => self.resumes.inc(),
                 RequestEvent::BrokeOff(_) => self.broken.inc(),
                 _ => {}
             },
+            Event::EndpointAttempted {
+                url_index,
+                has_failed,
+                took,
+            } => {
+                if let Some(endpoint) = self.endpoints.get(url_index) {
+                    endpoint.attempts[usize::from(has_failed)].inc();
+                    endpoint.duration.observe(took.as_secs_f64());
+                }
+            }
             Event::Probed { endpoint, passed } => self.count_probe(endpoint, passed),
             _ => {}
         }

@@ -477,16 +477,17 @@ fn a_client_that_leaves_while_waiting_is_dropped() {
     });
     let keys = "deadline: 2h\nretry: {backoff: {initial: 1h, max: 1h}}\nroutes: {name: live, request: {path: ^/live}, stream: true}";
     let abide = Abide::proxy(&upstream.url(), keys);
+    // Each has a key of its own, or it would wait behind the throttled ones before it and never be sent.
     let requests = [
-        request("GET", "/", &[], ""),
-        request("POST", "/", &[], "spec"),
-        request("POST", "/", &[], vec![0; 2 << 20]),
+        request("GET", "/", &["X-Api-Key: first"], ""),
+        request("POST", "/", &["X-Api-Key: second"], "spec"),
+        request("POST", "/", &["X-Api-Key: third"], vec![0; 2 << 20]),
         [
-            request("POST", "/", &[], "spec"),
+            request("POST", "/", &["X-Api-Key: fourth"], "spec"),
             request("POST", "/pipelined", &[], "spec"),
         ]
         .concat(),
-        request("POST", "/live", &[], vec![0; 20_000]),
+        request("POST", "/live", &["X-Api-Key: fifth"], vec![0; 20_000]),
     ];
     let mut left = 0;
     for held in [false, true] {

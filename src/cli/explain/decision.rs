@@ -68,6 +68,7 @@ impl<'r> Decision<'r> {
                 replayable,
                 host_limit: None,
                 is_repeat: false,
+                is_write: false,
             })
         };
         decision.server_delay = match transient.pushback {

@@ -20,7 +20,7 @@ pub struct Driver {
     locked: Mutex<Locked>,
     /// Notified when the time to wake has changed.
     timer: Notify,
-    /// Notified when traffic has closed an endpoint.
+    /// Notified when an endpoint has been closed or set aside, or has changed its state.
     closed: Notify,
 }
 
@@ -31,9 +31,13 @@ struct Locked {
     epochs: u64,
 }
 
+pub fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}
+
 /// The time, and a random number between 0 and 1.
 pub fn moment() -> (std::time::Instant, f64) {
-    (Instant::now().into_std(), fastrand::f64())
+    (now(), fastrand::f64())
 }
 
 impl Driver {
@@ -77,7 +81,7 @@ impl Driver {
         let mut has_changed = true;
         while has_changed {
             has_changed = false;
-            for action in locked.state.advance(Instant::now().into_std()) {
+            for action in locked.state.advance(now()) {
                 match action {
                     Action::Release(waiter, grant) => {
                         if let Err(unused) = waiter.send(grant) {
@@ -86,7 +90,16 @@ impl Driver {
                         }
                     }
                     Action::Reject(waiter) => drop(waiter),
+                    Action::SetAside(endpoint, reason) => {
+                        self.closed.notify_waiters();
+                        locked.events.publish(Event::EndpointSetAside {
+                            upstream: &self.upstream,
+                            endpoint: &endpoint,
+                            reason,
+                        });
+                    }
                     Action::Report(change) => {
+                        self.closed.notify_waiters();
                         locked.events.publish(Event::GateChanged {
                             upstream: &self.upstream,
                             change: &change,
@@ -111,13 +124,14 @@ impl Driver {
 
     /// Resolves once `condition` holds for an endpoint. It is checked each time that one closes.
     pub async fn until(&self, id: u64, condition: impl Fn(&EndpointState) -> bool) {
+        self.until_gate(|state| state.endpoint(id).is_some_and(|own| condition(own)))
+            .await;
+    }
+
+    pub async fn until_gate(&self, condition: impl Fn(&mut GateState) -> bool) {
         loop {
             let closed = self.closed.notified();
-            if self.with(|state| {
-                state
-                    .endpoint(id)
-                    .is_some_and(|endpoint| condition(endpoint))
-            }) {
+            if self.with(&condition) {
                 return;
             }
             closed.await;

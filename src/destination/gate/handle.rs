@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::driver::{Driver, GateState, Grant, moment};
-use super::prober::Prober;
+use super::driver::{Driver, GateState, Grant, moment, now};
+use super::endpoints::{self, settings};
+use super::upkeep::Upkeep;
 use crate::config::{BaseUrl, Upstream};
-use crate::policy::gate::{Evidence, GateStatus, Rank, Settings, Ticket};
+use crate::policy::gate::{Evidence, GateStatus, Rank, Ticket, Wish};
 use crate::policy::readiness::State;
-use crate::policy::rule::Action;
 use crate::telemetry::Events;
 use crate::upstream::Endpoint;
 
@@ -19,6 +19,7 @@ pub struct Gate {
     driver: Arc<Driver>,
     /// The timer and the probers. They end with the gate, which a waiting request keeps alive.
     tasks: Mutex<JoinSet<()>>,
+    follows_names: bool,
 }
 
 /// The gate will not open by waiting, or has given up.
@@ -26,12 +27,18 @@ pub struct Gate {
 pub struct Blocked;
 
 impl Gate {
-    /// Starts the probers on the current runtime.
-    pub fn new(config: &Arc<Upstream>, urls: &[BaseUrl], events: &Events) -> Self {
+    /// Starts the probers on the current runtime. With `follows_names`, each address of a name is an endpoint.
+    pub fn new(
+        config: &Arc<Upstream>,
+        urls: &[BaseUrl],
+        follows_names: bool,
+        events: &Events,
+    ) -> Self {
         let driver = Driver::new(config.name.clone(), settings(config), events.clone());
         let gate = Self {
             driver: Arc::new(driver),
             tasks: Mutex::default(),
+            follows_names,
         };
         gate.reconfigure(config, urls, events);
         gate
@@ -40,20 +47,21 @@ impl Gate {
     /// Endpoints that stay keep their health and their connections, and waiting requests keep their places.
     pub fn reconfigure(&self, config: &Arc<Upstream>, urls: &[BaseUrl], events: &Events) {
         self.driver.set_events(events.clone());
-        let probers: Vec<Prober> = self.driver.update(|state| {
-            state.configure(settings(config), endpoints(state, config, urls));
-            let endpoints = state.endpoints().iter();
-            endpoints
-                .map(|endpoint| {
-                    Prober::new(&self.driver, endpoint, config, settings(config), events)
-                })
-                .collect()
+        let sources = self.driver.update(|state| {
+            let sources = endpoints::sources(state, config, urls);
+            endpoints::configure(state, config, &sources, |_| false);
+            sources
         });
+        let upkeep = Upkeep {
+            driver: self.driver.clone(),
+            config: config.clone(),
+            events: events.clone(),
+            sources,
+            follows_names: self.follows_names,
+        };
         let mut tasks = JoinSet::new();
         tasks.spawn(self.driver.clone().run_timer());
-        for prober in probers {
-            tasks.spawn(prober.run());
-        }
+        tasks.spawn(upkeep.run());
         *self.tasks.lock() = tasks;
     }
 
@@ -63,19 +71,19 @@ impl Gate {
         self.driver.with(GateState::reset);
     }
 
-    /// A permit, if one can be had without waiting or jumping the queue. `avoid` is the endpoint that
-    /// has just failed the request.
-    pub fn try_permit(&self, avoid: Option<u64>) -> Option<Permit<'_>> {
-        let grant = self.driver.with(|state| state.try_grant(avoid))?;
+    /// A permit, if one can be had without waiting or jumping the queue.
+    #[inline]
+    pub fn try_permit(&self, wish: Wish) -> Option<Permit<'_>> {
+        let grant = self.driver.update(|state| state.try_grant(wish, now))?;
         Some(Permit::new(Some(&self.driver), grant))
     }
 
     /// Waits in the queue. Dropping the future gives the place up at once.
-    pub async fn permit(&self, rank: Rank, avoid: Option<u64>) -> Result<Permit<'_>, Blocked> {
+    pub async fn permit(&self, rank: Rank, wish: Wish) -> Result<Permit<'_>, Blocked> {
         let (sender, receiver) = oneshot::channel();
         let ticket = self
             .driver
-            .update(|state| state.enqueue(rank, avoid, sender));
+            .update(|state| state.enqueue(rank, wish, sender));
         let mut queued = Queued {
             driver: &self.driver,
             ticket,
@@ -125,9 +133,24 @@ impl Gate {
             let ready = state
                 .endpoints()
                 .iter()
-                .filter(|endpoint| endpoint.is_ready());
-            ready.map(|endpoint| endpoint.handle.clone()).collect()
+                .filter(|endpoint| state.is_serving(endpoint));
+            ready
+                .map(|endpoint| endpoint.listing.handle.clone())
+                .collect()
         })
+    }
+
+    pub fn has_alternative_to(&self, endpoint_id: u64) -> bool {
+        self.driver
+            .with(|state| state.has_alternative_to(endpoint_id))
+    }
+
+    /// Resolves once a read that is waiting on this endpoint would be better off on another.
+    pub async fn until_worth_leaving(&self, endpoint_id: u64) {
+        (self
+            .driver
+            .until_gate(|state| state.is_worth_leaving(endpoint_id)))
+        .await;
     }
 
     pub fn has_endpoint(&self, url: &BaseUrl) -> bool {
@@ -135,7 +158,7 @@ impl Gate {
             state
                 .endpoints()
                 .iter()
-                .any(|endpoint| endpoint.handle.url == *url)
+                .any(|endpoint| endpoint.listing.handle.url == *url)
         })
     }
 
@@ -143,45 +166,6 @@ impl Gate {
     pub fn set_pause(&self, reason: Option<String>) {
         self.driver.update(|state| state.set_pause(reason));
     }
-}
-
-fn settings(config: &Upstream) -> Settings {
-    Settings {
-        has_probes: !config.readiness.probes.is_empty(),
-        has_hold_rules: config.rules.iter().any(|rule| rule.action == Action::Hold),
-        thresholds: config.readiness.thresholds,
-        stable_for: config.readiness.stable_for,
-        give_up_after: config.readiness.give_up_after,
-        quorum: config.readiness.quorum,
-        max_concurrent: config.max_concurrent,
-        backoff: config.backoff,
-    }
-}
-
-/// An endpoint for each URL, with its label, and its id if the gate has it already.
-fn endpoints(
-    state: &GateState,
-    config: &Upstream,
-    urls: &[BaseUrl],
-) -> Vec<(Arc<Endpoint>, String, Option<u64>)> {
-    let mut endpoints: Vec<(Arc<Endpoint>, String, Option<u64>)> = Vec::new();
-    for (index, url) in urls.iter().enumerate() {
-        let mut known = state.endpoints().iter();
-        let old =
-            known.find(|old| old.handle.url.same_origin(url) && old.handle.url.path == url.path);
-        let endpoint = Endpoint::new(
-            url.clone(),
-            config.transport.clone(),
-            old.map(|old| &*old.handle),
-        );
-        // URLs that differ only in a secret path look the same.
-        let mut label = url.to_string();
-        if endpoints.iter().any(|(_, other, _)| *other == label) {
-            label = format!("{url} #{}", index + 1);
-        }
-        endpoints.push((Arc::new(endpoint), label, old.map(|old| old.id)));
-    }
-    endpoints
 }
 
 /// A place in the queue, given up on drop.
@@ -230,6 +214,11 @@ impl<'g> Permit<'g> {
 
     pub fn endpoint_id(&self) -> u64 {
         self.grant.endpoint_id
+    }
+
+    /// The position of the endpoint's URL in the configuration, if the gate has several endpoints.
+    pub fn url_index(&self) -> Option<usize> {
+        Some(self.grant.timed?.url_index)
     }
 
     /// Gives the permit back, with what the attempt showed about the endpoint.

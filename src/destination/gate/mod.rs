@@ -3,7 +3,9 @@
 //! A gate learns from its probers, and from the requests that pass through it.
 
 mod driver;
+mod endpoints;
 mod handle;
 mod prober;
+mod upkeep;
 
 pub use self::handle::{Gate, Permit};

@@ -9,11 +9,13 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 
 use super::driver::{Driver, EndpointState};
-use crate::config::{BaseUrl, PresetProbe, Probe, Transport, Upstream};
+use super::endpoints;
+use crate::config::{BaseUrl, HttpProbe, PresetProbe, Probe, Transport, Upstream};
 use crate::destination::probe::{self, Miss};
 use crate::message::Fields;
 use crate::policy::gate::{ProbeResult, Settings};
 use crate::policy::readiness::Round;
+use crate::redact::is_credential;
 use crate::telemetry::{Event, Events};
 use crate::upstream::{self, Endpoint, Failure};
 
@@ -30,6 +32,7 @@ pub struct Prober {
     endpoint: Arc<Endpoint>,
     config: Arc<Upstream>,
     settings: Settings,
+    is_fallback: bool,
     events: Events,
 }
 
@@ -38,16 +41,16 @@ impl Prober {
         driver: &Arc<Driver>,
         endpoint: &EndpointState,
         config: &Arc<Upstream>,
-        settings: Settings,
         events: &Events,
     ) -> Self {
         Self {
             driver: driver.clone(),
             id: endpoint.id,
-            label: endpoint.label.clone(),
-            endpoint: endpoint.handle.clone(),
+            label: endpoint.listing.label.clone(),
+            endpoint: endpoint.listing.handle.clone(),
             config: config.clone(),
-            settings,
+            settings: endpoints::settings(config),
+            is_fallback: endpoint.listing.is_fallback,
             events: events.clone(),
         }
     }
@@ -204,7 +207,13 @@ impl Prober {
         match probe {
             Probe::Tcp => Ok(upstream::dial(&self.endpoint.url, limit).await.map(drop)?),
             Probe::DirectTcp => Ok(upstream::dial_directly(&self.endpoint.url, limit).await?),
+            // A `url` probe speaks for the primary, and so would keep the fallback closed with it.
+            Probe::Http(probe) if self.is_fallback && probe.origin.is_some() => {
+                Ok(self.endpoint.check_connection(limit, false).await?)
+            }
             Probe::Http(probe) => {
+                let stripped = self.is_fallback.then(|| without_credentials(probe));
+                let probe = stripped.as_ref().unwrap_or(probe);
                 let other = probe.origin.clone().map(|origin| self.other_server(origin));
                 let endpoint = other.as_ref().unwrap_or(&self.endpoint);
                 probe::http(
@@ -276,4 +285,17 @@ impl Prober {
             );
         });
     }
+}
+
+/// The fallback may belong to someone else, so it is shown none of the primary's credentials.
+fn without_credentials(probe: &HttpProbe) -> HttpProbe {
+    let mut stripped = probe.clone();
+    for name in probe
+        .headers
+        .keys()
+        .filter(|name| is_credential(name.as_str()))
+    {
+        stripped.headers.remove(name);
+    }
+    stripped
 }

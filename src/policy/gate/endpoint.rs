@@ -1,8 +1,13 @@
 //! One endpoint as its gate sees it: its health, and why.
+//!
+//! Probes move it between ready, waiting and blocked. Traffic can close it at once: after a failed connection only a
+//! probe or a new connection opens it again, and after a `hold` with no probes, a trial request does.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::outlier::Record;
 use super::set_aside::{Denials, ProbeResult};
 use super::status::EndpointStatus;
 use crate::policy::backoff::Backoff;
@@ -29,6 +34,8 @@ pub struct Settings {
     pub give_up_after: Option<Duration>,
     pub quorum: usize,
     pub max_concurrent: usize,
+    /// The most attempts a second.
+    pub rate: Option<f64>,
     pub backoff: Backoff,
 }
 
@@ -39,6 +46,8 @@ pub enum Evidence {
     None,
     /// A response that no `hold` rule matched.
     Answered,
+    /// Likewise, but one for which another endpoint might have had a better.
+    ServerError,
     /// It connected, but no response came.
     Unanswered,
     Unreachable(String),
@@ -55,13 +64,23 @@ struct Trials {
     failed: u32,
 }
 
-/// `E` is whatever the gate's owner needs in order to reach the endpoint.
+/// What the gate's owner says of an endpoint. `E` is whatever it needs in order to reach it.
+#[derive(Debug, Clone, Default)]
+pub struct Listing<E> {
+    pub handle: E,
+    /// Its URL as logs, status and metrics show it.
+    pub label: String,
+    /// The position of that URL in the configuration. Each address of a name is an endpoint, and they share it.
+    pub url_index: usize,
+    pub address: Option<IpAddr>,
+    pub is_fallback: bool,
+}
+
 #[derive(Debug)]
 pub struct EndpointState<E> {
     pub id: u64,
-    pub handle: E,
-    /// Its name in logs, status and metrics.
-    pub label: String,
+    pub listing: Listing<E>,
+    pub(super) record: Record,
     pub health: Health,
     /// Grows when traffic closes the endpoint, which voids a round of probes that was already running.
     pub epoch: u64,
@@ -72,6 +91,7 @@ pub struct EndpointState<E> {
     pub is_verifying: bool,
     /// The state that was last reported.
     pub(super) announced: Option<State>,
+    pub(super) announced_aside: bool,
     trials: Option<Trials>,
     last_failure: Option<String>,
     /// When the present run of passes began.
@@ -83,12 +103,13 @@ pub struct EndpointState<E> {
 
 impl<E> EndpointState<E> {
     /// Without probes an endpoint starts out ready, on trust.
-    pub(super) fn new(id: u64, handle: E, label: String, settings: &Settings) -> Self {
+    pub(super) fn new(id: u64, listing: Listing<E>, settings: &Settings) -> Self {
         let trusted = !settings.has_probes;
         Self {
             id,
-            handle,
-            label,
+            listing,
+            record: Record::default(),
+            announced_aside: false,
             health: if trusted {
                 Health::READY
             } else {
@@ -105,6 +126,13 @@ impl<E> EndpointState<E> {
             denials: Vec::new(),
             history: VecDeque::new(),
         }
+    }
+
+    /// Its label, and its address if its URL has several.
+    pub fn name(&self) -> String {
+        let label = &self.listing.label;
+        (self.listing.address)
+            .map_or_else(|| label.clone(), |address| format!("{label} at {address}"))
     }
 
     pub fn is_ready(&self) -> bool {
@@ -243,8 +271,11 @@ impl<E> EndpointState<E> {
             }
         };
         match (evidence, trial) {
-            (Evidence::Answered | Evidence::None | Evidence::Unanswered, None) => {}
-            (Evidence::Answered, Some(_)) => self.open(),
+            (
+                Evidence::Answered | Evidence::ServerError | Evidence::None | Evidence::Unanswered,
+                None,
+            ) => {}
+            (Evidence::Answered | Evidence::ServerError, Some(_)) => self.open(),
             (Evidence::None, Some(trials)) => {
                 let (next, _) = moment();
                 self.trials = Some(Trials { next, ..trials });
@@ -317,7 +348,10 @@ impl<E> EndpointState<E> {
         let needed = settings.thresholds.passes;
         let probes = self.history.iter().filter(|_| settings.has_probes);
         EndpointStatus {
-            url: self.label.clone(),
+            url: self.listing.label.clone(),
+            address: self.listing.address,
+            fallback: self.listing.is_fallback,
+            set_aside: self.record.why_aside().map(Into::into),
             state: self.health.state,
             passes: self.health.passes.min(needed),
             passes_needed: if settings.has_probes { needed } else { 0 },

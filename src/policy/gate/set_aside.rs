@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 /// A server that is starting may deny everyone for a moment.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_DENIAL: Duration = Duration::from_secs(10);
 
 /// What one probe met in one round.
 #[derive(Debug, Clone)]
@@ -52,9 +52,9 @@ impl Denials {
             return false;
         }
         let since = *self.since.get_or_insert(now);
-        let is_due = self.set_aside.is_none() && now >= since + PATIENCE;
+        let is_due = self.set_aside.is_none() && now >= since + LONGEST_DENIAL;
         if is_due {
-            self.set_aside = Some(format!("{failure} for {}s", PATIENCE.as_secs()));
+            self.set_aside = Some(format!("{failure} for {}s", LONGEST_DENIAL.as_secs()));
         }
         is_due
     }

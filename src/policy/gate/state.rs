@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::endpoint::{EndpointState, Evidence, Settings};
+use super::endpoint::{EndpointState, Listing, Settings};
 use super::give_up::GiveUpClock;
+use super::grant::{Grant, Wish};
 use super::ramp::Ramp;
-use super::status::GateStatus;
 use crate::policy::readiness::{self, State};
+use crate::policy::spacing::Spacing;
 
 /// A place in the queue. The oldest request goes first, except that one steps back each time it
 /// closes the gate. So a request that always fails cannot starve the others.
@@ -21,15 +22,6 @@ pub struct Rank {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(Rank, u64);
 
-/// The right to make one attempt. It counts toward `max_concurrent` until it is given back.
-#[derive(Debug)]
-pub struct Grant<E> {
-    pub endpoint_id: u64,
-    pub endpoint: E,
-    /// Whether this is the one attempt that a held endpoint is allowed.
-    pub is_trial: bool,
-}
-
 /// What the gate's owner has to do. `W` is whatever it needs in order to wake a request.
 #[derive(Debug)]
 pub enum Action<E, W> {
@@ -37,6 +29,8 @@ pub enum Action<E, W> {
     /// The gate will not open by waiting, or has given up.
     Reject(W),
     Report(Change),
+    /// The endpoint with this name has been set aside for this reason, or is back in use.
+    SetAside(String, Option<&'static str>),
 }
 
 /// A new state, of the whole gate or of one endpoint.
@@ -52,27 +46,31 @@ pub struct Change {
 #[derive(Debug)]
 struct Waiter<W> {
     waker: W,
-    /// The endpoint that has just failed it.
-    avoid: Option<u64>,
+    wish: Wish,
 }
 
 #[derive(Debug)]
 pub struct GateState<E, W> {
-    settings: Settings,
-    endpoints: Vec<EndpointState<E>>,
-    state: State,
-    announced: Option<State>,
-    paused: Option<String>,
+    pub(super) settings: Settings,
+    pub(super) endpoints: Vec<EndpointState<E>>,
+    pub(super) state: State,
+    pub(super) announced: Option<State>,
+    pub(super) paused: Option<String>,
     queue: BTreeMap<Ticket, Waiter<W>>,
     /// Those who wait for the gate outside its queue, such as a held request in its backoff.
     watchers: usize,
     ramp: Option<Ramp>,
-    give_up: GiveUpClock,
+    pub(super) give_up: GiveUpClock,
     wake_at: Option<Instant>,
-    in_flight: usize,
+    pub(super) in_flight: usize,
     /// The index of the endpoint that was chosen last.
-    rotation: usize,
+    pub(super) rotation: usize,
     serial: u64,
+    /// Whether requests go to the fallback's endpoints.
+    pub(super) uses_fallback: bool,
+    pub(super) spacing: Spacing,
+    /// How many grants there have been.
+    pub granted: u64,
 }
 
 impl<E: Clone, W> GateState<E, W> {
@@ -92,29 +90,31 @@ impl<E: Clone, W> GateState<E, W> {
             in_flight: 0,
             rotation: 0,
             serial: 0,
+            uses_fallback: false,
+            spacing: Spacing::default(),
+            granted: 0,
         }
     }
 
-    /// Each endpoint comes with its label, and with its present id if it is to keep its health.
+    /// Each endpoint comes with its present id if it is to keep its health.
     /// Waiting requests keep their places.
-    pub fn configure(&mut self, settings: Settings, endpoints: Vec<(E, String, Option<u64>)>) {
+    pub fn configure(&mut self, settings: Settings, endpoints: Vec<(Listing<E>, Option<u64>)>) {
         let mut previous = std::mem::take(&mut self.endpoints);
         // An endpoint's health says nothing once probes have come or gone.
         if settings.has_probes != self.settings.has_probes {
             previous.clear();
         }
         self.settings = settings;
-        for (handle, label, id) in endpoints {
+        for (listing, id) in endpoints {
             let endpoint = match previous.iter().position(|old| Some(old.id) == id) {
                 Some(index) => {
                     let mut kept = previous.swap_remove(index);
-                    kept.handle = handle;
-                    kept.label = label;
+                    kept.listing = listing;
                     // The preset's probes may be others now.
                     kept.denials.clear();
                     kept
                 }
-                None => EndpointState::new(self.next_serial(), handle, label, &settings),
+                None => EndpointState::new(self.next_serial(), listing, &settings),
             };
             self.endpoints.push(endpoint);
         }
@@ -206,58 +206,26 @@ impl<E: Clone, W> GateState<E, W> {
     }
 
     /// A grant, if one can be had without waiting or jumping the queue.
-    pub fn try_grant(&mut self, avoid: Option<u64>) -> Option<Grant<E>> {
-        let is_free = self.state == State::Ready && self.queue.is_empty() && self.has_capacity();
-        is_free.then(|| self.grant(avoid))
+    /// `now` is asked only if it matters.
+    #[inline]
+    pub fn try_grant(&mut self, wish: Wish, now: impl Fn() -> Instant) -> Option<Grant<E>> {
+        let is_free =
+            self.state == State::Ready && self.queue.is_empty() && self.has_capacity(&now);
+        is_free.then(|| self.grant(wish, now))
     }
 
-    fn has_capacity(&self) -> bool {
+    fn has_capacity(&self, now: impl Fn() -> Instant) -> bool {
         self.in_flight < self.settings.max_concurrent
+            && self.next_by_rate().is_none_or(|due| due <= now())
     }
 
-    fn grant(&mut self, avoid: Option<u64>) -> Grant<E> {
-        self.in_flight += 1;
-        self.choose(avoid)
+    fn next_by_rate(&self) -> Option<Instant> {
+        self.spacing.due(self.settings.rate?)
     }
 
-    /// The next endpoint in rotation: a ready one if there is any, and not `avoid` if there is a
-    /// choice. The result is not counted, and must not be given back.
-    pub fn choose(&mut self, avoid: Option<u64>) -> Grant<E> {
-        let count = self.endpoints.len();
-        if count > 1 {
-            let flaws = |index: &usize| {
-                let endpoint = &self.endpoints[*index];
-                (!endpoint.is_ready(), Some(endpoint.id) == avoid)
-            };
-            let in_rotation = (1..=count).map(|step| (self.rotation + step) % count);
-            self.rotation = in_rotation.min_by_key(flaws).unwrap_or(0);
-        }
-        let endpoint = &self.endpoints[self.rotation.min(count - 1)];
-        Grant {
-            endpoint_id: endpoint.id,
-            endpoint: endpoint.handle.clone(),
-            is_trial: false,
-        }
-    }
-
-    /// Takes a grant back, with what its attempt showed. `moment` gives the time and a random number
-    /// between 0 and 1, and is asked only if they matter.
-    pub fn give_back(
-        &mut self,
-        grant: &Grant<E>,
-        evidence: Evidence,
-        moment: impl Fn() -> (Instant, f64),
-    ) {
-        self.in_flight -= 1;
-        let mut endpoints = self.endpoints.iter_mut();
-        if let Some(endpoint) = endpoints.find(|endpoint| endpoint.id == grant.endpoint_id) {
-            endpoint.learn(evidence, grant.is_trial, &self.settings, moment);
-        }
-    }
-
-    pub fn enqueue(&mut self, rank: Rank, avoid: Option<u64>, waker: W) -> Ticket {
+    pub fn enqueue(&mut self, rank: Rank, wish: Wish, waker: W) -> Ticket {
         let ticket = Ticket(rank, self.next_serial());
-        self.queue.insert(ticket, Waiter { waker, avoid });
+        self.queue.insert(ticket, Waiter { waker, wish });
         ticket
     }
 
@@ -269,7 +237,9 @@ impl<E: Clone, W> GateState<E, W> {
     /// Whether all is well and has been said to be, so that `advance` would do nothing.
     pub fn is_settled(&self) -> bool {
         let is_well = |endpoint: &EndpointState<E>| {
-            endpoint.is_ready() && endpoint.announced == Some(State::Ready)
+            endpoint.is_ready()
+                && endpoint.announced == Some(State::Ready)
+                && endpoint.announced_aside == endpoint.record.why_aside().is_some()
         };
         self.state == State::Ready
             && self.paused.is_none()
@@ -285,8 +255,7 @@ impl<E: Clone, W> GateState<E, W> {
             // Nobody is waiting to make a trial, so the end of the delay is all there is to go on.
             self.end_holds(|next| next <= now);
         }
-        let states = self.endpoints.iter().map(|endpoint| endpoint.health.state);
-        let state = readiness::overall(states, self.settings.quorum, self.paused.is_some());
+        let state = self.update_overall();
         if state == State::Ready && self.state != State::Ready {
             self.ramp = Some(Ramp::new(now));
         }
@@ -318,21 +287,60 @@ impl<E: Clone, W> GateState<E, W> {
         let tick = self.ramp.as_ref().map(|ramp| ramp.next_tick(now));
         self.wake_at = trials
             .chain(tick)
+            .chain(self.next_by_rate().filter(|_| !self.queue.is_empty()))
             .chain(gives_up_at)
             .filter(|at| *at > now)
             .min();
         actions
     }
 
+    /// The gate's state by its endpoints'. It also decides whether the fallback serves.
+    fn update_overall(&mut self) -> State {
+        let urls = self.url_states().into_iter();
+        let own = readiness::overall(urls, self.settings.quorum, self.paused.is_some());
+        let (fallback, primary): (Vec<_>, Vec<_>) =
+            (self.endpoints.iter()).partition(|endpoint| endpoint.listing.is_fallback);
+        // At the start, the fallback may pass its probes a moment before the others have had their turn.
+        let are_down = (primary.iter()).all(|endpoint| endpoint.is_known() && !endpoint.is_ready());
+        let uses_fallback = are_down && !fallback.is_empty();
+        if std::mem::replace(&mut self.uses_fallback, uses_fallback) != uses_fallback {
+            self.announced = None;
+        }
+        if !uses_fallback {
+            return own;
+        }
+        let standby = readiness::overall(
+            fallback.iter().map(|endpoint| endpoint.health.state),
+            1,
+            false,
+        );
+        if own == State::Paused {
+            own
+        } else {
+            own.min(standby)
+        }
+    }
+
+    /// For each URL that counts toward the quorum, the best state among its addresses.
+    pub(super) fn url_states(&self) -> Vec<State> {
+        let urls = (self.endpoints).chunk_by(|a, b| a.listing.url_index == b.listing.url_index);
+        urls.filter(|addresses| !addresses[0].listing.is_fallback)
+            .filter_map(|addresses| addresses.iter().map(|own| own.health.state).min())
+            .collect()
+    }
+
     fn release(&mut self, now: Instant, actions: &mut Vec<Action<E, W>>) {
-        while self.has_capacity() && !self.queue.is_empty() {
+        while self.has_capacity(|| now) && !self.queue.is_empty() {
             if let Some(ramp) = &mut self.ramp
                 && !ramp.admit(now, self.queue.len())
             {
                 break;
             }
             if let Some((_, waiter)) = self.queue.pop_first() {
-                actions.push(Action::Release(waiter.waker, self.grant(waiter.avoid)));
+                actions.push(Action::Release(
+                    waiter.waker,
+                    self.grant(waiter.wish, || now),
+                ));
             }
         }
     }
@@ -343,105 +351,16 @@ impl<E: Clone, W> GateState<E, W> {
                 .next_trial()
                 .is_some_and(|next| next <= now);
             if is_due
-                && self.has_capacity()
+                && self.has_capacity(|| now)
                 && let Some((_, waiter)) = self.queue.pop_first()
             {
-                let endpoint = &mut self.endpoints[index];
-                endpoint.begin_trial(now);
-                self.in_flight += 1;
+                self.endpoints[index].begin_trial(now);
                 let grant = Grant {
-                    endpoint_id: endpoint.id,
-                    endpoint: endpoint.handle.clone(),
                     is_trial: true,
+                    ..self.grant_at(index, waiter.wish, || now)
                 };
                 actions.push(Action::Release(waiter.waker, grant));
             }
-        }
-    }
-
-    /// Reports each change once. An endpoint's change that moves the whole gate is told as the gate's.
-    fn report_changes(&mut self, actions: &mut Vec<Action<E, W>>) {
-        let mut changes = Vec::new();
-        for endpoint in self
-            .endpoints
-            .iter_mut()
-            .filter(|endpoint| endpoint.is_known())
-        {
-            let state = endpoint.health.state;
-            if endpoint.announced.replace(state) != Some(state) {
-                changes.push(Change {
-                    of_gate: false,
-                    state,
-                    endpoint: Some(endpoint.label.clone()),
-                    reason: endpoint.reason(&self.settings),
-                });
-            }
-        }
-        let is_known = self.paused.is_some() || self.endpoints.iter().any(EndpointState::is_known);
-        if self.announced == Some(self.state) || !is_known {
-            actions.extend(changes.into_iter().map(Action::Report));
-            return;
-        }
-        self.announced = Some(self.state);
-        let cause = changes.pop();
-        let reason = match &cause {
-            Some(cause) if self.endpoints.len() > 1 && self.state == State::Waiting => {
-                format!("{}: {}", self.reason(), cause.reason)
-            }
-            _ => self.reason(),
-        };
-        actions.push(Action::Report(Change {
-            of_gate: true,
-            state: self.state,
-            endpoint: cause.and_then(|cause| cause.endpoint),
-            reason,
-        }));
-    }
-
-    fn reason(&self) -> String {
-        let reason = self.reason_for_state();
-        match self.settings.give_up_after {
-            Some(limit) if self.give_up.is_over() && self.state == State::Waiting => format!(
-                "requests fail at once, since it has been unready for {} (give_up_after): {reason}",
-                humantime::format_duration(limit)
-            ),
-            _ => reason,
-        }
-    }
-
-    fn reason_for_state(&self) -> String {
-        if let Some(reason) = &self.paused {
-            return reason.clone();
-        }
-        if let [only] = &self.endpoints[..] {
-            return only.reason(&self.settings);
-        }
-        let ready = self
-            .endpoints
-            .iter()
-            .filter(|endpoint| endpoint.is_ready())
-            .count();
-        let tally = format!("{ready} of {} endpoints ready", self.endpoints.len());
-        let is_blocked = |endpoint: &&EndpointState<E>| endpoint.health.state == State::Blocked;
-        match self.endpoints.iter().find(is_blocked) {
-            Some(blocked) if self.state == State::Blocked => {
-                format!("{tally}: {}", blocked.reason(&self.settings))
-            }
-            _ if self.settings.quorum > ready.max(1) => {
-                format!("{tally}, {} needed", self.settings.quorum)
-            }
-            _ => tally,
-        }
-    }
-
-    pub fn status(&self) -> GateStatus {
-        let endpoints = self.endpoints.iter();
-        GateStatus {
-            state: self.state,
-            reason: self.reason(),
-            endpoints: endpoints
-                .map(|endpoint| endpoint.status(&self.settings))
-                .collect(),
         }
     }
 }

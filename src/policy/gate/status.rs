@@ -1,5 +1,7 @@
 //! A gate at one moment, as `GET /status` shows it.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::policy::readiness::State;
@@ -14,6 +16,11 @@ pub struct GateStatus {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct EndpointStatus {
     pub url: String,
+    /// Present if the URL's name has several addresses, each of which is an endpoint.
+    pub address: Option<IpAddr>,
+    pub fallback: bool,
+    /// Why traffic is kept from it although it may be ready.
+    pub set_aside: Option<String>,
     pub state: State,
     pub passes: u32,
     /// Zero without probes.

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Evidence, GateState, ProbeResult, Rank, Settings};
+use super::{Action, Evidence, GateState, Listing, ProbeResult, Rank, Settings, Wish};
 use crate::policy::backoff::{Backoff, Jitter};
 use crate::policy::readiness::{Round, State, Thresholds};
 
-const UNPROBED: Settings = Settings {
+pub(super) const UNPROBED: Settings = Settings {
     has_probes: false,
     has_hold_rules: true,
     thresholds: Thresholds {
@@ -17,6 +17,7 @@ const UNPROBED: Settings = Settings {
     give_up_after: None,
     quorum: 1,
     max_concurrent: usize::MAX,
+    rate: None,
     backoff: Backoff {
         initial: Duration::from_secs(1),
         max: Duration::from_secs(1),
@@ -41,7 +42,7 @@ struct Rig {
 impl Rig {
     fn new(settings: Settings) -> Self {
         let mut gate = GateState::new(settings);
-        gate.configure(settings, vec![((), "only".into(), None)]);
+        gate.configure(settings, vec![(Listing::default(), None)]);
         let start = Instant::now();
         gate.advance(start);
         Self {
@@ -63,7 +64,7 @@ impl Rig {
     /// A request passes the open gate, and shows this.
     fn meet(&mut self, second: u64, evidence: Evidence) {
         let now = self.at(second);
-        let grant = self.gate.try_grant(None).unwrap();
+        let grant = self.gate.try_grant(Wish::default(), || now).unwrap();
         self.gate.give_back(&grant, evidence, || (now, 0.0));
         self.advance(second);
     }
@@ -74,7 +75,8 @@ impl Rig {
 
     fn arrive(&mut self, second: u64) -> Vec<Action<(), ()>> {
         let arrived = self.at(second);
-        self.gate.enqueue(Rank { holds: 0, arrived }, None, ());
+        self.gate
+            .enqueue(Rank { holds: 0, arrived }, Wish::default(), ());
         self.advance(second)
     }
 
@@ -204,7 +206,7 @@ fn a_paused_gate_never_gives_up_and_a_reload_can_take_it_back() {
     assert_eq!(rejections(&rig.advance(600)), 0);
     assert_eq!(rejections(&rig.advance(660)), 1);
 
-    let same = vec![((), "only".into(), Some(rig.id))];
+    let same = vec![(Listing::default(), Some(rig.id))];
     rig.gate.configure(UNPROBED, same);
     assert_eq!(rejections(&rig.arrive(661)), 0);
 }

@@ -14,6 +14,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::reason::Reason;
+
 /// How long a host that nothing is known of is waited for.
 pub const UNPROVEN_WAIT: Duration = Duration::from_secs(3);
 /// After this long, an unproven host is given its short wait again.
@@ -78,22 +80,36 @@ impl Patience {
         self.host = Host::Up;
     }
 
-    /// A request has run out of time with the host still out of reach.
-    pub fn give_up_on_host(&mut self, now: Instant) {
-        if self.remembers_outages && self.host == Host::Up {
-            self.host = Host::WaitedOut { last_met: now };
+    /// `reached` is how many of the request's attempts the upstream may have read, and `is_down` says that the host
+    /// accepts no connection.
+    pub fn note_give_up(
+        &mut self,
+        reason: Reason,
+        reached: u32,
+        is_down: bool,
+        digest: impl FnOnce() -> u64,
+        now: Instant,
+    ) {
+        match reason {
+            _ if !self.remembers_outages => {}
+            Reason::NotReady | Reason::Deadline if is_down && self.host == Host::Up => {
+                self.host = Host::WaitedOut { last_met: now };
+            }
+            Reason::Deadline | Reason::Outage if reached > 0 => self.remember(digest(), now),
+            // One that was given up at its first attempt has cost nothing, and its repeat may fare better.
+            Reason::Attempts | Reason::RetryAfter | Reason::Budget if reached > 1 => {
+                self.remember(digest(), now);
+            }
+            _ => {}
         }
     }
 
-    /// A request has been retried to the end, and its error has lasted.
-    pub fn give_up_on_request(&mut self, digest: u64, now: Instant) {
-        if self.remembers_outages {
-            self.note_success(digest);
-            if self.failed.len() == MAX_FAILED_REQUESTS {
-                self.failed.pop_front();
-            }
-            self.failed.push_back((digest, now));
+    fn remember(&mut self, digest: u64, now: Instant) {
+        self.note_success(digest);
+        if self.failed.len() == MAX_FAILED_REQUESTS {
+            self.failed.pop_front();
         }
+        self.failed.push_back((digest, now));
     }
 
     pub fn has_failed_requests(&self) -> bool {

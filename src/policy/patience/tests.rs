@@ -19,9 +19,9 @@ fn requests_share_one_short_wait_until_the_host_is_forgotten() {
 fn an_outage_is_remembered_until_a_success_or_until_nobody_meets_it() {
     let at = clock(Instant::now());
     let mut patience = Patience::new(true, true);
-    patience.give_up_on_host(at(0));
-    patience.give_up_on_request(1, at(0));
-    patience.give_up_on_request(2, at(0));
+    patience.note_give_up(Reason::NotReady, 0, true, || 0, at(0));
+    patience.note_give_up(Reason::Deadline, 3, false, || 1, at(0));
+    patience.note_give_up(Reason::Deadline, 3, false, || 2, at(0));
     patience.note_success(2);
     let repeats = [1, 2, 3].map(|digest| patience.is_repeat(digest, at(299)));
     assert_eq!(repeats, [true, false, false]);
@@ -35,7 +35,7 @@ fn an_outage_is_remembered_until_a_success_or_until_nobody_meets_it() {
 #[test]
 fn a_server_remembers_no_outage() {
     let mut patience = Patience::new(true, false);
-    patience.give_up_on_host(Instant::now());
-    patience.give_up_on_request(1, Instant::now());
+    patience.note_give_up(Reason::NotReady, 0, true, || 0, Instant::now());
+    patience.note_give_up(Reason::Deadline, 3, false, || 1, Instant::now());
     assert!(patience.is_full());
 }

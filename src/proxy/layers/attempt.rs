@@ -19,8 +19,7 @@ pub fn layer(
         let inner = inner.clone();
         async move {
             let request = dispatch.request.clone();
-            let id = dispatch.id;
-            let began = Instant::now();
+            let (id, began) = (dispatch.id, dispatch.began);
             let replays = request.upload.replays();
             request.call.emit(RequestEvent::AttemptBegan { id });
             let result = tokio::select! {
@@ -61,15 +60,24 @@ fn report(request: &Request, id: u32, began: Instant, result: &Result<Judged, Fa
     });
 }
 
-fn abandon(request: &Request, id: u32, began: Instant, was_sent: bool) -> Interrupted {
+/// For an attempt that abide itself has ended.
+pub fn report_dropped(request: &Request, id: u32, began: Instant, why: &str) {
+    report_ended(request, id, began, why, true);
+}
+
+fn report_ended(request: &Request, id: u32, began: Instant, why: &str, was_sent: bool) {
     request.call.emit(RequestEvent::Attempted {
         id,
         began,
-        got: Got::Failure(SHUT_DOWN),
+        got: Got::Failure(why),
         transient: None,
         server_delay: None,
         counts: was_sent,
     });
+}
+
+fn abandon(request: &Request, id: u32, began: Instant, was_sent: bool) -> Interrupted {
+    report_ended(request, id, began, SHUT_DOWN, was_sent);
     if was_sent {
         Interrupted::Abandoned(
             Failure::new(FailureKind::Closed, SHUT_DOWN),

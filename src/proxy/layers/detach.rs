@@ -35,7 +35,9 @@ pub fn layer(
     inner: impl ProxyService<Incoming, Box<Response>, Infallible>,
 ) -> impl ProxyService<(Call, Payload), Box<Response>, Infallible> {
     service_fn(move |(call, body): (Call, Payload)| {
-        if call.config().may_save(&call.view(Content::Unread)) {
+        if call.config().may_save(&call.view(Content::Unread))
+            && call.may_intervene("outlive_client")
+        {
             return Either::Right(spawn(&inner, call, body).boxed());
         }
         Either::Left(inner.handle(Incoming {

@@ -14,6 +14,7 @@ pub mod inspect;
 pub mod observe;
 pub mod order;
 pub mod overtaken;
+pub mod pace;
 pub mod redirect;
 pub mod respond;
 pub mod resume;

@@ -1,4 +1,4 @@
-//! Stops a saved write that a later one has overtaken while it waited, in this process or another.
+//! Stops a write that a later one has overtaken while it waited. For a saved write, that may be in another process.
 
 use std::future::ready;
 
@@ -7,6 +7,7 @@ use http::StatusCode;
 use tower::service_fn;
 
 use super::detach::Detached;
+use crate::policy::reason::Reason;
 use crate::proxy::answer::{Interrupted, Judged};
 use crate::proxy::problem::Problem;
 use crate::proxy::request::Dispatch;
@@ -18,6 +19,10 @@ pub fn layer(
 ) -> impl ProxyService<Dispatch, Result<Judged, Failure>, Interrupted> {
     service_fn(move |dispatch: Dispatch| {
         let call = &dispatch.request.call;
+        let is_resend = dispatch.earlier > 0;
+        if (dispatch.write).is_some_and(|write| !call.target.writes.may_send(write, is_resend)) {
+            return Either::Right(ready(Err(Interrupted::Unsent(Reason::Superseded))));
+        }
         if !Detached::of(call)
             .is_some_and(|detached| call.target.shared.store.is_overtaken(&detached.id))
         {

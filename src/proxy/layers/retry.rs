@@ -10,7 +10,8 @@ use tower::service_fn;
 
 use super::capture;
 use crate::body::Claim;
-use crate::config::FOREVER;
+use crate::config::{FOREVER, RetryBudget};
+use crate::destination::{Account, OpenWrite};
 use crate::policy::reason::Reason;
 use crate::policy::retry::{Event, Moment, Next, Pause, Retry, Tell};
 use crate::proxy::answer::{Answer, Attempted, Interrupted, Judged};
@@ -26,6 +27,8 @@ use crate::upstream::{Endpoint, Failure, Response};
 /// rest of it waits on its connection.
 const KEEP_MOST: u64 = 16 << 20;
 const KEEP_WITHIN: Duration = Duration::from_millis(500);
+/// For a third of its deadline, and this long at most, a failure may be a blip after which every retry gets its turn.
+const LONGEST_BLIP: Duration = Duration::from_secs(10);
 
 pub fn layer(
     inner: impl ProxyService<Attempt, Attempted, Interrupted>,
@@ -62,15 +65,23 @@ struct Attempts<'r> {
     request: &'r Arc<Request>,
     machine: Retry<Answer, Failure>,
     deadline: Instant,
-    /// The endpoint of the latest attempt, and its id at the gate.
-    last_endpoint: Option<(Arc<Endpoint>, u64)>,
     next_id: u32,
-    /// The text of the latest attempt's failure, if it failed.
-    last_failure: Option<Box<str>>,
+    write: Option<OpenWrite<'r>>,
+    /// Present once an attempt has failed.
+    trouble: Option<Box<Trouble>>,
+}
+
+/// The latest failed attempt, and what the request holds while it waits for the next.
+struct Trouble {
+    endpoint: Arc<Endpoint>,
+    endpoint_id: u64,
+    took: Duration,
+    /// Why it got no response, if it got none.
+    failure: Option<Box<str>>,
     /// For what the kept response takes beyond its spool.
     kept_memory: Option<Claim>,
-    /// How many tokens have been taken from the budget.
-    tokens: u32,
+    /// Present once the request has drawn on the budget.
+    account: Option<Account>,
     is_polling: bool,
 }
 
@@ -85,12 +96,9 @@ impl<'r> Attempts<'r> {
             request,
             machine: Retry::new(request.started.into_std()),
             deadline: request.deadline(),
-            last_endpoint: None,
             next_id: 0,
-            last_failure: None,
-            kept_memory: None,
-            tokens: 0,
-            is_polling: false,
+            write: request.call.target.writes.begin(&request.call.head),
+            trouble: None,
         }
     }
 
@@ -104,7 +112,8 @@ impl<'r> Attempts<'r> {
             deadline: self.deadline,
             earlier: self.machine.reached(),
             holds: self.machine.holds(),
-            avoid: self.last_endpoint.as_ref().map(|(_, id)| *id),
+            avoid: self.trouble.as_ref().map(|trouble| trouble.endpoint_id),
+            write: self.write.as_ref().map(|write| write.id),
         }
     }
 
@@ -122,18 +131,7 @@ impl<'r> Attempts<'r> {
                 }));
             }
         };
-        if !attempted
-            .result
-            .as_ref()
-            .is_ok_and(|judged| judged.transient().is_none())
-        {
-            self.last_endpoint = Some((attempted.endpoint.clone(), attempted.endpoint_id));
-        }
-        self.last_failure = attempted
-            .result
-            .as_ref()
-            .err()
-            .map(|failure| failure.text.as_str().into());
+        self.note(&attempted);
         self.on(match attempted.result {
             Ok(Judged {
                 response,
@@ -141,7 +139,10 @@ impl<'r> Attempts<'r> {
             }) => {
                 let mut answer = Answer::new(response, attempted.endpoint);
                 answer.rule = judgement.rule().cloned();
-                Event::Response(answer, judgement)
+                match answer.response.head.status.is_client_error() {
+                    true => Event::Rejection(answer, judgement),
+                    false => Event::Response(answer, judgement),
+                }
             }
             Err(failure) => {
                 let fault = failure.fault();
@@ -150,24 +151,51 @@ impl<'r> Attempts<'r> {
         })
     }
 
+    /// Tells the budget how an attempt went, and remembers one that has failed.
+    #[inline]
+    fn note(&mut self, attempted: &Attempted) {
+        let call = &self.request.call;
+        let is_final = (attempted.result.as_ref()).is_ok_and(|judged| judged.transient().is_none());
+        if is_final && self.trouble.is_none() {
+            return call.target.budget.note_success(&call.head, attempted.began);
+        }
+        let took = attempted.began.elapsed();
+        let earlier = self.trouble.take();
+        let (kept_memory, mut account, is_polling) = earlier.map_or((None, None, false), |own| {
+            (own.kept_memory, own.account, own.is_polling)
+        });
+        if let Some(account) = &mut account {
+            account.end_retry(!is_final, took);
+        }
+        let failure = attempted.result.as_ref().err();
+        self.trouble = Some(Box::new(Trouble {
+            endpoint: attempted.endpoint.clone(),
+            endpoint_id: attempted.endpoint_id,
+            took,
+            failure: failure.map(|failure| failure.text.as_str().into()),
+            kept_memory,
+            account,
+            is_polling,
+        }));
+    }
+
     fn on(&mut self, event: Event<Answer, Failure>) -> Step {
         let request = self.request;
         let next = self
             .machine
             .on(event, &request.plan.terms, || moment(request));
-        outage::note(request, &next, self.machine.reached());
+        let observes = request.call.target.shared.observes;
+        if !observes {
+            outage::note(request, &next, self.machine.reached());
+        }
         let in_doubt = self.machine.is_in_doubt();
         Step::Done(match next {
             Next::Retry(pause) => return Step::Pause(pause),
-            Next::Deliver(answer) => {
-                if self.tokens > 0 {
-                    request.call.target.budget.refund(self.tokens);
-                }
-                Ok(Answer { in_doubt, ..answer })
-            }
+            Next::Deliver(answer) => Ok(Answer { in_doubt, ..answer }),
             Next::GiveUp(reason, Tell::Response(answer)) => Ok(Answer {
                 in_doubt,
-                gave_up: Some(reason),
+                // An observer has not tried, so it has not given up either.
+                gave_up: (!observes).then_some(reason),
                 ..answer
             }),
             Next::GiveUp(reason, Tell::Failure(failure)) => Err(Problem {
@@ -182,15 +210,22 @@ impl<'r> Attempts<'r> {
     async fn pause(&mut self, pause: Pause) -> Result<(), Reason> {
         let request = self.request;
         let call = &request.call;
+        let Some(trouble) = self
+            .trouble
+            .as_deref_mut()
+            .filter(|_| call.may_intervene(&pause.rule))
+        else {
+            return Err(Reason::Attempts);
+        };
         let ends = Instant::now() + pause.delay;
         self.deadline = pause.deadline.into();
+        let is_budgeted = trouble.ask_budget(request, &pause)?;
 
-        let failure = self.last_failure.take();
-        let got = match (&failure, self.machine.kept_response()) {
+        let got = match (&trouble.failure, self.machine.kept_response()) {
             (None, Some(kept)) => {
                 // The old claim is released before the new one is taken.
-                self.kept_memory = None;
-                self.kept_memory = Box::pin(keep(&mut kept.response, request)).await?;
+                trouble.kept_memory = None;
+                trouble.kept_memory = Box::pin(keep(&mut kept.response, request)).await?;
                 capture::copy_retried(request, kept);
                 Got::Response(&kept.response.head)
             }
@@ -202,12 +237,9 @@ impl<'r> Attempts<'r> {
             return Err(Reason::BodyTooLarge);
         }
         // A long wait for a connection is one retry, however often the connection is tried.
-        let was_polling = std::mem::replace(&mut self.is_polling, pause.is_poll);
-        if let Some((endpoint, _)) = &self.last_endpoint
-            && !(pause.is_poll && was_polling)
-        {
+        if !(std::mem::replace(&mut trouble.is_polling, pause.is_poll) && pause.is_poll) {
             call.emit(RequestEvent::Retrying {
-                endpoint: &endpoint.url,
+                endpoint: &trouble.endpoint.url,
                 got,
                 rule: &pause.rule,
                 delay: if pause.is_poll {
@@ -218,11 +250,11 @@ impl<'r> Attempts<'r> {
             });
         }
         if pause.is_poll {
-            let why = failure.as_deref().unwrap_or_default();
+            let why = trouble.failure.as_deref().unwrap_or_default();
             let waiting = Waiting::begin(call, Wait::HeldUngated(why))?;
             return waiting.until(ends + FOREVER, pin!(sleep_until(ends))).await;
         }
-        if pause.delay.is_zero() && !pause.paced {
+        if pause.delay.is_zero() && !is_budgeted {
             return Ok(());
         }
 
@@ -233,19 +265,42 @@ impl<'r> Attempts<'r> {
         }
         let _watcher = (is_gated && self.machine.holds() > 0).then(|| gate.watch());
         let waiting = Waiting::begin(call, Wait::Backoff)?;
-        let rate = call.config().budget.filter(|_| pause.paced);
+        let deadline = self.deadline;
         let rest = pin!(async {
             sleep_until(ends).await;
-            if let Some(rate) = rate {
-                call.target.budget.take(rate).await;
+            match trouble.account.as_mut().filter(|_| is_budgeted) {
+                Some(account) => account
+                    .begin_retry(deadline)
+                    .await
+                    .map_err(|_| Reason::Budget),
+                None => Ok(()),
             }
         });
-        waiting
-            .until(self.deadline, rest)
-            .await
-            .map_err(|reason| give_up::blame_gate(request, reason))?;
-        self.tokens += u32::from(rate.is_some());
-        Ok(())
+        let waited = waiting.until(deadline, rest).await;
+        waited.map_err(|reason| give_up::blame_gate(request, reason))?
+    }
+}
+
+impl Trouble {
+    /// Whether the retry has to wait for the budget. It fails if its turn could not come in time.
+    fn ask_budget(&mut self, request: &Request, pause: &Pause) -> Result<bool, Reason> {
+        let call = &request.call;
+        let kind = call.config().budget;
+        // A learned rate is a better measure of what the upstream will take than the default budget is.
+        if !pause.paced || (pause.is_throttled && kind == RetryBudget::Adaptive) {
+            return Ok(false);
+        }
+        if self.account.is_none()
+            && let Some(account) = call.target.budget.account(kind, &call.head)
+        {
+            account.end_first_attempt(true, self.took);
+            let left = Instant::from(pause.deadline) - Instant::now();
+            if account.is_hopeless(left, LONGEST_BLIP.min(request.plan.terms.deadline / 3)) {
+                return Err(Reason::Budget);
+            }
+            self.account = Some(account);
+        }
+        Ok(self.account.is_some())
     }
 }
 
@@ -257,6 +312,7 @@ fn moment(request: &Request) -> Moment {
         replayable: request.upload.is_replayable(),
         host_limit: outage::host_limit(request, now),
         is_repeat: outage::is_repeat(request, now),
+        is_write: !request.call.head.method.is_safe(),
     }
 }
 

@@ -75,7 +75,7 @@ impl Records {
         match *event {
             RequestEvent::AttemptBegan { .. } => step(attempt, IN_PROGRESS),
             RequestEvent::WaitBegan(Wait::Held(reason)) => step(StepKind::Held, reason),
-            RequestEvent::WaitBegan(Wait::HeldUngated(reason)) => {
+            RequestEvent::WaitBegan(Wait::HeldUngated(reason) | Wait::Paced(reason)) => {
                 step(StepKind::HeldUngated, reason)
             }
             RequestEvent::WaitBegan(Wait::Queued) => step(StepKind::Queued, ITS_TURN),

@@ -131,6 +131,7 @@ impl RequestTrace {
             Wait::Held(cause) | Wait::HeldUngated(cause) => {
                 ("wait held", Some(text("abide.reason", cause)))
             }
+            Wait::Paced(cause) => ("wait paced", Some(text("abide.reason", cause))),
             Wait::Queued => ("wait queued", None),
             Wait::Confirm => ("wait confirm", None),
         };

@@ -25,7 +25,6 @@ use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
 use crate::config::url::BaseUrl;
 use crate::policy::backoff::Backoff;
-use crate::policy::budget::Rate;
 use crate::policy::host::HostPattern;
 use crate::policy::rule::Rule;
 
@@ -55,8 +54,7 @@ pub struct Upstream {
     pub rules: Vec<Rule>,
     pub max_attempts: Option<u32>,
     pub backoff: Backoff,
-    pub budget: Option<Rate>,
-    pub retry_budget: RetryBudget,
+    pub budget: RetryBudget,
     pub inspect: Inspect,
     pub readiness: Readiness,
     pub routes: Vec<Route>,
@@ -113,7 +111,6 @@ impl Upstream {
         let mut rules: Vec<Rule> = own_rules.into_iter().map(|rule| rule.value).collect();
         rules.extend(built_in_rules(presets.rules, &retry.disable_rules)?);
         let urls = base_urls(&written.url, &[], inputs)?;
-        let retry_budget = RetryBudget::compile(retry.budget.as_ref())?;
         assume_hosts(&urls, &mut rules, &mut routes);
         Ok(Self {
             name: name.as_str().into(),
@@ -137,15 +134,7 @@ impl Upstream {
                 .map_or(usize::MAX, OrNone::count_or_max),
             max_attempts: retry.max_attempts.and_then(OrNone::count),
             backoff: pace::backoff(&retry.backoff)?,
-            budget: match retry_budget {
-                RetryBudget::Adaptive => Some(Rate {
-                    burst: 100,
-                    per_second: 10.0,
-                }),
-                RetryBudget::Unlimited => None,
-                RetryBudget::Fixed(rate) => Some(rate),
-            },
-            retry_budget,
+            budget: RetryBudget::compile(retry.budget.as_ref())?,
             inspect: Inspect::compile(&retry.inspect),
             success_rules: success_rules(&rules),
             resume: written.resume.unwrap_or(true),

@@ -17,7 +17,7 @@ use crate::body;
 use crate::config::{Confirm, HttpProbe, Route};
 use crate::destination::probe::{self, Miss};
 use crate::message::Fields;
-use crate::policy::gate::Rank;
+use crate::policy::gate::{Rank, Wish};
 use crate::policy::matcher::{Content, ResponseView};
 use crate::policy::reason::Reason;
 use crate::proxy::answer::Answer;
@@ -34,7 +34,7 @@ const LEAST_WAIT: Duration = Duration::from_secs(10);
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
-        if confirming_route(&request).is_none() {
+        if confirming_route(&request).is_none() || !request.call.may_intervene("confirm") {
             return Either::Left(inner.handle(request));
         }
         Either::Right(write_and_confirm(inner.clone(), request).boxed())
@@ -210,7 +210,7 @@ impl Watch<'_> {
                 arrived: Instant::now().into_std(),
             };
             _permit = Some(
-                gate.permit(rank, None)
+                gate.permit(rank, Wish::default())
                     .await
                     .map_err(|_| "the upstream is blocked")?,
             );

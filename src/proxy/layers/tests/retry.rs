@@ -8,6 +8,7 @@ fn attempted(fixture: &Fixture, result: Result<Judged, Failure>) -> Result<Attem
     Ok(Attempted {
         endpoint: fixture.endpoint(),
         endpoint_id: 7,
+        began: Instant::now(),
         result,
     })
 }

@@ -1,12 +1,14 @@
 //! Holds an attempt until the upstream is ready, and tells the gate what the attempt showed.
 
+mod race;
+
 use std::pin::pin;
 
 use tokio::time::Instant;
 use tower::service_fn;
 
 use crate::destination::Permit;
-use crate::policy::gate::{Evidence, Rank};
+use crate::policy::gate::{Evidence, Rank, Wish};
 use crate::policy::judge::Judgement;
 use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
@@ -16,7 +18,7 @@ use crate::proxy::request::{Attempt, Dispatch, Request};
 use crate::proxy::service::ProxyService;
 use crate::proxy::wait::Waiting;
 use crate::proxy::{give_up, outage};
-use crate::telemetry::{Wait, human};
+use crate::telemetry::{Event, Wait, human};
 use crate::upstream::Failure;
 
 pub fn layer(
@@ -25,36 +27,78 @@ pub fn layer(
     service_fn(move |attempt: Attempt| {
         let inner = inner.clone();
         async move {
-            let mut permit = match admit_at_once(&attempt) {
+            let permit = match admit_at_once(&attempt) {
                 Some(permit) => permit,
                 None => Box::pin(hold(&attempt))
                     .await
                     .map_err(Interrupted::Unsent)?,
             };
-            let dispatch = Dispatch {
-                request: attempt.request.clone(),
-                id: attempt.id,
-                earlier: attempt.earlier,
-                endpoint: permit.endpoint().clone(),
-            };
-            let result = inner.handle(dispatch).await?;
-            outage::note_attempt(&attempt.request, permit.endpoint(), &result);
-            permit.report(evidence(&attempt.request, &result));
-            Ok(Attempted {
-                endpoint: permit.endpoint().clone(),
-                endpoint_id: permit.endpoint_id(),
-                result,
-            })
+            let send = |permit, extra| send(&inner, &attempt, permit, extra);
+            if race::is_needed(&attempt.request, &permit) {
+                return Box::pin(race::run(&attempt, permit, send)).await;
+            }
+            send(permit, 0).await
         }
     })
+}
+
+/// `extra` is 1 for an attempt that `race` adds, and otherwise 0.
+#[inline]
+async fn send(
+    inner: &impl ProxyService<Dispatch, Result<Judged, Failure>, Interrupted>,
+    attempt: &Attempt,
+    mut permit: Permit<'_>,
+    extra: u32,
+) -> Result<Attempted, Interrupted> {
+    let request = &attempt.request;
+    let began = Instant::now();
+    let dispatch = Dispatch {
+        request: request.clone(),
+        id: attempt.id + extra,
+        earlier: attempt.earlier + extra,
+        write: attempt.write,
+        began,
+        endpoint: permit.endpoint().clone(),
+    };
+    let result = inner.handle(dispatch).await?;
+    outage::note_attempt(request, permit.endpoint(), &result);
+    let evidence = evidence(request, &result);
+    if let Some(url_index) = permit.url_index() {
+        request
+            .call
+            .target
+            .events
+            .publish(Event::EndpointAttempted {
+                url_index,
+                has_failed: !matches!(evidence, Evidence::Answered),
+                took: began.elapsed(),
+            });
+    }
+    permit.report(evidence);
+    Ok(Attempted {
+        endpoint: permit.endpoint().clone(),
+        endpoint_id: permit.endpoint_id(),
+        began,
+        result,
+    })
+}
+
+fn wish(attempt: &Attempt) -> Wish {
+    Wish {
+        avoid: attempt.avoid,
+        is_write: !attempt.request.call.head.method.is_safe(),
+    }
 }
 
 fn admit_at_once(attempt: &Attempt) -> Option<Permit<'_>> {
     let gate = &attempt.request.call.target.gate;
     if attempt.request.plan.terms.gated {
-        let permit = gate.try_permit(attempt.avoid);
-        if permit.is_some() || !gate.is_disconnected() || is_waited_for(&attempt.request) {
-            return permit;
+        if let Some(permit) = gate.try_permit(wish(attempt)) {
+            return Some(permit);
+        }
+        let is_held = !gate.is_disconnected() || is_waited_for(&attempt.request);
+        if is_held && attempt.request.call.may_intervene("held") {
+            return None;
         }
     }
     Some(gate.bypass(attempt.avoid))
@@ -82,7 +126,7 @@ async fn hold(attempt: &Attempt) -> Result<Permit<'_>, Reason> {
         arrived: Instant::into_std(request.started),
     };
     let permit = waiting
-        .until(attempt.deadline, pin!(gate.permit(rank, attempt.avoid)))
+        .until(attempt.deadline, pin!(gate.permit(rank, wish(attempt))))
         .await;
     permit
         .map_err(|reason| give_up::blame_gate(request, reason))?
@@ -96,7 +140,12 @@ fn evidence(request: &Request, result: &Result<Judged, Failure>) -> Evidence {
             ..
         }) => {
             let Some(rule) = &transient.hold else {
-                return Evidence::Answered;
+                // Throttling is about the caller, and would be the same at any endpoint.
+                return if transient.is_throttling {
+                    Evidence::Answered
+                } else {
+                    Evidence::ServerError
+                };
             };
             let asked = transient
                 .server_delay
@@ -107,6 +156,7 @@ fn evidence(request: &Request, result: &Result<Judged, Failure>) -> Evidence {
             );
             Evidence::Hold(why, transient.server_delay)
         }
+        Ok(judged) if judged.response.head.status.is_server_error() => Evidence::ServerError,
         Ok(_) => Evidence::Answered,
         Err(failure) => match failure.fault() {
             Fault::Unreachable if is_waited_for(request) => {
