@@ -14,15 +14,16 @@ use super::options::default_file;
 use super::{client, output};
 use crate::config::{ListenAddress, load_admin};
 use crate::destination::GateStatus;
+use crate::launch::control::{ControlAddress, Request};
 use crate::policy::readiness::State;
 use crate::server::Status;
 use crate::telemetry::printable;
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Connection {
-    /// The admin listener [default: the configuration's, or 127.0.0.1:9901]
+    /// The admin listener [default: the configuration's, or 127.0.0.1:9901; inside `run` or `start`, status asks that proxy]
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
     /// Its token [default: the configuration's]
@@ -67,16 +68,29 @@ pub struct ResumeArgs {
 }
 
 pub async fn status(args: StatusArgs, file: Option<PathBuf>) -> Result {
+    let is_named = args.connection.admin.is_some() || file.is_some();
+    let enclosing = match ControlAddress::inherited().filter(|_| !is_named) {
+        Some(proxy) => proxy.call::<Status>(&Request::Status).await.ok(),
+        None => None,
+    };
     let file = args.connection.file(file);
     if args.health {
+        if enclosing.is_some() {
+            return output::print("ok");
+        }
         // A running abide ignores a file that has gone bad, and so must its health check.
         let file = file.filter(|file| load_admin(Some(file)).is_ok());
         let admin = AdminClient::new(args.connection, file)?;
         admin.call(Method::GET, "/healthz").await?;
         return output::print("ok");
     }
-    let admin = AdminClient::new(args.connection, file)?;
-    let status: Status = admin.call_for_json(Method::GET, "/status").await?;
+    let status = match enclosing {
+        Some(status) => status,
+        None => {
+            let admin = AdminClient::new(args.connection, file)?;
+            admin.call_for_json(Method::GET, "/status").await?
+        }
+    };
     if args.json {
         output::json(&status)?;
     } else {
@@ -185,7 +199,14 @@ impl AdminClient {
     /// The body of a 200. Any other answer is an error, in the listener's own words if it has any.
     async fn call(&self, method: Method, target: &str) -> Result<Bytes> {
         let address = &self.address;
-        let called = client::call(address, method, target, self.token.as_deref(), TIMEOUT).await;
+        let called = client::call(
+            address,
+            method,
+            target,
+            self.token.as_deref(),
+            ANSWER_TIMEOUT,
+        )
+        .await;
         let answer = called.map_err(|failure| {
             Error::Failed(format!(
                 "cannot reach the admin listener at {address}: {failure}; \

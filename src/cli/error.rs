@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use crate::config::Diagnostic;
 use crate::server::StartError;
+use crate::sys::signals::Signal;
 
 #[derive(Debug)]
 pub enum Error {
@@ -20,6 +21,18 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Config(_) | Self::Usage(_) => 2,
+            Self::Failed(_) => 1,
+            Self::CannotRun(code, _) | Self::Exit(code) => *code,
+        }
+    }
+
+    pub fn of_signal(signal: Signal) -> Self {
+        Self::Exit(128 + signal.as_raw() as u8)
+    }
+
     /// The exit codes are those of a shell.
     pub fn cannot_run(program: &str, error: &io::Error) -> Self {
         if error.kind() == ErrorKind::NotFound {

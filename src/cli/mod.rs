@@ -19,15 +19,18 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::builder::PossibleValuesParser;
+use clap::error::ErrorKind;
+use clap::{Arg, CommandFactory, Parser, Subcommand};
 
 use self::error::{Error, Result};
 #[cfg(any(test, fuzzing))]
 pub use self::explain::transcript;
 use self::options::Options;
-use crate::config::schema;
+use crate::config::{self, schema};
 use crate::launch::child;
 use crate::launch::exec_plugin::EXEC_PLUGIN;
+use crate::sys::process;
 use crate::telemetry::{log, printable};
 
 /// Adds retries and readiness gating to any tool that speaks HTTP.
@@ -37,6 +40,7 @@ use crate::telemetry::{log, printable};
     max_term_width = 110,
     after_help = "Examples:
   abide run -- terraform apply
+  abide run --rerun 30m -- terraform apply
   abide demo
   abide serve --upstream https://api.example.com --retry-on 'not ready yet'"
 )]
@@ -52,6 +56,7 @@ struct Cli {
 enum Command {
     /// Run the proxy until SIGTERM or SIGINT
     #[command(
+        mut_args(|flag| show_briefly(flag, &["upstream", "listen", "probes"])),
         after_help = "Examples:\n  abide serve -c abide.yaml\n  abide serve --upstream http://localhost:9200 --preset elasticsearch"
     )]
     Serve(Options),
@@ -61,6 +66,7 @@ enum Command {
 
 Examples:
   abide run -- terraform apply
+  abide run --rerun 30m -- terraform apply
   abide run --kubeconfig -- helm upgrade web ./chart
   abide run --preset vault --env VAULT_ADDR -- ./deploy"
     )]
@@ -70,7 +76,7 @@ Examples:
   eval \"$(abide start)\"; make deps; make deploy; abide stop
   abide start --format github")]
     Start(run::start::Args),
-    /// End the proxy that `start` left, and sum up what it did
+    /// End the session that `start` began, and sum up what its proxy did
     #[command(after_help = "Examples:\n  abide stop\n  eval \"$(abide stop --unset)\"")]
     Stop(run::stop::Args),
     /// Wait until services are ready, and then become a command
@@ -125,49 +131,92 @@ Examples:
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let arguments: Vec<OsString> = std::env::args_os().collect();
+    process::own_inherited_descriptors();
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
     // `run` starts abide itself in two roles, which are no commands of the user's.
     let result = match arguments.get(1).and_then(|first| first.to_str()) {
-        Some(child::CANARY) => {
-            child::canary();
-            Ok(())
+        Some(child::BEHIND_FRONT) if arguments.len() > 2 => {
+            let front = (arguments.drain(1..3).nth(1)).and_then(|own| own.to_str()?.parse().ok());
+            parse(arguments).and_then(|cli| match cli.command {
+                Command::Run(args) => execute(run::run_behind(front, args, cli.config)),
+                _ => Err(Error::Usage("only `run` has a front".into())),
+            })
         }
         Some(EXEC_PLUGIN) => execute(run::exec_plugin(&arguments[2..])),
-        _ => execute(dispatch(parse(arguments))),
+        _ => parse(arguments).and_then(|cli| execute(dispatch(cli))),
     };
     log::flush();
-    let (code, text) = match result {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Error::Exit(code)) => return ExitCode::from(code),
-        Err(Error::Config(diagnostic)) => (2, diagnostic.render(output::colour())),
-        Err(Error::Usage(message)) => (2, format!("error: {}", printable(&message))),
-        Err(Error::CannotRun(code, why)) => (code, format!("abide: {}", printable(&why))),
-        Err(Error::Failed(message)) => (1, format!("error: {}", printable(&message))),
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
     };
-    output::note(text);
-    ExitCode::from(code)
+    match &error {
+        Error::Exit(_) => {}
+        Error::Config(diagnostic) => output::note(diagnostic.render(output::colour())),
+        Error::CannotRun(_, why) => output::note(format_args!("abide: {}", printable(why))),
+        Error::Usage(why) | Error::Failed(why) => {
+            output::note(format_args!("error: {}", printable(why)));
+        }
+    }
+    ExitCode::from(error.exit_code())
+}
+
+/// Puts these flags into `-h`, where most commands leave them to `--help`.
+fn show_briefly(flag: Arg, ids: &[&str]) -> Arg {
+    match ids.contains(&flag.get_id().as_str()) {
+        true => flag.hide_short_help(false),
+        false => flag,
+    }
 }
 
 /// Flags alone mean `serve`, so that the image can be started with nothing but `--upstream URL`.
-fn parse(mut arguments: Vec<OsString>) -> Cli {
+fn parse(mut arguments: Vec<OsString>) -> Result<Cli> {
     let error = match Cli::try_parse_from(&arguments) {
-        Ok(cli) => return cli,
+        Ok(cli) => return Ok(cli),
         Err(error) => error,
     };
     let commands = Cli::command();
-    let names_a_command = arguments
-        .iter()
-        .skip(1)
-        .any(|argument| commands.find_subcommand(argument).is_some());
-    let starts_with_flag = arguments
-        .get(1)
-        .is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
+    let mut own_words = arguments.iter().skip(1).take_while(|word| *word != "--");
+    let names_a_command = own_words.any(|word| commands.find_subcommand(word).is_some());
+    let first = arguments.get(1).map(|first| first.to_string_lossy());
+    let first = first.unwrap_or_default().into_owned();
+    let has_dashes = arguments.iter().any(|word| word == "--");
+    // A near miss of one of abide's own commands gets clap's suggestion.
+    let is_near = |own: &clap::Command| strsim::damerau_levenshtein(own.get_name(), &first) <= 1;
+    let is_program = error.kind() == ErrorKind::InvalidSubcommand
+        && !first.starts_with('-')
+        && commands.find_subcommand(&first).is_none()
+        && !commands.get_subcommands().any(is_near);
+    if is_program || (has_dashes && !names_a_command && first.starts_with('-')) {
+        let words: Vec<_> = arguments[1..]
+            .iter()
+            .map(|word| word.to_string_lossy())
+            .collect();
+        let words = shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default();
+        let dashes = if is_program { "-- " } else { "" };
+        return Err(Error::Usage(format!(
+            "abide has no such command (see `abide -h`); to run a program behind it, write: abide run {dashes}{words}"
+        )));
+    }
     let asks_for_help = !error.use_stderr();
-    if names_a_command || !starts_with_flag || asks_for_help {
+    if names_a_command || !first.starts_with('-') || asks_for_help {
         error.exit();
     }
     arguments.insert(1, "serve".into());
-    Cli::parse_from(arguments)
+    Ok(Cli::parse_from(arguments))
+}
+
+/// Only here are the presets' names the values of their flags: when parsing, a file or a list is one too.
+fn with_preset_names(command: clap::Command) -> clap::Command {
+    let is_listing = command.get_name() == "presets";
+    let offer = |flag: Arg| {
+        let names = config::presets::all().map(|preset| preset.name);
+        match flag.get_id().as_str() {
+            "presets" => flag.value_parser(PossibleValuesParser::new(names.chain(["auto"]))),
+            "name" if is_listing => flag.value_parser(PossibleValuesParser::new(names)),
+            _ => flag,
+        }
+    };
+    command.mut_args(offer).mut_subcommands(with_preset_names)
 }
 
 fn execute(command: impl Future<Output = Result>) -> Result {
@@ -198,7 +247,8 @@ async fn dispatch(Cli { config, command }: Cli) -> Result {
         Command::Schema => output::json(&schema::generate()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "abide", &mut script);
+            let mut command = with_preset_names(Cli::command());
+            clap_complete::generate(shell, &mut command, "abide", &mut script);
             output::print(String::from_utf8_lossy(&script).trim_end())
         }
         Command::Demo(args) => demo::demo(args).await,

@@ -2,9 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::error::{Error, Result};
 use crate::telemetry::printable;
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
 /// The result of a write to stdout. A closed pipe, as `| head` leaves, ends the command without an error.
 pub fn written(result: io::Result<()>) -> Result {
@@ -25,6 +28,21 @@ pub fn json(value: &impl serde::Serialize) -> Result {
 /// One line on stderr, in one write, so that it is not mixed with another thread's.
 pub fn note(text: impl Display) {
     _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// A `note` that `--quiet` leaves out.
+pub fn remark(text: impl Display) {
+    if !is_quiet() {
+        note(text);
+    }
+}
+
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Relaxed)
 }
 
 /// Whether stderr may be coloured.

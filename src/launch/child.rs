@@ -1,21 +1,29 @@
-//! Runs the command, and gets each signal to it exactly once.
+//! The two processes of `abide run`, and how each signal gets to the command exactly once.
 //!
-//! The command shares abide's process group, so that it keeps the terminal. A signal to the group, such as Ctrl-C,
-//! has already reached it, and a second would make Terraform abort with its state unsaved. A signal to abide alone
-//! has not. A receiver cannot tell the two apart, so abide keeps a canary in the group: a process that does nothing,
-//! and dies of any signal that the group gets.
+//! The process that the user started is only a front. Its child holds the proxy and runs the command, so that the
+//! front can exit while the proxy stays for what the command left behind. A socket joins them: the front sends the
+//! number of each signal that it gets, and the proxy sends the exit code if it means to stay.
+//!
+//! All three share a process group, so that the command keeps the terminal. A signal to the group, such as Ctrl-C,
+//! has already reached the command, and a second would make Terraform abort with its state unsaved. A signal to one
+//! process has not. A receiver cannot tell the two apart, but two receivers can: a signal that both the front and
+//! the proxy got went to the group.
 
+use std::env;
 use std::io;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use futures_util::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::sys::process::{self, Child, Children};
 use crate::sys::signals::{self, Signal, Signals};
 
-/// The argument that makes abide a canary.
-pub const CANARY: &str = "--signal-canary";
+/// The first argument of the process behind a front. The number of their socket follows, and then the user's own.
+pub const BEHIND_FRONT: &str = "--behind-front";
 
 const FORWARDED: [Signal; 6] = [
     Signal::INT,
@@ -27,90 +35,159 @@ const FORWARDED: [Signal; 6] = [
 ];
 /// `timeout` and service managers signal one process and then the rest. Within this time, that is one signal.
 const SAME_SIGNAL: Duration = Duration::from_millis(30);
-/// How late abide's own copy of a signal to the group may be.
-const LATE_COPY: Duration = Duration::from_secs(1);
-const CANARY_EXIT: Duration = Duration::from_secs(5);
-
-/// The whole life of a canary: it waits until its standard input closes.
-pub fn canary() {
-    _ = io::copy(&mut io::stdin(), &mut io::sink());
-}
+/// How late the front's word of a signal to the group may be, on a busy machine.
+const FRONT_DELAY: Duration = Duration::from_secs(2);
 
 /// From here on these signals do not end abide, since the command may still have state to send. An ignored signal
 /// is left alone: catching it would give the command the default action back.
-pub fn catch_signals() -> io::Result<Signals> {
+fn catch_signals() -> io::Result<Signals> {
     let wanted = FORWARDED.into_iter();
     Signals::catch(wanted.filter(|signal| !signals::is_ignored(*signal)))
 }
 
-/// The running command.
-pub struct Supervised {
-    children: Children,
-    command: Child,
-    canary: Option<Child>,
+/// As a shell reports it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    let of_signal = process::fatal_signal(status).map(|signal| 128 + signal);
+    status.code().or(of_signal).unwrap_or(1) as u8
 }
 
-impl Supervised {
-    pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let mut children = Children::new()?;
-        let canary = spawn_canary(&mut children);
+/// The whole life of a front. Returns the code to exit with, and fails only if abide cannot start itself.
+pub async fn be_front() -> io::Result<u8> {
+    let mut signals = catch_signals()?;
+    let mut children = Children::new()?;
+    let (mut socket, childs, number) = process::socket_for_child()?;
+    let mut command = process::own_program()?;
+    command.arg(BEHIND_FRONT).arg(number.to_string());
+    let proxy = children.spawn(command.args(env::args_os().skip(1)))?;
+    drop(childs);
+    loop {
+        tokio::select! {
+            biased;
+            Ok(code) = socket.read_u8() => return Ok(code),
+            status = children.wait(&proxy) => return Ok(exit_code(status)),
+            signal = signals.next() => {
+                sleep(SAME_SIGNAL).await;
+                signals.discard(signal).await;
+                _ = socket.write_u8(signal.as_raw() as u8).await;
+            }
+        }
+    }
+}
+
+/// A signal that was sent to abide.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub signal: Signal,
+    went_to_group: bool,
+}
+
+impl Received {
+    /// Whether it asks for an end. The user signals mean whatever the command makes of them.
+    pub fn is_stop(self) -> bool {
+        is_stop(self.signal)
+    }
+
+    /// Passes it on, unless the command got it too. A command may have left the group, as `timeout` does.
+    pub fn forward(self, children: &Children, command: &Child) {
+        if !self.went_to_group || command.leads_a_group() {
+            children.signal(command, self.signal);
+        }
+    }
+}
+
+fn is_stop(signal: Signal) -> bool {
+    !matches!(signal, Signal::USR1 | Signal::USR2)
+}
+
+/// The signals of the proxy's process, and those that its front reports.
+pub struct Interrupts {
+    own: Signals,
+    front: Option<UnixStream>,
+    /// The signals that only one of the two is known to have got, and until when the other's copy is waited for.
+    unpaired: Vec<(Signal, Receiver, Instant)>,
+    first_stop: Option<Signal>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Receiver {
+    Front,
+    Proxy,
+}
+
+impl Interrupts {
+    pub fn catch(front: Option<UnixStream>) -> io::Result<Self> {
         Ok(Self {
-            command: children.spawn(command)?,
-            children,
-            canary,
+            own: catch_signals()?,
+            front,
+            unpaired: Vec::new(),
+            first_stop: None,
         })
     }
 
-    /// Waits for the command to end, reaping orphans meanwhile. Cancelling loses nothing.
-    pub async fn wait(&mut self) -> ExitStatus {
-        self.children.wait(&self.command).await
-    }
-
-    /// Passes on a signal that abide got, unless the command got it too.
-    pub async fn forward(&mut self, signal: Signal, signals: &mut Signals) {
-        sleep(SAME_SIGNAL).await;
-        let to_group = self.signal_to_group(signal).await;
-        let to_group = to_group.and_then(|number| signals.caught(number));
-        if let Some(to_group) = to_group {
-            // abide may have been signalled both alone and with the group. And signals can overtake each other, so
-            // the group's may be a different one, of which abide's copy is still to come.
-            let patience = if to_group == signal {
-                Duration::ZERO
-            } else {
-                LATE_COPY
+    /// Cancelling loses none.
+    pub async fn next(&mut self) -> Received {
+        loop {
+            self.unpaired.sort_by_key(|(.., until)| *until);
+            let due = self.unpaired.first().map(|(.., until)| *until);
+            let reported = async { Some(self.front.as_mut()?.read_u8().await) };
+            let (signal, receiver, wait) = tokio::select! {
+                biased;
+                signal = self.own.next() => (signal, Receiver::Proxy, FRONT_DELAY),
+                Some(number) = reported => match number.map(|number| self.own.caught(number.into())) {
+                    Ok(Some(signal)) => (signal, Receiver::Front, SAME_SIGNAL),
+                    Ok(None) => continue,
+                    // The front was killed. The command keeps its proxy, but nobody waits for another run.
+                    Err(_) => {
+                        self.front = None;
+                        self.first_stop.get_or_insert(Signal::KILL);
+                        continue;
+                    }
+                },
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    return Received { signal: self.unpaired.remove(0).0, went_to_group: false };
+                }
             };
-            signals.discard(to_group, patience).await;
-            // A command may leave the group, as `timeout` does.
-            if self.command.leads_a_group() {
-                self.children.signal(&self.command, to_group);
-            }
-        }
-        if to_group != Some(signal) {
-            self.children.signal(&self.command, signal);
+            self.first_stop = self.first_stop.or(is_stop(signal).then_some(signal));
+            let twin = self.unpaired.iter().position(|(own, ..)| *own == signal);
+            let went_to_group = match twin {
+                // Without a second opinion, take SIGINT for Ctrl-C.
+                _ if self.front.is_none() => signal == Signal::INT,
+                Some(index) if self.unpaired[index].1 != receiver => {
+                    self.unpaired.remove(index);
+                    true
+                }
+                Some(_) => continue,
+                None => {
+                    let until = Instant::now() + wait;
+                    self.unpaired.push((signal, receiver, until));
+                    continue;
+                }
+            };
+            return Received {
+                signal,
+                went_to_group,
+            };
         }
     }
 
-    /// The number of the signal that the group got, if it got one. The canary is replaced.
-    async fn signal_to_group(&mut self, received: Signal) -> Option<i32> {
-        let Some(mut canary) = self.canary.take() else {
-            // Without a canary, take SIGINT for Ctrl-C.
-            return (received == Signal::INT).then_some(received.as_raw());
-        };
-        // A signal that is already pending kills the canary before it sees its input close.
-        drop(canary.stdin.take());
-        let status = timeout(CANARY_EXIT, self.children.wait(&canary)).await;
-        self.children.forget(canary);
-        self.canary = spawn_canary(&mut self.children);
-        process::fatal_signal(status.ok()?)
+    /// The first signal that ever asked abide to end. Call it only while no command runs: it drops those in hand.
+    pub async fn first_stop(&mut self) -> Option<Signal> {
+        self.discard_pending().await;
+        self.first_stop
     }
-}
 
-fn spawn_canary(children: &mut Children) -> Option<Child> {
-    let mut command = Command::new(std::env::current_exe().ok()?);
-    command
-        .arg(CANARY)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    children.spawn(&mut command).ok()
+    /// Drops every signal that has already arrived.
+    pub async fn discard_pending(&mut self) {
+        tokio::task::yield_now().await;
+        while self.next().now_or_never().is_some() {}
+    }
+
+    /// Lets the front exit with this code.
+    pub async fn dismiss_front(&mut self, code: u8) {
+        if let Some(mut front) = self.front.take() {
+            _ = front.write_u8(code).await;
+        }
+        self.discard_pending().await;
+        self.unpaired.clear();
+    }
 }

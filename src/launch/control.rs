@@ -1,4 +1,4 @@
-//! How `abide stop`, and a kubeconfig's exec plugin, talk to the proxy that they belong to.
+//! How `abide stop`, `abide status` and a kubeconfig's exec plugin talk to the proxy that they belong to.
 //!
 //! A request is one line of JSON to a loopback port, with a secret that only the command's environment holds. The
 //! reply is JSON too, and ends with the connection.
@@ -18,27 +18,47 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use super::environment::inherited;
+
 /// Holds the `ControlAddress`.
 pub const VARIABLE: &str = "ABIDE_CONTROL";
 
 const MAX_MESSAGE: u64 = 4 << 20;
 const MAX_UNREAD: usize = 64;
 /// How long either side has to send what it already has in hand.
-const PROMPT: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 /// Sent as soon as the secret is found right, since the reply itself may be long in coming.
 const ACCEPTED: u8 = b'\n';
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Does nothing. It shows that the proxy is there.
+    /// The reply is a `Phase`.
     Ping,
-    Stop,
+    Status,
+    /// Ends the session of `start`. It may be repeated.
+    Stop {
+        /// The id of the abide process that asks.
+        caller: u32,
+        /// Whether the caller's shell is about to drop the proxy's variables.
+        unsets: bool,
+    },
     /// An exec plugin has issued a client certificate to a user of the kubeconfig.
     Credential {
         user: String,
         cert: String,
         key: String,
     },
+}
+
+/// What a proxy is there for.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// The command of `run`.
+    Run,
+    /// Whatever comes between `start` and `stop`.
+    Started,
+    /// The summary has been given. It only serves the processes that still have its address.
+    Lingering,
 }
 
 #[derive(Clone)]
@@ -48,6 +68,16 @@ pub struct ControlAddress {
 }
 
 impl ControlAddress {
+    /// The proxy that this process's environment leads to.
+    pub fn inherited() -> Option<Self> {
+        inherited(VARIABLE)?.parse().ok()
+    }
+
+    /// `None` if the proxy is gone.
+    pub async fn phase(&self) -> Option<Phase> {
+        self.call(&Request::Ping).await.ok()
+    }
+
     /// Fails with `ConnectionRefused` if the proxy is gone, even if something else now has its port.
     pub async fn call<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
         let mut line = serde_json::to_vec(&(&self.secret, request))?;
@@ -57,7 +87,7 @@ impl ControlAddress {
             stream.write_all(&line).await?;
             io::Result::Ok((stream.read_u8().await?, stream))
         };
-        let Ok(Ok((ACCEPTED, stream))) = timeout(PROMPT, send).await else {
+        let Ok(Ok((ACCEPTED, stream))) = timeout(SEND_TIMEOUT, send).await else {
             return Err(io::ErrorKind::ConnectionRefused.into());
         };
         let mut reply = Vec::new();
@@ -133,7 +163,7 @@ async fn read(mut stream: TcpStream, secret: String) -> Option<(Request, Caller)
     const MAX_REQUEST: u64 = 256 << 10;
     let mut line = String::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST));
-    timeout(PROMPT, reader.read_line(&mut line))
+    timeout(SEND_TIMEOUT, reader.read_line(&mut line))
         .await
         .ok()?
         .ok()?;
@@ -149,6 +179,6 @@ impl Caller {
     /// A caller that has left is no error.
     pub async fn reply(mut self, reply: &impl Serialize) {
         let reply = serde_json::to_vec(reply).unwrap_or_default();
-        _ = timeout(PROMPT, self.0.write_all(&reply)).await;
+        _ = timeout(SEND_TIMEOUT, self.0.write_all(&reply)).await;
     }
 }

@@ -6,15 +6,15 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
-use crate::sys::temp::{Readers, TempFolder};
+use crate::sys::temp::{self, Readers, TempFolder};
 
 /// Dropping it removes the files.
 #[derive(Default)]
 pub struct Environment {
     variables: BTreeMap<String, OsString>,
     folder: TempFolder,
-    /// The file that must not outlast the proxy.
-    credentials: Option<PathBuf>,
+    /// The files that must not outlast the proxy.
+    credentials: Vec<PathBuf>,
 }
 
 impl Environment {
@@ -30,7 +30,10 @@ impl Environment {
         self.folder.write(name, content, readers).map_err(|error| {
             io::Error::new(
                 error.kind(),
-                format!("cannot write {name} to TMPDIR: {error}"),
+                format!(
+                    "cannot write {name} in {}: {error}",
+                    temp::lasting_folder().display()
+                ),
             )
         })
     }
@@ -38,13 +41,13 @@ impl Environment {
     /// Writes a private file that `keep_trust_files` does not keep.
     pub fn write_credentials(&mut self, name: &str, content: &[u8]) -> io::Result<PathBuf> {
         let path = self.write(name, content, Readers::Owner)?;
-        self.credentials = Some(path.clone());
+        self.credentials.push(path.clone());
         Ok(path)
     }
 
     /// Leaves the CA bundles on disk, for variables that cannot be unset. The keys of the run's CAs are in no file.
     pub fn keep_trust_files(&mut self) {
-        if let Some(path) = &self.credentials {
+        for path in &self.credentials {
             _ = fs::remove_file(path);
         }
         self.folder.keep();

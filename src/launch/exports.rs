@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::env;
 
-use super::control::{self, ControlAddress};
 use super::environment::{Environment, inherited};
 use super::tools;
 
@@ -18,8 +17,8 @@ const OLD: &str = "ABIDE_OLD_";
 pub type Changes = BTreeMap<String, Option<String>>;
 
 /// The changes that lead tools to the proxy, and that let `stop` find it.
-pub fn to_export(environment: &Environment, control: &ControlAddress) -> Result<Changes, String> {
-    let mut values = BTreeMap::from([(control::VARIABLE.to_owned(), control.to_string())]);
+pub fn to_export(environment: &Environment) -> Result<Changes, String> {
+    let mut values = BTreeMap::new();
     for (name, value) in environment.variables() {
         if !is_shell_name(name) {
             return Err(format!("a shell cannot export `{name}`; use `abide run`"));
@@ -71,11 +70,19 @@ pub fn for_shell(changes: &Changes) -> String {
 }
 
 /// Lines for `$GITHUB_ENV`, which can empty a variable but not unset it. To some tools an empty CA variable means
-/// "do not verify", so those keep their values.
+/// "do not verify", so those keep their values. And an empty `https_proxy` would hide the user's `HTTPS_PROXY` from
+/// Python, so a proxy variable that was unset takes the value of its other spelling.
 pub fn for_github(changes: &Changes) -> String {
+    let other_spelling = |name: &str| {
+        let is_proxy = name.to_ascii_lowercase().ends_with("_proxy");
+        let mut spellings = changes.iter();
+        spellings.find_map(|(other, value)| {
+            (value.as_ref()).filter(|_| is_proxy && other.eq_ignore_ascii_case(name))
+        })
+    };
     let mut text = String::new();
     for (name, value) in changes {
-        match value {
+        match value.as_ref().or_else(|| other_spelling(name)) {
             None if tools::is_ca_variable(name) => {}
             None => text += &format!("{name}=\n"),
             Some(value) if value.contains(['\n', '\r']) => {
@@ -86,6 +93,11 @@ pub fn for_github(changes: &Changes) -> String {
         }
     }
     text
+}
+
+/// The variable whose earlier value this one keeps, or else itself.
+pub fn original_name(name: &str) -> &str {
+    name.strip_prefix(OLD).unwrap_or(name)
 }
 
 fn checksum(value: &str) -> String {

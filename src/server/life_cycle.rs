@@ -42,6 +42,7 @@ pub struct Server {
     pub(super) first_config: Arc<Config>,
     config: ArcSwap<Config>,
     span_exporter: Arc<SpanExporter>,
+    admin_closing: CancellationToken,
 }
 
 impl Deref for Server {
@@ -112,8 +113,9 @@ impl Server {
                 installer.closing.clone(),
             );
         }
+        let admin_closing = CancellationToken::new();
         if let Some(bound) = admin {
-            start_admin(bound, &state);
+            start_admin(bound, &state, admin_closing.clone());
         }
         tokio::spawn(state.shared.errors.clone().keep_reading());
         let span_exporter = SpanExporter::start(state.shared.clone());
@@ -124,6 +126,7 @@ impl Server {
             first_config: config.clone(),
             config: ArcSwap::new(config),
             span_exporter,
+            admin_closing,
         }))
     }
 
@@ -155,6 +158,10 @@ impl Server {
         address
     }
 
+    pub fn is_observing(&self) -> bool {
+        self.config.load().observe
+    }
+
     /// How many clients are connected to the listeners that carry traffic.
     pub fn connections(&self) -> usize {
         self.installer.connections.len()
@@ -170,6 +177,11 @@ impl Server {
             self.expire().await;
         }
         self.flush_spans().await;
+    }
+
+    /// Frees the admin listener's address, while the others go on.
+    pub fn close_admin(&self) {
+        self.admin_closing.cancel();
     }
 
     /// Sends the last spans to the collector, or gives up on them soon.
@@ -199,13 +211,13 @@ impl Server {
 }
 
 /// The admin listener runs on the caller's runtime, and answers to the very end.
-fn start_admin(bound: Bound, state: &Arc<State>) {
+fn start_admin(bound: Bound, state: &Arc<State>, closing: CancellationToken) {
     info!(address = %bound.address, "admin listening");
     let listener = Listener {
         handler: Arc::new(Admin(state.clone())),
         registry: Registry::new(TaskTracker::new()),
         quota: state.shared.quota.clone(),
-        closing: CancellationToken::new(),
+        closing,
         is_admin: true,
     };
     tokio::spawn(listener.run(bound, Listener::serve));

@@ -28,6 +28,15 @@ pub fn create_private(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
+/// Like `create_private`, but a file that exists loses its other readers too, if this user may change that.
+pub fn overwrite_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let mut file = options.open(path)?;
+    _ = file.set_permissions(Permissions::from_mode(0o600));
+    file.write_all(bytes)
+}
+
 /// Makes the file, which must not exist.
 pub fn create_new_private(path: &Path) -> io::Result<File> {
     OpenOptions::new()

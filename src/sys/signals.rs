@@ -44,16 +44,11 @@ impl Signals {
         signals.find(|signal| signal.as_raw() == number)
     }
 
-    /// Drops one arrival of `signal`, if it is pending or comes within `limit`.
-    pub async fn discard(&mut self, signal: Signal, limit: Duration) {
+    /// Drops an arrival of `signal`, if one is pending.
+    pub async fn discard(&mut self, signal: Signal) {
         if let Some((_, stream)) = self.streams.iter_mut().find(|(own, _)| *own == signal) {
-            _ = timeout(limit, stream.recv()).await;
+            _ = timeout(Duration::ZERO, stream.recv()).await;
         }
-    }
-
-    /// Drops every signal that has already arrived.
-    pub async fn discard_pending(&mut self) {
-        while timeout(Duration::ZERO, self.next()).await.is_ok() {}
     }
 }
 

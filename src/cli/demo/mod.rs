@@ -2,11 +2,14 @@
 
 mod workspace;
 
+use std::env;
 use std::net::SocketAddr;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 use self::workspace::{CREATE, GET, LIST, Workspace};
@@ -15,9 +18,12 @@ use super::serve::Stop;
 use super::{Error, Result, client};
 use crate::config::{Flags, Log, LogLevel, Purpose, Source};
 use crate::server::Server;
+use crate::sys::process;
 use crate::telemetry::{human, log};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Where the demo's own client finds its workspace, as the Databricks tools do.
+const HOST_VARIABLE: &str = "DATABRICKS_HOST";
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const SHOWN_METRICS: [&str; 4] = [
     "abide_requests_total",
     "abide_retries_total",
@@ -30,28 +36,28 @@ pub struct Args {
     /// Keep running afterwards, with traffic and a status page to explore
     #[arg(long)]
     keep: bool,
+    /// Be a tool that makes one call, and has no retries of its own.
+    #[arg(long, hide = true)]
+    create_cluster: bool,
 }
 
 pub async fn demo(args: Args) -> Result {
+    if args.create_cluster {
+        return create_cluster().await;
+    }
     print(
         "A new Databricks workspace is down at first, and then answers 400, on and off, for minutes.",
     )?;
-    print("This stand-in does the same in seconds.\n\n1. Without abide\n")?;
-    let workspace = Workspace::provision(Duration::from_millis(500))?;
-    show(workspace.address, Method::GET, LIST).await?;
-    sleep(Duration::from_secs(1)).await;
-    for (method, target) in [
-        (Method::GET, LIST),
-        (Method::GET, LIST),
-        (Method::POST, CREATE),
-    ] {
-        show(workspace.address, method, target).await?;
-    }
+    print("This stand-in does the same in seconds.")?;
+    // Under an emulator or a loader, a program may be unable to start itself.
+    let version = process::own_program().and_then(|mut abide| abide.arg("--version").output());
+    let can_run = version.is_ok_and(|version| version.status.success());
+    let is_rescued = !can_run || rescue_a_command().await?;
 
     let workspace = Workspace::provision(Duration::from_secs(1))?;
     let yaml = configuration(workspace.address, args.keep);
     print(format_args!(
-        "\n2. Another new workspace, behind abide with this configuration\n\n{yaml}"
+        "\n3. A third workspace, behind `abide serve` with this configuration\n\n{yaml}"
     ))?;
     let config = Source {
         file: None,
@@ -77,10 +83,10 @@ pub async fn demo(args: Args) -> Result {
         count(workspace.clusters(), "cluster")
     ))?;
 
-    print("\n3. A permanent error is a 400 too, and comes back at once\n")?;
+    print("\n4. A permanent error is a 400 too, and comes back at once\n")?;
     let refused = show(proxy, Method::GET, GET).await?;
 
-    print("\n4. The metrics\n")?;
+    print("\n5. The metrics\n")?;
     let metrics = server.render_metrics().await;
     let shown = |line: &&str| {
         SHOWN_METRICS.iter().any(|name| line.starts_with(name)) && !line.ends_with(" 0")
@@ -89,19 +95,15 @@ pub async fn demo(args: Args) -> Result {
         .lines()
         .filter(shown)
         .try_for_each(|line| print(format_args!("   {line}")))?;
-    if ([listed, created, refused], workspace.clusters())
-        != (
-            [StatusCode::OK, StatusCode::OK, StatusCode::BAD_REQUEST].map(Some),
-            1,
-        )
-    {
+    let expected = [StatusCode::OK, StatusCode::OK, StatusCode::BAD_REQUEST].map(Some);
+    if !is_rescued || [listed, created, refused] != expected || workspace.clusters() != 1 {
         return Err(Error::Failed("the demo did not go as it should".into()));
     }
 
     let Some(admin) = &server.admin else {
         return print(
             "\nNext: `abide demo --keep` adds a live status page. For the real thing:\n\n   \
-                      abide run --wait -- terraform apply",
+                      abide run --rerun 30m -- terraform apply",
         );
     };
     let mut stop = Stop::listen()?;
@@ -116,6 +118,54 @@ pub async fn demo(args: Args) -> Result {
         () = stop.requested() => Ok(()),
         () = keep_busy(proxy, workspace) => Ok(()),
     }
+}
+
+/// Returns whether `abide run` made it succeed, with one cluster.
+async fn rescue_a_command() -> Result<bool> {
+    print("\n1. Without abide\n")?;
+    let workspace = Workspace::provision(Duration::from_millis(300))?;
+    let tool = ["demo", "--create-cluster"];
+    run_abide(&tool, &workspace).await?;
+    sleep(Duration::from_millis(500)).await;
+    run_abide(&tool, &workspace).await?;
+
+    print("\n2. The same command under `abide run`, on another new workspace\n")?;
+    let workspace = Workspace::provision(Duration::from_millis(700))?;
+    let has_succeeded =
+        run_abide(&[&["run", "--", "abide"], &tool[..]].concat(), &workspace).await?;
+    Ok(has_succeeded && workspace.clusters() == 1)
+}
+
+async fn create_cluster() -> Result {
+    let url = env::var(HOST_VARIABLE).unwrap_or_default();
+    let address = url.trim_start_matches("http://").trim_end_matches('/');
+    let address = address
+        .parse()
+        .ok()
+        .filter(|own: &SocketAddr| own.ip().is_loopback());
+    let address = address.ok_or(Error::Usage("this flag is for the demo itself".into()))?;
+    match show(address, Method::POST, CREATE).await? {
+        Some(StatusCode::OK) => Ok(()),
+        _ => Err(Error::Exit(1)),
+    }
+}
+
+/// Runs this binary with these arguments, out of reach of the user's variables and `./abide.yaml`. Returns whether it
+/// succeeded.
+async fn run_abide(arguments: &[&str], workspace: &Workspace) -> Result<bool> {
+    print(format_args!("   $ abide {}", arguments.join(" ")))?;
+    let abide = env::current_exe()?;
+    let mut command = Command::new(&abide);
+    for argument in arguments {
+        match *argument {
+            "abide" => command.arg(&abide),
+            other => command.arg(other),
+        };
+    }
+    let url = format!("http://{}", workspace.address);
+    command.env_clear().env(HOST_VARIABLE, url).current_dir("/");
+    let status = spawn_blocking(move || command.status()).await;
+    Ok(status.map_err(std::io::Error::from)??.success())
 }
 
 fn configuration(workspace: SocketAddr, keep: bool) -> String {
@@ -151,7 +201,7 @@ async fn show(address: SocketAddr, method: Method, target: &str) -> Result<Optio
     log::flush();
     print(format_args!("   {method} {target}"))?;
     let started = Instant::now();
-    let answer = client::call(&address.to_string(), method, target, None, PATIENCE).await;
+    let answer = client::call(&address.to_string(), method, target, None, CALL_TIMEOUT).await;
     let took = human(started.elapsed());
     log::flush();
     match &answer {
@@ -182,7 +232,7 @@ async fn keep_busy(proxy: SocketAddr, workspace: Arc<Workspace>) {
             workspace.relapse();
         }
         tokio::spawn(async move {
-            client::call(&proxy.to_string(), method, target, None, PATIENCE)
+            client::call(&proxy.to_string(), method, target, None, CALL_TIMEOUT)
                 .await
                 .is_ok()
         });

@@ -30,11 +30,11 @@ const CREATIONS: [u8; 3] = [0, 0, 0];
 
 pub struct Workspace {
     pub address: SocketAddr,
-    state: Mutex<State>,
+    state: Mutex<Script>,
 }
 
 #[derive(Default)]
-struct State {
+struct Script {
     listings: VecDeque<u8>,
     creations: VecDeque<u8>,
     clusters: u32,

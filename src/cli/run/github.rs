@@ -1,12 +1,16 @@
 //! The files through which a step talks to GitHub Actions: the job's variables, and the step's summary.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 
 use super::commentary::say;
 use super::report::{HostReport, Report};
 use super::summary;
-use crate::launch::inherited;
+use crate::cli::output;
+use crate::launch::exports::{self, Changes};
+use crate::launch::{control, inherited};
+use crate::redact;
 use crate::telemetry::printable;
 
 const MAX_ROWS: usize = 50;
@@ -34,8 +38,12 @@ impl AppendFile {
         }
     }
 
+    pub fn set_variables(&mut self, changes: &Changes) -> Result<(), String> {
+        self.append(&exports::for_github(changes))
+    }
+
     /// Starts a new line first, since an earlier step may have left its last one open.
-    pub fn append(&mut self, text: &str) -> Result<(), String> {
+    fn append(&mut self, text: &str) -> Result<(), String> {
         let is_empty = self.file.metadata().is_ok_and(|file| file.len() == 0);
         let start = if is_empty { "" } else { "\n" };
         let written = self.file.write_all(format!("{start}{text}").as_bytes());
@@ -43,10 +51,30 @@ impl AppendFile {
     }
 }
 
-/// Adds a table of an eventful run to the step's summary, if there is one. A failure is only a warning, since the
+/// The runner prints every variable at the head of each later step, so it is first told which parts to hide.
+pub fn mask_secrets(changes: &Changes) {
+    let mut secrets = BTreeSet::new();
+    for (name, value) in changes {
+        let value = value.as_deref().unwrap_or_default();
+        secrets.extend(redact::secrets_in_variable(
+            exports::original_name(name),
+            value,
+        ));
+        if name == control::VARIABLE {
+            secrets.extend(value.split_once('@').map(|(secret, _)| secret.to_owned()));
+        }
+    }
+    for line in secrets.iter().flat_map(|secret| secret.lines()) {
+        // The runner decodes `%25`, `%0D` and `%0A` in a command.
+        let line = line.replace('%', "%25").replace('\r', "%0D");
+        _ = output::print(format_args!("::add-mask::{line}"));
+    }
+}
+
+/// Adds a table of a run that had trouble to the step's summary, if there is one. A failure is only a warning, since the
 /// user did not ask for the table.
 pub fn append_summary(report: &Report, title: &str) {
-    if !report.is_eventful() {
+    if !report.had_trouble() {
         return;
     }
     let appended = AppendFile::open("GITHUB_STEP_SUMMARY")
@@ -67,7 +95,7 @@ fn markdown(report: &Report, title: &str) -> String {
     }
     lines.push("| Host | Requests | Recovered | Gave up | Notes |".into());
     lines.push("|---|--:|--:|--:|---|".into());
-    lines.extend(report.eventful_hosts().take(MAX_ROWS).map(row));
+    lines.extend(report.troubled_hosts().take(MAX_ROWS).map(row));
     lines.push(String::new());
     lines.extend(summary::undelivered(report).map(|line| escape(&line) + "\n"));
     lines.join("\n") + "\n"
@@ -76,6 +104,7 @@ fn markdown(report: &Report, title: &str) -> String {
 fn row(report: &HostReport) -> String {
     let host = &report.totals;
     let notes = [
+        summary::observed(host),
         summary::retries(host),
         summary::resumed(host),
         summary::give_ups(host),

@@ -7,12 +7,21 @@ use std::path::{self, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::suggestions;
 use crate::learn::table::ErrorRow;
 use crate::server::Server;
+use crate::sys::files;
+use crate::telemetry::totals::{Mishap, Setback};
 use crate::telemetry::{Destination, HostTotals};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
+    #[serde(flatten)]
+    pub conclusion: Conclusion,
+    /// From the proxy's start, with every run and every pause.
+    pub seconds: f64,
+    /// The latest error that reached a client, in words.
+    pub last_error: Option<String>,
     pub requests: u64,
     pub recovered: u64,
     pub gave_up: u64,
@@ -31,6 +40,15 @@ pub struct Report {
     pub spans_dropped: u64,
 }
 
+/// What became of the command. `start` has none.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub exit_code: Option<u8>,
+    pub runs: u32,
+    /// Whether the last run failed after a transient failure that nothing made good.
+    pub transient: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct HostReport {
     /// Without a scheme or a port.
@@ -47,6 +65,13 @@ pub struct Undelivered {
     pub see: String,
 }
 
+impl Conclusion {
+    /// Turns a success into a failure.
+    pub fn fail(&mut self) {
+        self.exit_code = self.exit_code.map(|code| code.max(1));
+    }
+}
+
 impl Report {
     pub fn of(server: &Server) -> Self {
         let sums = server.shared.totals.sums();
@@ -56,6 +81,7 @@ impl Report {
             spans_dropped: server.shared.metrics.spans_dropped.get(),
             ..Self::default()
         };
+        report.last_error = last_error(server.shared.totals.setbacks().0.last(), &report.errors);
         let mut hosts: BTreeMap<String, HostTotals> = BTreeMap::new();
         for (destination, totals) in sums.destinations {
             report.requests += totals.requests;
@@ -71,14 +97,25 @@ impl Report {
         report
     }
 
-    pub fn is_eventful(&self) -> bool {
-        self.eventful_hosts().next().is_some() || !self.undelivered.is_empty()
+    pub fn troubled_hosts(&self) -> impl Iterator<Item = &HostReport> {
+        self.hosts.iter().filter(|host| host.totals.had_trouble())
     }
 
-    pub fn eventful_hosts(&self) -> impl Iterator<Item = &HostReport> {
-        let hosts = self.hosts.iter();
-        hosts.filter(|host| host.totals.had_trouble() || host.totals.unread_because.is_some())
+    pub fn had_trouble(&self) -> bool {
+        self.troubled_hosts().next().is_some() || !self.undelivered.is_empty()
     }
+}
+
+/// The later of the two. Where both are the same response, the row is the one that has its words.
+fn last_error(setback: Option<&Setback>, errors: &[ErrorRow]) -> Option<String> {
+    let is_last = |row: &&ErrorRow| {
+        setback.is_none_or(|setback| match setback.what {
+            Mishap::Response(status) if status == row.status => true,
+            _ => humantime::parse_rfc3339(&row.last_seen).is_ok_and(|seen| seen > setback.at),
+        })
+    };
+    let row = suggestions::last_error(errors).filter(is_last);
+    (row.map(suggestions::describe)).or(setback.map(Setback::to_string))
 }
 
 /// An upstream with several endpoints goes by its first.
@@ -125,7 +162,7 @@ impl ReportFile {
             let text = serde_json::to_string_pretty(report)? + "\n";
             match self.pipe.as_ref() {
                 Some(mut pipe) => pipe.write_all(text.as_bytes()),
-                None => fs::write(&self.path, text),
+                None => files::overwrite_private(&self.path, text.as_bytes()),
             }
         };
         attempt().map_err(|error| cannot_write(&self.path, &error))

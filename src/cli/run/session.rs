@@ -1,57 +1,80 @@
 //! A private proxy from its start to its end, and the environment that leads to it.
+//!
+//! A session serves until its command ends or `stop` is called, and then `finish`es, which gives the report. If no
+//! process has its address any more, that is its end. Otherwise it `linger`s: it goes on serving, in silence, because
+//! those processes would lose their network, and another user could take the port and read their requests.
 
-use std::future::pending;
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::commentary::say;
+use super::commentary::{Commentary, say};
+use super::holders::Holders;
 use super::recording::Recording;
-use super::report::{Report, ReportFile, Undelivered};
+use super::report::{Conclusion, Report, ReportFile, Undelivered};
 use crate::cli::error::{Error, Result};
 use crate::cli::options::{self, Options};
-use crate::cli::output::count;
+use crate::cli::output::{self, count};
 use crate::cli::wait;
 use crate::config::claims::Address;
 use crate::config::{Config, Flags, Identity, ListenAddress, Purpose, preset_claims};
-use crate::launch::control::{Caller, ControlListener, Request};
-use crate::launch::{Environment, Setup, child};
+use crate::launch::child::{Interrupts, Received};
+use crate::launch::control::{self, Caller, ControlListener, Phase, Request};
+use crate::launch::{Environment, Setup};
 use crate::server::{Server, Watcher};
-use crate::sys::descriptors;
-use crate::sys::signals::{Signal, Signals};
-use crate::telemetry::log;
+use crate::sys::signals::Signal;
+use crate::sys::{descriptors, temp};
+use crate::telemetry::{Subscriber, log};
 
 /// A write that the command sent just before it ended may still be on its way in.
 const LAST_BYTES: Duration = Duration::from_millis(20);
-/// A connection that outlives the command belongs to something that it left running.
-const STRAGGLERS: Duration = Duration::from_secs(1);
+/// How long the connections of a command that has ended are given to close.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
+/// How often a lingering proxy looks whether it is still needed: at first, and at the slowest.
+const FIRST_LOOK: Duration = Duration::from_millis(20);
+const SLOWEST_LOOK: Duration = Duration::from_secs(2);
 
 /// The flags that `run` and `start` share.
 #[derive(clap::Args)]
 pub struct ProxyArgs {
-    /// A variable to point at the proxy; with no upstream given, the URL that it holds is the upstream
-    #[arg(long, value_name = "NAME", value_parser = variable_name)]
-    env: Vec<String>,
-    /// Use a private copy of the kubeconfig, in which every context goes through abide
+    /// Send every context of the kubeconfig through abide
     #[arg(long)]
     pub kubeconfig: bool,
     /// Go on only once every upstream, or every service that a preset's variable names, is ready
     #[arg(long)]
     wait: bool,
-    /// How long --wait may take
+    /// For --wait: how long it may take
     #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = wait::parse_timeout, requires = "wait")]
+    #[arg(help_heading = "Time", hide_short_help = true)]
     timeout: Duration,
+    /// A variable to point at the proxy; with no upstream given, the URL that it holds is the upstream
+    #[arg(long, value_name = "NAME", value_parser = variable_name)]
+    #[arg(help_heading = "Upstream", hide_short_help = true)]
+    env: Vec<String>,
+    /// Print only the summary of a run that fails
+    #[arg(short, long, conflicts_with = "verbose", help_heading = "Output")]
+    quiet: bool,
+    /// Log every request, and the words of every error (`run` only)
+    #[arg(short, long, help_heading = "Output")]
+    verbose: bool,
     /// At the end, write what happened to this file, as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        help_heading = "Output",
+        hide_short_help = true
+    )]
     report: Option<PathBuf>,
     /// Add the calls to this HAR file, for `abide learn`; it holds no credential, query value or request body
-    #[arg(long, value_name = "FILE")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        help_heading = "Output",
+        hide_short_help = true
+    )]
     record: Option<PathBuf>,
-    /// Log every request, and the words of every error (`run` only)
-    #[arg(short, long)]
-    verbose: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -66,18 +89,26 @@ fn variable_name(text: &str) -> std::result::Result<String, &'static str> {
 pub struct Session {
     pub server: Arc<Server>,
     pub environment: Environment,
-    pub signals: Signals,
+    pub interrupts: Interrupts,
+    pub commentary: Arc<Commentary>,
+    phase: Phase,
+    started: Instant,
     setup: Setup,
     watcher: Watcher,
-    control: Option<ControlListener>,
+    control: ControlListener,
     report_file: Option<ReportFile>,
     recording: Option<Recording>,
 }
 
 /// What a session cannot deal with by itself.
 pub enum Interruption {
-    Signal(Signal),
-    Stop(Caller),
+    Signal(Received),
+    /// See `Request::Stop`.
+    Stop {
+        caller: u32,
+        unsets: bool,
+        reply_to: Caller,
+    },
 }
 
 impl Session {
@@ -85,8 +116,12 @@ impl Session {
     pub async fn start(
         args: ProxyArgs,
         file: Option<PathBuf>,
-        mut control: Option<ControlListener>,
+        interrupts: Interrupts,
+        phase: Phase,
     ) -> Result<Self> {
+        let started = Instant::now();
+        output::set_quiet(args.quiet);
+        temp::remove_abandoned();
         if let Some((report, record)) = args.report.as_ref().zip(args.record.as_ref())
             && path::absolute(report).ok() == path::absolute(record).ok()
         {
@@ -96,7 +131,6 @@ impl Session {
         }
         let report_file = args.report.as_deref().map(ReportFile::check);
         let report_file = report_file.transpose().map_err(Error::Usage)?;
-        let signals = child::catch_signals()?;
         let mut options = args.options;
         let claims = preset_claims(&options.flags.presets)?;
         let mut setup = Setup::discover(&claims, args.kubeconfig).map_err(Error::Usage)?;
@@ -112,20 +146,23 @@ impl Session {
         descriptors::raise_limit();
         let record = |path: PathBuf| Recording::start(&path, &config.data_dir);
         let recording = args.record.map(record).transpose()?;
-        let subscribers = recording.iter().map(Recording::subscriber).collect();
+        let commentary = Arc::new(Commentary::default());
+        let mut subscribers: Vec<Arc<dyn Subscriber>> = vec![commentary.clone()];
+        subscribers.extend(recording.iter().map(Recording::subscriber));
         let server = Server::start_with(config, authority, subscribers)?;
-        if args.kubeconfig && control.is_none() {
-            control = Some(ControlListener::bind().await?);
-        }
-        let control_address = control.as_ref().map(|control| &control.address);
-        let environment = setup.environment(&server, control_address)?;
+        let control = ControlListener::bind().await?;
+        let mut environment = setup.environment(&server, Some(&control.address))?;
+        environment.set(control::VARIABLE, control.address.to_string());
         for note in &setup.notes {
             say(note);
         }
         let mut session = Self {
             server,
             environment,
-            signals,
+            interrupts,
+            commentary,
+            phase,
+            started,
             setup,
             watcher,
             control,
@@ -138,14 +175,20 @@ impl Session {
         {
             return Err(session.abandon(error).await);
         }
+        if phase == Phase::Run {
+            tokio::spawn(session.commentary.clone().follow(session.server.clone()));
+        }
         Ok(session)
     }
 
     /// For a command that never starts. An earlier run's report must not pass for this one's.
     pub async fn abandon(&mut self, error: Error) -> Error {
-        if let (_, Err(why)) = self.finish().await {
-            say(why);
-        }
+        let conclusion = Conclusion {
+            exit_code: Some(error.exit_code()),
+            ..Conclusion::default()
+        };
+        let (_, troubles) = self.finish(conclusion, false).await;
+        self.commentary.conclude(&troubles, true);
         error
     }
 
@@ -172,7 +215,7 @@ impl Session {
         let ignored: Vec<String> = ignored.map(|own| own.name.clone()).collect();
         tokio::select! {
             ready = wait::for_server(&self.server, &ignored, flags, limit) => ready,
-            signal = self.signals.next() => Err(Error::Exit(128 + signal.as_raw() as u8)),
+            got = self.interrupts.next() => Err(Error::of_signal(got.signal)),
         }
     }
 
@@ -188,18 +231,15 @@ impl Session {
     /// no interruption.
     pub async fn serve(&mut self) -> Interruption {
         loop {
-            let request = async {
-                match &mut self.control {
-                    Some(control) => control.next().await,
-                    None => pending().await,
-                }
-            };
             tokio::select! {
-                signal = self.signals.next() => return Interruption::Signal(signal),
-                () = self.watcher.changed() => self.watcher.reload(&self.server),
-                (request, caller) = request => match request {
-                    Request::Stop => return Interruption::Stop(caller),
-                    Request::Ping => caller.reply(&()).await,
+                received = self.interrupts.next() => return Interruption::Signal(received),
+                () = self.watcher.changed(), if self.phase != Phase::Lingering => self.watcher.reload(&self.server),
+                (request, caller) = self.control.next() => match request {
+                    Request::Stop { caller: id, unsets } => {
+                        return Interruption::Stop { caller: id, unsets, reply_to: caller };
+                    }
+                    Request::Ping => caller.reply(&self.phase).await,
+                    Request::Status => caller.reply(&self.server.status()).await,
                     Request::Credential { user, cert, key } => {
                         caller.reply(&self.present_certificate(&user, &cert, &key)).await;
                     }
@@ -235,13 +275,37 @@ impl Session {
             .any(|bound| bound.upstream.config.intercepts_all())
     }
 
-    /// Stops the proxy. Returns what it did, and whether that could be written to `--report`.
-    pub async fn finish(&mut self) -> (Report, std::result::Result<(), String>) {
-        self.drain().await;
+    /// Looks for the processes that have this proxy's address.
+    pub fn holders(&self) -> Holders {
+        let forward_proxy = self.server.forward_proxy.map(|own| own.to_string());
+        let addresses = [self.control.address.to_string()].into_iter();
+        Holders::new(addresses.chain(forward_proxy).collect())
+    }
+
+    /// Waits a moment for the connections of a command that has ended, so that their last events are counted.
+    pub async fn settle(&self) {
+        let closed = async {
+            while self.server.connections() > 0 {
+                sleep(Duration::from_millis(2)).await;
+            }
+        };
+        _ = timeout(CLOSING_TIME, closed).await;
+    }
+
+    /// Returns what the proxy did, and what of its last duties failed, which fails a run that had not. Unless the
+    /// proxy `stays`, it stops.
+    pub async fn finish(&mut self, conclusion: Conclusion, stays: bool) -> (Report, Vec<String>) {
+        self.phase = Phase::Lingering;
+        self.server.close_admin();
+        self.drain(stays).await;
         self.server.flush_spans().await;
         self.server.shared.errors.catch_up().await;
         log::flush();
-        let mut report = Report::of(&self.server);
+        let mut report = Report {
+            conclusion,
+            seconds: self.started.elapsed().as_millis() as f64 / 1e3,
+            ..Report::of(&self.server)
+        };
         if let Some(recording) = &self.recording {
             report.not_recorded = recording.finish().await.err();
         }
@@ -249,13 +313,44 @@ impl Session {
             let see = self.list_command();
             report.undelivered.push(Undelivered { id, see });
         }
-        let file = self.report_file.as_ref();
-        let written = file.map_or(Ok(()), |file| file.write(&report));
-        (report, written)
+        let mut troubles = Vec::new();
+        if !report.undelivered.is_empty() || !troubles.is_empty() {
+            report.conclusion.fail();
+        }
+        if let Some(Err(why)) = self.report_file.take().map(|file| file.write(&report)) {
+            report.conclusion.fail();
+            troubles.push(why);
+        }
+        (report, troubles)
     }
 
-    /// Saved writes get their whole deadlines, unless a signal comes.
-    async fn drain(&mut self) {
+    /// Serves for as long as there are holders, and then stops.
+    pub async fn linger(&mut self, mut holders: Holders) {
+        let mut gap = FIRST_LOOK;
+        let mut look = Box::pin(sleep(gap));
+        loop {
+            let is_needed = tokio::select! {
+                () = &mut look => holders.any(),
+                interruption = self.serve() => match interruption {
+                    Interruption::Signal(got) => !ends_a_proxy(got),
+                    Interruption::Stop { caller, unsets, reply_to } => {
+                        gap = FIRST_LOOK;
+                        holders.note_stop(caller, unsets);
+                        reply_to.reply(&()).await;
+                        true
+                    }
+                },
+            };
+            if !is_needed {
+                return self.drain(false).await;
+            }
+            gap = SLOWEST_LOOK.min(gap * 2);
+            look.set(sleep(gap));
+        }
+    }
+
+    /// Saved writes get their whole deadlines, unless a signal comes. The listeners close, unless the proxy `stays`.
+    async fn drain(&mut self, stays: bool) {
         let upstreams = self.server.upstreams();
         let mut routes = upstreams
             .iter()
@@ -263,20 +358,29 @@ impl Session {
         if routes.any(|route| route.written.outlive_client == Some(true)) {
             sleep(LAST_BYTES).await;
         }
-        _ = timeout(STRAGGLERS, self.server.drain()).await;
+        if !stays {
+            _ = timeout(CLOSING_TIME, self.server.drain()).await;
+        }
         if let unfinished @ 1.. = self.server.shared.detached.len() {
-            self.signals.discard_pending().await;
+            self.interrupts.discard_pending().await;
             let writes = count(unfinished, "saved write");
             say(format!(
                 "finishing {writes}; Ctrl-C stops, and keeps what is left on disk"
             ));
             tokio::select! {
                 () = self.server.deliveries_done() => {}
-                _ = self.signals.next() => {}
+                _ = self.interrupts.next() => self.server.expire().await,
             }
         }
-        self.server.expire().await;
+        if !stays {
+            self.server.expire().await;
+        }
     }
+}
+
+/// A proxy in the background outlives a terminal's hangup.
+pub fn ends_a_proxy(received: Received) -> bool {
+    matches!(received.signal, Signal::TERM | Signal::INT | Signal::QUIT)
 }
 
 /// With no file, and no flag that names an upstream, every host is intercepted with the presets that claim it.

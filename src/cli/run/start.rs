@@ -8,30 +8,35 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep};
 
-use super::github::AppendFile;
-use super::session::{Interruption, ProxyArgs, Session};
+use super::github::{self, AppendFile};
+use super::report::Conclusion;
+use super::session::{Interruption, ProxyArgs, Session, ends_a_proxy};
 use super::stop::{self, Stopped};
 use crate::cli::error::{Error, Result};
 use crate::cli::output;
-use crate::launch::control::{ControlListener, Request};
+use crate::launch::child::{self, Interrupts};
+use crate::launch::control::{self, ControlAddress, Phase};
 use crate::launch::exports::{self, Changes};
 use crate::sys::process;
-use crate::sys::signals::Signal;
 
-/// A proxy that nobody stops ends after this long without a request.
+/// A proxy that nobody stops ends after this long without a request, once no process has its address.
 const IDLE_LIFE: Duration = Duration::from_secs(6 * 3600);
 const IDLE_POLL: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where the variables go
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, default_value_t, help_heading = "Output")]
     format: Format,
     /// Be the background process.
     #[arg(long, hide = true)]
     background: bool,
+    /// Only there to be refused with its reason.
+    #[arg(long, hide = true)]
+    rerun: Option<String>,
     #[command(flatten)]
     proxy: ProxyArgs,
 }
@@ -46,10 +51,22 @@ enum Format {
 }
 
 pub async fn start(args: Args, file: Option<PathBuf>) -> Result {
+    if args.rerun.is_some() {
+        return Err(Error::Usage(
+            "--rerun needs a command to run again, and `start` has none; use `abide run --rerun`"
+                .into(),
+        ));
+    }
+    if super::is_off() {
+        return Ok(());
+    }
     if args.background {
         return serve_in_background(args, file).await;
     }
-    if stop::is_running().await {
+    let earlier = ControlAddress::inherited();
+    let phase = OptionFuture::from(earlier.as_ref().map(ControlAddress::phase));
+    let phase = phase.await.flatten();
+    if phase == Some(Phase::Started) {
         return Err(Error::Usage(
             "a proxy from `abide start` is already running here; end it with `abide stop`".into(),
         ));
@@ -59,20 +76,31 @@ pub async fn start(args: Args, file: Option<PathBuf>) -> Result {
         Format::Shell => None,
     };
 
-    // An earlier `start` may have left variables that lead to a proxy that is gone.
-    let mut changes = exports::to_restore();
+    // An earlier `start` may have left variables that lead to a proxy whose session is over.
+    let mut changes = match phase {
+        Some(Phase::Run) => Changes::new(),
+        _ => exports::to_restore(),
+    };
     changes.extend(spawn_background(&changes)?);
     let delivered = match github_env {
-        Some(mut file) => file
-            .append(&exports::for_github(&changes))
-            .map_err(Error::Failed),
+        Some(mut file) => {
+            github::mask_secrets(&changes);
+            file.set_variables(&changes).map_err(Error::Failed)
+        }
         None => output::print(exports::for_shell(&changes).trim_end()),
     };
-    if delivered.is_err()
-        && let Some(address) = stop::address_in(&changes)
-    {
+    let unwanted = match delivered {
         // Nobody has learned where it is, so nobody else could stop it.
-        _ = address.call::<Stopped>(&Request::Stop).await;
+        Err(_) => {
+            (changes.get(control::VARIABLE).cloned().flatten()).and_then(|own| own.parse().ok())
+        }
+        // The shell is about to replace the variables that lead to it.
+        Ok(()) => {
+            earlier.filter(|_| phase == Some(Phase::Lingering) && process::is_output_captured())
+        }
+    };
+    if let Some(address) = unwanted {
+        _ = stop::ask(&address, true).await;
     }
     delivered
 }
@@ -98,53 +126,63 @@ fn spawn_background(restored: &Changes) -> Result<Changes> {
         return Ok(changes);
     }
     // It has said why on stderr.
-    super::exit_as(child.wait()?)?;
+    super::exit_with(child::exit_code(child.wait()?))?;
     Err(Error::Failed("the proxy ended as it started".into()))
 }
 
 async fn serve_in_background(args: Args, file: Option<PathBuf>) -> Result {
-    let control = ControlListener::bind().await?;
-    let address = control.address.clone();
+    let interrupts = Interrupts::catch(None)?;
     let mut session = tokio::select! {
         biased;
-        session = Session::start(args.proxy, file, Some(control)) => session?,
+        session = Session::start(args.proxy, file, interrupts, Phase::Started) => session?,
         // Nobody would learn where it listens.
         () = process::orphaned() => return Err(Error::Exit(1)),
     };
-    let changes = exports::to_export(&session.environment, &address).map_err(Error::Usage)?;
-    output::json(&changes)?;
+    let mut holders = session.holders();
+    holders.note_start(process::parent_id());
+    output::json(&exports::to_export(&session.environment).map_err(Error::Usage)?)?;
     process::detach()?;
 
     let server = session.server.clone();
-    let idle = until_idle(|| {
-        let is_busy = server.connections() > 0 || !server.shared.detached.is_empty();
-        (!is_busy).then(|| server.shared.totals.uses())
-    });
-    tokio::pin!(idle);
-    let caller = loop {
+    let idle = || {
+        until_idle(|| {
+            let is_busy = server.connections() > 0 || !server.shared.detached.is_empty();
+            (!is_busy).then(|| server.shared.totals.uses())
+        })
+    };
+    let mut idling = Box::pin(idle());
+    let reply_to = loop {
         tokio::select! {
-            () = &mut idle => break None,
+            () = &mut idling => match holders.any() {
+                true => idling.set(idle()),
+                false => break None,
+            },
             interruption = session.serve() => match interruption {
-                Interruption::Stop(caller) => break Some(caller),
-                Interruption::Signal(Signal::TERM | Signal::INT | Signal::QUIT) => break None,
+                Interruption::Stop { caller, unsets, reply_to } => {
+                    holders.note_stop(caller, unsets);
+                    break Some(reply_to);
+                }
+                Interruption::Signal(received) if ends_a_proxy(received) => break None,
                 Interruption::Signal(_) => {}
             },
         }
     };
+    let stays = reply_to.is_some();
+    let (report, troubles) = session.finish(Conclusion::default(), stays).await;
+    process::close_inherited_descriptors();
     let is_github = args.format == Format::Github;
-    if is_github {
-        session.environment.keep_trust_files();
-    }
-    let (report, written) = session.finish().await;
-    // The files are gone before `stop` returns.
-    drop(session);
-    if let Some(caller) = caller {
+    if let Some(reply_to) = reply_to {
         let stopped = Stopped {
             report,
-            report_error: written.err(),
+            troubles,
             is_github,
+            is_quiet: output::is_quiet(),
         };
-        caller.reply(&stopped).await;
+        reply_to.reply(&stopped).await;
+        session.linger(holders).await;
+    }
+    if is_github {
+        session.environment.keep_trust_files();
     }
     Ok(())
 }

@@ -10,20 +10,26 @@ use crate::telemetry::{HostTotals, human};
 
 /// Of each kind. `--report` has them all.
 const MAX_HOSTS: usize = 20;
+const RERUN_HINT: &str = "a transient failure reached the command; if it is safe to run again, \
+                          `abide run --rerun 30m` does that once the service is back";
 
 /// How the command ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Succeeded,
     Failed,
+    /// It failed, and `--rerun` was given.
+    FailedWithRerun,
     /// `stop` cannot know.
     Unknown,
 }
 
-/// None at all if nothing happened. Failures are not told if the command succeeded, since then it coped.
+/// None at all for a healthy run. That of a failed one leads with the last error, which is the likeliest cause.
 pub fn lines(report: &Report, ending: Ending) -> Vec<String> {
-    let troubled = || report.hosts.iter().filter(|host| host.totals.had_trouble());
-    let mut lines = Vec::new();
+    let has_failed = matches!(ending, Ending::Failed | Ending::FailedWithRerun);
+    let troubled = || report.troubled_hosts();
+    let last_error = report.last_error.as_ref().filter(|_| has_failed);
+    let mut lines = Vec::from_iter(last_error.map(|error| format!("last error: {error}")));
     match troubled().collect::<Vec<_>>()[..] {
         [] => {}
         [only] => lines.push(host_line(only, waited(report))),
@@ -33,26 +39,31 @@ pub fn lines(report: &Report, ending: Ending) -> Vec<String> {
         }
     }
     let named = |host: &HostReport, text: String| format!("{}: {text}", host.host);
-    let hosts = report.hosts.iter();
+    // A client that refuses abide's certificate fails once, and `stop` cannot know whether that mattered.
+    let may_matter = |host: &&HostReport| {
+        has_failed || (ending == Ending::Unknown && host.totals.refused_certificate)
+    };
+    let hosts = report.hosts.iter().filter(may_matter);
     lines.extend(bounded(
         hosts.filter_map(|host| Some(named(host, unread(&host.totals)?))),
     ));
     lines.extend(bounded(troubled().filter_map(|host| {
         Some(named(host, impatient_client(&host.totals)?))
     })));
-    let may_have_failed = |host: &&HostReport| match ending {
-        Ending::Succeeded => false,
-        Ending::Failed => true,
-        Ending::Unknown => host.totals.gave_up > 0,
-    };
-    lines.extend(bounded(troubled().filter(may_have_failed).filter_map(
-        |host| {
-            let cause = host.totals.last_failure.as_ref()?;
-            Some(named(host, format!("last failure: {cause}")))
-        },
-    )));
-    if ending == Ending::Failed {
+    // The tool saw only a broken connection, so the cause is told even if the command coped.
+    lines.extend(bounded(troubled().filter_map(|host| {
+        let cause = host.totals.last_failure.as_ref()?;
+        let is_told = last_error.is_some_and(|error| error.contains(cause));
+        (!is_told).then(|| named(host, format!("last failure: {cause}")))
+    })));
+    if has_failed {
         lines.extend(suggestions::lines(&report.errors));
+    }
+    if ending == Ending::Failed && report.conclusion.transient {
+        lines.push(RERUN_HINT.into());
+    }
+    if let runs @ 2.. = report.conclusion.runs {
+        lines.push(format!("the command was run {runs} times"));
     }
     lines.extend(dropped_spans(report));
     lines.extend(report.not_recorded.clone());
@@ -63,7 +74,8 @@ pub fn lines(report: &Report, ending: Ending) -> Vec<String> {
 /// For a run that was given its upstreams, and saw no request for them.
 pub fn nothing_came_through(report: &Report, program: &str, intercepts: bool) -> Option<String> {
     // A client that refused the certificate did come to the proxy, and has its own line.
-    if report.requests > 0 || report.is_eventful() {
+    let is_unread = |host: &HostReport| host.totals.unread_because.is_some();
+    if report.requests > 0 || report.had_trouble() || report.hosts.iter().any(is_unread) {
         return None;
     }
     let why = match report.hosts.first() {
@@ -93,6 +105,7 @@ fn host_line(report: &HostReport, waited: Option<String>) -> String {
     let host = &report.totals;
     let parts = [
         recovered(host.recovered, host.requests),
+        observed(host),
         retries(host),
         resumed(host),
         waited,
@@ -116,6 +129,11 @@ fn waited(report: &Report) -> Option<String> {
 
 pub fn retries(host: &HostTotals) -> Option<String> {
     (!host.retries.is_empty()).then(|| format!("retried {}", counts(&host.retries)))
+}
+
+pub fn observed(host: &HostTotals) -> Option<String> {
+    let rules = counts(&host.observed);
+    (!rules.is_empty()).then(|| format!("without --observe, would have retried or held: {rules}"))
 }
 
 pub fn resumed(host: &HostTotals) -> Option<String> {

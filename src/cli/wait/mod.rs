@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+pub use self::progress::Line;
 use self::progress::until_ready;
 use self::services::Awaited;
 use super::error::{Error, Result};
@@ -23,8 +24,8 @@ pub struct Args {
     /// A URL that must answer 2xx, or tcp://HOST:PORT; all are needed
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
-    /// Give up, with exit code 1, after this long
-    #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = parse_timeout)]
+    /// For the whole wait: give up, with exit code 1, after this long
+    #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = parse_timeout, help_heading = "Time")]
     timeout: Duration,
     /// The command that abide becomes once all is ready
     #[arg(last = true, value_name = "CMD")]
@@ -46,7 +47,7 @@ pub async fn wait(args: Args, file: Option<PathBuf>) -> Result {
     let awaited = choose(&args.targets, args.options, file)?;
     tokio::select! {
         biased;
-        signal = stops.next() => return Err(Error::Exit(128 + signal.as_raw() as u8)),
+        signal = stops.next() => return Err(Error::of_signal(signal)),
         ready = until_ready(awaited, args.timeout) => ready?,
     }
     let Some((program, arguments)) = args.command.split_first() else {

@@ -16,40 +16,69 @@ use crate::telemetry::{human, printable};
 const POLL: Duration = Duration::from_millis(25);
 /// Until a first probe has had this long to answer, "waiting" is not news, and no timeout ends the wait.
 const FIRST_ANSWER: Duration = Duration::from_millis(300);
+/// If all are ready this soon, the first successes are recent enough to need no last check.
+const FRESH: Duration = Duration::from_secs(1);
+/// A last check that takes longer than a probe may has failed.
+const LAST_CHECK: Duration = Duration::from_secs(6);
 /// Without a terminal, a line is repeated this often, so that a CI job does not look hung.
 const REPEAT: Duration = Duration::from_secs(30);
 
 /// Returns once all are ready at the same time. It fails at once if one is blocked, since waiting cannot help.
-pub async fn until_ready(awaited: Vec<Awaited>, timeout: Duration) -> Result {
+///
+/// A target is left alone once it is ready. So after a long wait all are checked once more, and if that fails too
+/// the wait begins again.
+pub async fn until_ready(mut awaited: Vec<Awaited>, timeout: Duration) -> Result {
     let started = Instant::now();
     if awaited.is_empty() {
-        output::note(
+        output::remark(
             "abide: nothing to wait for: no variable such as DATABRICKS_HOST or VAULT_ADDR names a service",
         );
     }
     for one in &awaited {
         for note in caveats(&one.service.config) {
-            output::note(printable(&format!("abide: {}: {note}", one.label)));
+            output::remark(printable(&format!("abide: {}: {note}", one.label)));
         }
     }
-    let terminal = output::is_terminal().then(MultiProgress::new);
+    let terminal = terminal();
     let mut lines: Vec<Line> = awaited
         .iter()
         .map(|_| Line::new(terminal.as_ref()))
         .collect();
+    let mut is_last_check = false;
+    loop {
+        let took = watch(&awaited, &mut lines, started, timeout).await?;
+        let is_recent = took <= if is_last_check { LAST_CHECK } else { FRESH };
+        if is_recent || awaited.len() == 1 || awaited.iter().all(|one| one.target_flags.is_none()) {
+            return Ok(());
+        }
+        is_last_check = !is_last_check;
+        for one in &mut awaited {
+            one.probe_again(is_last_check)?;
+        }
+    }
+}
+
+/// Returns how long it took until all had been ready.
+async fn watch(
+    awaited: &[Awaited],
+    lines: &mut [Line],
+    started: Instant,
+    timeout: Duration,
+) -> Result<Duration> {
+    let began = Instant::now();
     // An upstream without probes of its own starts out ready on trust. Here it has to prove it first.
     let gates = awaited.iter().filter_map(|one| one.service.gate());
     let _verifying: Vec<_> = gates.map(|gate| gate.verify()).collect();
     loop {
         let mut blocked = Vec::new();
         let mut waiting = Vec::new();
-        for (one, line) in awaited.iter().zip(&mut lines) {
-            let Awaited { label, service } = one;
+        for (one, line) in awaited.iter().zip(&mut *lines) {
+            let Awaited { label, service, .. } = one;
             let status = service.status();
             let cause = cause(&service.config, &status);
-            if status.state != State::Waiting || started.elapsed() >= FIRST_ANSWER {
+            if status.state != State::Waiting || began.elapsed() >= FIRST_ANSWER {
                 let text = format!("{label} is {}: {cause}", status.state);
-                line.show(printable(&text), started);
+                line.show(text, started);
             }
             match status.state {
                 State::Ready => {}
@@ -68,9 +97,9 @@ pub async fn until_ready(awaited: Vec<Awaited>, timeout: Duration) -> Result {
             return Err(Error::Failed(blocked.join("; ")));
         }
         if waiting.is_empty() {
-            return Ok(());
+            return Ok(began.elapsed());
         }
-        if started.elapsed() >= timeout.max(FIRST_ANSWER) {
+        if started.elapsed() >= timeout && began.elapsed() >= FIRST_ANSWER {
             return Err(Error::Failed(waiting.join("; ")));
         }
         sleep(POLL).await;
@@ -126,13 +155,21 @@ fn cause(upstream: &Upstream, status: &GateStatus) -> String {
     }
 }
 
+fn terminal() -> Option<MultiProgress> {
+    (output::is_terminal() && !output::is_quiet()).then(MultiProgress::new)
+}
+
 /// One upstream's progress: redrawn in place on a terminal, and otherwise printed when it changes.
-struct Line {
+pub struct Line {
     bar: Option<ProgressBar>,
     shown: Option<(String, Instant)>,
 }
 
 impl Line {
+    pub fn alone() -> Self {
+        Self::new(terminal().as_ref())
+    }
+
     fn new(terminal: Option<&MultiProgress>) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {msg}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
@@ -147,7 +184,16 @@ impl Line {
         }
     }
 
-    fn show(&mut self, text: String, started: Instant) {
+    /// Without a terminal, the time that is `left` is told only now and then.
+    pub fn count_down(&mut self, event: &str, left: Duration, started: Instant) {
+        let last = self.shown.as_ref().map_or(started, |(_, at)| *at);
+        if self.bar.is_some() || last.elapsed() >= REPEAT {
+            self.show(format!("{event} in {}s", left.as_secs()), started);
+        }
+    }
+
+    pub fn show(&mut self, text: String, started: Instant) {
+        let text = printable(&text);
         if let Some(bar) = &self.bar {
             bar.set_message(text);
             bar.tick();
@@ -155,7 +201,7 @@ impl Line {
         }
         let is_current = |(shown, at): &(String, Instant)| *shown == text && at.elapsed() < REPEAT;
         if !self.shown.as_ref().is_some_and(is_current) {
-            output::note(format_args!("[{:>3}s] {text}", started.elapsed().as_secs()));
+            output::remark(format_args!("[{:>3}s] {text}", started.elapsed().as_secs()));
             self.shown = Some((text, Instant::now()));
         }
     }

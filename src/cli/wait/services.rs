@@ -16,11 +16,14 @@ use crate::server::StartError;
 pub struct Awaited {
     pub label: String,
     pub service: Arc<Upstream>,
+    /// Present for a TARGET, which is not probed again after its first success.
+    pub target_flags: Option<Flags>,
 }
 
 impl Awaited {
     /// `flags` describe one upstream.
     pub fn from_flags(label: String, flags: Flags) -> Result<Self> {
+        let target_flags = flags.target.is_some().then(|| flags.clone());
         let source = Source {
             file: None,
             flags,
@@ -30,7 +33,20 @@ impl Awaited {
             .load(&mut Inputs::default())
             .map_err(|diagnostic| Error::Usage(format!("{label}: {diagnostic}")))?;
         let service = start(&config)?.swap_remove(0);
-        Ok(Self { label, service })
+        Ok(Self {
+            label,
+            service,
+            target_flags,
+        })
+    }
+
+    /// Starts the probing of a TARGET afresh. For the last check one success is enough.
+    pub fn probe_again(&mut self, is_last_check: bool) -> Result {
+        if let Some(mut flags) = self.target_flags.clone() {
+            flags.stable_for.take_if(|_| is_last_check);
+            self.service = Self::from_flags(self.label.clone(), flags)?.service;
+        }
+        Ok(())
     }
 
     fn is_at(&self, url: &BaseUrl) -> bool {
@@ -59,7 +75,11 @@ pub fn of_upstreams(upstreams: Vec<Arc<Upstream>>, flags: &Flags) -> Result<Vec<
     for service in upstreams {
         if service.config.intercept.is_empty() {
             let label = service.config.name.to_string();
-            awaited.push(Awaited { label, service });
+            awaited.push(Awaited {
+                label,
+                service,
+                target_flags: None,
+            });
         } else {
             patterns.extend(service.config.intercept.iter().cloned());
         }

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 
 use super::{SAVING, accepting};
 use crate::harness::{Conn, Ran, Reply, Sandbox, Upstream, eventually, request};
 use crate::saved::listed;
 
-/// A sandbox with the variables of a started proxy. Dropping it stops that proxy.
+/// A sandbox with the variables of a started proxy. Dropping it stops that proxy, and gives up the variables.
 struct Started {
     sandbox: Sandbox,
     variables: Vec<(String, String)>,
@@ -48,11 +49,11 @@ impl Started {
 
 impl Drop for Started {
     fn drop(&mut self) {
-        self.stop();
+        self.sandbox.run(&["stop", "--unset"]);
     }
 }
 
-fn shell(sandbox: &Sandbox, script: &str) -> Ran {
+pub fn shell(sandbox: &Sandbox, script: &str) -> Ran {
     let binary = sandbox.command(&[]).get_program().to_owned();
     let script = format!("abide() {{ \"$0\" \"$@\"; }}\n{script}");
     let mut command = sandbox.program("sh");
@@ -64,16 +65,12 @@ fn shell(sandbox: &Sandbox, script: &str) -> Ran {
     }
 }
 
-fn files_in_tmp(sandbox: &Sandbox) -> usize {
-    fs::read_dir(sandbox.path("tmp")).unwrap().count()
-}
-
 fn failing_once() -> Upstream {
     Upstream::start(|_, earlier| Reply::new(if earlier == 0 { 503 } else { 200 }, ""))
 }
 
 #[test]
-fn the_proxy_serves_until_stop_which_sums_up_and_leaves_only_the_report() {
+fn the_proxy_serves_until_stop_which_sums_up_and_the_rest_goes_once_the_variables_have() {
     let upstream = failing_once();
     let sandbox = Sandbox::new().env("VAULT_ADDR", upstream.url());
     let started = Started::in_shell(&sandbox, "--report report.json");
@@ -90,29 +87,33 @@ fn the_proxy_serves_until_stop_which_sums_up_and_leaves_only_the_report() {
     let report = fs::read(sandbox.path("report.json")).unwrap();
     let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
     assert_eq!(report["recovered"], 1);
-    assert_eq!(files_in_tmp(&sandbox), 0);
 
     let again = started.stop();
     assert!(
         again.code == Some(1) && again.stderr.contains("not running any more"),
         "{again:?}"
     );
+    let folder = Path::new(started.variable("ABIDE_CA")).parent();
+    let folder = folder.unwrap().to_owned();
+    assert!(folder.exists() && TcpStream::connect(listener).is_ok());
+    drop(started);
+    eventually("the files are gone", || !folder.exists());
 }
 
 #[test]
 fn stop_finishes_a_saved_write() {
     let upstream = Upstream::stopped(|_, _| Reply::new(200, ""));
     let sandbox = Sandbox::new();
-    sandbox.configure_api(&upstream.url(), SAVING, "admin: none");
-    let started = Started::in_shell(&sandbox, "");
+    sandbox.configure_api(&upstream.url(), SAVING, "");
+    let ran = shell(&sandbox, r#"eval "$(abide start)"; env"#);
+    let started = Started::with(&sandbox, &ran.stdout);
+    let admin: SocketAddr = ran.stderr.split('/').nth(2).unwrap().parse().unwrap();
     let listener = started.address("API");
     Conn::open(listener).send(request("POST", "/state", &[], "state"));
     eventually("the write is saved", || listed(&sandbox, "id").len() == 1);
 
     let mut stop = started.sandbox.command(&["stop"]).spawn().unwrap();
-    eventually("it stops listening", || {
-        TcpStream::connect(listener).is_err()
-    });
+    eventually("it is stopping", || TcpStream::connect(admin).is_err());
     upstream.up();
     assert!(stop.wait().unwrap().success());
     assert_eq!(upstream.count("/state"), 1);
@@ -152,11 +153,16 @@ fn a_second_start_is_refused_until_the_first_is_stopped_and_then_does_not_lead_t
     );
 
     assert_eq!(first.stop().code, Some(0));
-    let stale = first.sandbox.run(&["run", "--", "true"]);
-    assert!(stale.stderr.contains("has ended"), "{stale:?}");
     let second = Started::in_shell(&first.sandbox, "--env API");
     let response = Conn::open(second.address("API")).call(request("GET", "/a", &[], ""));
     assert_eq!(response.status, 200);
+
+    let in_first = first.sandbox.clone();
+    drop(first);
+    eventually("a run is warned of the first's variables", || {
+        let stale = in_first.run(&["run", "--", "true"]);
+        stale.stderr.contains("has ended")
+    });
 }
 
 #[test]
@@ -167,10 +173,15 @@ fn on_github_the_variables_go_to_later_steps_and_stop_takes_the_proxy_out_of_the
     let roots = sandbox.write("roots.pem", crate::harness::tls::Ca::new().pem);
     let sandbox = sandbox
         .env("GITHUB_ENV", path.display())
+        .env("HTTP_PROXY", "http://me:s3cret-word@127.0.0.1:1")
+        .env("NO_PROXY", "127.0.0.1")
         .env("SSL_CERT_FILE", roots.display());
     let ran = sandbox.run(&["start", "--format", "github"]);
     let step = Started::with(&sandbox, &fs::read_to_string(&path).unwrap());
-    assert_eq!((ran.code, &*ran.stdout), (Some(0), ""));
+    assert!(
+        ran.code == Some(0) && ran.stdout.contains("::add-mask::s3cret-word\n"),
+        "{ran:?}"
+    );
     assert_eq!(step.variable("EARLIER"), "step");
     Conn::open(step.address("VAULT_ADDR")).call(request("GET", "/a", &[], ""));
 
@@ -180,10 +191,24 @@ fn on_github_the_variables_go_to_later_steps_and_stop_takes_the_proxy_out_of_the
     assert!(table.contains("| 127.0.0.1 | 1 | 1 | 0 |"), "{table}");
     let later = Started::with(&sandbox, &fs::read_to_string(&path).unwrap());
     assert_eq!(later.variable("HTTPS_PROXY"), "");
+    for name in ["HTTP_PROXY", "http_proxy"] {
+        assert_eq!(later.variable(name), "http://me:s3cret-word@127.0.0.1:1");
+    }
     assert_eq!(later.address("VAULT_ADDR"), upstream.address);
     assert_eq!(later.variable("SSL_CERT_FILE"), roots.to_str().unwrap());
     let bundle = fs::read_to_string(later.variable("AWS_CA_BUNDLE")).unwrap();
     assert!(bundle.contains(&fs::read_to_string(roots).unwrap()));
+
+    // The bundle outlasts the proxy, and a later run.
+    let (proxy, bundle) = (
+        step.address("HTTPS_PROXY"),
+        Path::new(later.variable("AWS_CA_BUNDLE")),
+    );
+    drop(step);
+    eventually("the proxy ends", || TcpStream::connect(proxy).is_err());
+    sandbox.run(&["run", "--", "true"]);
+    assert!(bundle.exists());
+    fs::remove_dir_all(bundle.parent().unwrap()).unwrap();
 }
 
 #[test]
@@ -197,7 +222,8 @@ fn bad_input_is_named_and_starts_nothing() {
         (("GITHUB_ENV", "no/such"), &github, "GITHUB_ENV, no/such"),
         (("A", ""), &["start", "--preset", "vualt"], "vault"),
         (("A", ""), &["start", "--report", "no/such"], "no/such"),
-        (("A", ""), &["start", "--kubeconfig"], "no kubeconfig"),
+        (("A", ""), &["start", "--rerun", "5m"], "abide run --rerun"),
+        (("A", ""), &["run", "--rerun", "soon", "true"], "--rerun"),
         (
             ("A;b", "http://localhost:1"),
             &["start", "--env", "A;b"],
@@ -210,7 +236,6 @@ fn bad_input_is_named_and_starts_nothing() {
             "{args:?}: {ran:?}"
         );
     }
-    assert_eq!(files_in_tmp(&sandbox), 0);
 }
 
 #[test]

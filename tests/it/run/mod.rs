@@ -3,8 +3,11 @@
 mod any_host;
 mod background;
 mod kubeconfig;
+mod lingering;
 mod report;
+mod rerun;
 mod signals;
+mod summary;
 mod variables;
 mod wrapped;
 

@@ -1,6 +1,7 @@
 //! `--report`, wherever it goes and however the run ends.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use crate::harness::{Reply, Sandbox, Upstream, binary};
 
@@ -46,4 +47,15 @@ fn it_never_overwrites_the_recording() {
 fn an_empty_tmpdir_counts_as_unset() {
     let ran = Sandbox::new().env("TMPDIR", "").run(&["run", "--", "true"]);
     assert_eq!((ran.code, &*ran.stderr), (Some(0), ""));
+}
+
+#[test]
+fn only_its_owner_can_read_it_even_if_others_could_before() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.json", "");
+    for name in ["new.json", "old.json"] {
+        sandbox.run(&["run", "--report", name, "--", "true"]);
+        let mode = sandbox.path(name).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o600);
+    }
 }

@@ -102,6 +102,7 @@ impl Wrapped {
             .unwrap()
             .split('/')
             .nth(2)
+            .and_then(|authority| authority.rsplit('@').next())
             .unwrap()
             .parse()
             .unwrap()

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use super::{assert_ran, with_health_at};
 use crate::harness::tls::{Ca, TlsFront};
-use crate::harness::{Abide, Reply, Sandbox, Upstream};
+use crate::harness::{Abide, Reply, Sandbox, Upstream, eventually};
 use crate::run::Wrapped;
 
 fn start(sandbox: &Sandbox, args: &[&str]) -> Wrapped {
@@ -76,6 +76,39 @@ fn a_url_without_a_path_only_has_to_answer_without_a_server_error() {
     with_path.await_stderr("is waiting: GET / answered 404");
     with_path.signal(Signal::TERM);
     with_path.await_exit();
+}
+
+#[test]
+fn a_ready_target_is_left_alone_until_a_last_check_which_it_must_pass() {
+    let (early, early_health) = with_health_at("/", 200);
+    let (late, late_health) = with_health_at("/", 503);
+    let targets = [
+        format!("{}/early", early.url()),
+        format!("{}/late", late.url()),
+    ];
+    let mut wait = start(&Sandbox::new(), &[&targets[0], &targets[1]]);
+    eventually("some seconds pass", || late.count("/") > 5);
+    assert_eq!(early.count("/"), 1);
+
+    early_health.store(503, SeqCst);
+    late_health.store(200, SeqCst);
+    wait.await_stderr("/early is waiting: GET /early answered 503");
+    early_health.store(200, SeqCst);
+    assert_eq!(wait.await_exit(), 0);
+}
+
+#[test]
+fn an_answer_that_a_corporate_proxy_may_have_made_itself_is_not_ready() {
+    for (status, code) in [(407, 1), (403, 1), (404, 1), (401, 0)] {
+        let proxy = Upstream::start(move |_, _| Reply::new(status, ""));
+        let sandbox = Sandbox::new().env("HTTP_PROXY", proxy.url());
+        let timeout = ["--timeout=1m", "--timeout=1ms"][code as usize];
+        assert_ran(
+            &sandbox.run(&["wait", "http://search.invalid:9200", timeout]),
+            code,
+            &[],
+        );
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The subscriber that sums up the whole life of the process, host by host, for the report of `abide run`.
 
+mod setbacks;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+pub use self::setbacks::{Mishap, Setback, Setbacks, name};
 use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber};
 use crate::config::BaseUrl;
 use crate::policy::known_host::Unread;
@@ -25,6 +28,7 @@ pub struct Sums {
     pub destinations: BTreeMap<Destination, HostTotals>,
     /// The ids of the saved writes that this process could not deliver.
     pub undelivered: Vec<String>,
+    setbacks: Setbacks,
     /// Grows with every request and every tunnel.
     uses: u64,
     /// The time in which at least one request was waiting, up to the end of the last such stretch.
@@ -58,6 +62,8 @@ pub struct HostTotals {
     pub broken: u64,
     /// By rule.
     pub retries: BTreeMap<String, u64>,
+    /// What `--observe` left undone, by rule. A request that would have waited at a gate counts as `held`.
+    pub observed: BTreeMap<String, u64>,
     /// By reason.
     pub give_ups: BTreeMap<String, u64>,
     /// Why the latest request was given up, if abide had to say so itself.
@@ -66,6 +72,8 @@ pub struct HostTotals {
     pub tunnelled: bool,
     /// Why abide could not read a host that it was meant to.
     pub unread_because: Option<String>,
+    /// Whether a client has certainly refused abide's certificate.
+    pub refused_certificate: bool,
     /// Whether `unread_because` is only a suspicion, which any request clears.
     #[serde(skip)]
     is_suspicion: bool,
@@ -74,6 +82,15 @@ pub struct HostTotals {
 impl Totals {
     pub fn sums(&self) -> Sums {
         self.0.lock().clone()
+    }
+
+    pub fn setbacks(&self) -> Setbacks {
+        self.0.lock().setbacks.clone()
+    }
+
+    /// A new run of the command is judged by itself.
+    pub fn forget_setbacks(&self) {
+        self.0.lock().setbacks = Setbacks::default();
     }
 
     /// A number that stays the same only while the proxy is not used.
@@ -101,6 +118,7 @@ impl Subscriber for Totals {
                 if is_certain || (totals.requests == 0 && totals.unread_because.is_none()) {
                     totals.unread_because = Some(Unread::Refused.to_string());
                     totals.is_suspicion = !is_certain;
+                    totals.refused_certificate |= is_certain;
                 }
             }
             _ => {}
@@ -135,6 +153,7 @@ impl Sums {
 
     fn add(&mut self, request: &RequestInfo<'_>, event: &RequestEvent<'_>) {
         self.uses += 1;
+        self.setbacks.on(request, event);
         match *event {
             RequestEvent::WaitBegan(_) => self.waiting.get_or_insert((0, Instant::now())).0 += 1,
             RequestEvent::WaitEnded => match &mut self.waiting {
@@ -148,8 +167,16 @@ impl Sums {
                 let retries = &mut self.of_request(request).retries;
                 *retries.entry(rule.to_string()).or_default() += 1;
             }
+            RequestEvent::Observed { rule } => {
+                let observed = &mut self.of_request(request).observed;
+                *observed.entry(rule.to_string()).or_default() += 1;
+            }
             RequestEvent::Resumed { .. } => self.of_request(request).resumed += 1,
-            RequestEvent::BrokeOff(_) => self.of_request(request).broken += 1,
+            RequestEvent::BrokeOff(error) => {
+                let totals = self.of_request(request);
+                totals.broken += 1;
+                totals.last_failure = Some(format!("its response broke off: {error}"));
+            }
             RequestEvent::LeftUndelivered { id } if self.undelivered.len() < MAX_UNDELIVERED => {
                 self.undelivered.push(id.to_owned());
             }
@@ -189,7 +216,9 @@ impl HostTotals {
 
     pub fn had_trouble(&self) -> bool {
         let requests = self.recovered + self.gave_up + self.failed + self.abandoned;
-        requests + self.resumed + self.broken > 0 || !self.retries.is_empty()
+        requests + self.resumed + self.broken > 0
+            || !self.retries.is_empty()
+            || !self.observed.is_empty()
     }
 
     /// Adds those of another upstream on the same host.
@@ -202,14 +231,18 @@ impl HostTotals {
         self.abandoned_after_ms = self.abandoned_after_ms.max(other.abandoned_after_ms);
         self.resumed += other.resumed;
         self.broken += other.broken;
-        for (rule, count) in other.retries {
-            *self.retries.entry(rule).or_default() += count;
-        }
-        for (reason, count) in other.give_ups {
-            *self.give_ups.entry(reason).or_default() += count;
+        for (own, others) in [
+            (&mut self.retries, other.retries),
+            (&mut self.observed, other.observed),
+            (&mut self.give_ups, other.give_ups),
+        ] {
+            for (name, count) in others {
+                *own.entry(name).or_default() += count;
+            }
         }
         self.last_failure = other.last_failure.or(self.last_failure.take());
         self.tunnelled |= other.tunnelled;
+        self.refused_certificate |= other.refused_certificate;
         self.unread_because = other.unread_because.or(self.unread_because.take());
     }
 }

@@ -1,0 +1,100 @@
+//! What `run` says, when it says nothing, and the ways to it from the command line.
+
+use serde_json::json;
+
+use super::background::shell;
+use super::rerun::{Steered, failing};
+use crate::harness::{Sandbox, binary};
+
+#[test]
+fn a_failure_leads_with_the_last_error_and_names_rerun_if_it_was_transient() {
+    for (calls, last, transient) in [
+        (&["/missing", "/down"][..], "/down got 503: try later", true),
+        (&["/missing"], "/missing got 404: no such thing", false),
+        (
+            &["/missing", "/cut"],
+            "/cut failed: its response broke off",
+            true,
+        ),
+    ] {
+        let upstream = failing();
+        let mut steered = Steered::start(&upstream, &["--quiet", "--deadline", "50ms"]);
+        calls.iter().for_each(|path| steered.call("POST", path));
+        assert_eq!(steered.end(1), json!([1, 1, transient]));
+        let said = steered.run.stderr();
+        let first = said.lines().next().unwrap();
+        assert!(
+            first.starts_with("abide: last error: POST ") && first.contains(last),
+            "{said}"
+        );
+        assert_eq!(said.contains("--rerun"), transient, "{said}");
+    }
+}
+
+#[test]
+fn a_cause_that_the_tool_was_not_told_is_said_even_if_it_coped_unless_quiet() {
+    for (flags, is_said) in [(&[][..], true), (&["--quiet"], false)] {
+        let upstream = failing();
+        let mut steered = Steered::start(&upstream, flags);
+        steered.call("POST", "/cut");
+        steered.end(0);
+        let said = steered.run.stderr();
+        assert_eq!(said.contains("its response broke off"), is_said, "{said}");
+        assert_eq!(said.is_empty(), !is_said, "{said}");
+    }
+}
+
+#[test]
+fn switched_off_run_becomes_its_command_and_start_and_stop_do_nothing() {
+    let sandbox = Sandbox::new().env("ABIDE_OFF", "1");
+    sandbox.write("abide.yaml", "not: [valid");
+    let script =
+        r#"abide start; abide stop; echo $$; exec "$0" run -- sh -c 'echo $$$HTTPS_PROXY; exit 4'"#;
+    let ran = shell(&sandbox, script);
+    let ids: Vec<&str> = ran.stdout.lines().collect();
+    assert_eq!((ran.code, &*ran.stderr), (Some(4), ""));
+    assert!(
+        matches!(ids[..], [shell, command] if shell == command),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn status_finds_the_proxy_that_it_runs_under_and_stop_leaves_a_run_alone() {
+    let upstream = failing();
+    let sandbox = Sandbox::new().env("API", upstream.url());
+    let in_run = sandbox.run(&["run", "--env", "API", "--", &binary(), "status"]);
+    let script = r#"eval "$(abide start --env API)"; abide status; abide stop"#;
+    for ran in [in_run, shell(&sandbox, script)] {
+        assert!(
+            ran.code == Some(0) && ran.stdout.contains(&upstream.url()),
+            "{ran:?}"
+        );
+    }
+    let stopped = sandbox.run(&["run", "--", &binary(), "stop"]);
+    assert!(stopped.code == Some(2) && stopped.stderr.contains("nothing was started"));
+}
+
+#[test]
+fn a_program_in_place_of_a_command_is_pointed_to_run() {
+    for (words, said) in [
+        (&["terraform", "apply"][..], "abide run -- terraform apply"),
+        (&["--", "npm", "run", "a b"], "abide run -- npm run 'a b'"),
+        (
+            &["--rerun", "5m", "--", "make"],
+            "abide run --rerun 5m -- make",
+        ),
+        (&["statsu"], "status"),
+    ] {
+        let ran = Sandbox::new().run(words);
+        assert!(ran.code == Some(2) && ran.stderr.contains(said), "{ran:?}");
+    }
+}
+
+#[test]
+fn completions_offer_the_presets() {
+    for shell in ["bash", "zsh", "fish"] {
+        let ran = Sandbox::new().run(&["completions", shell]);
+        assert!(ran.stdout.contains("elasticsearch"), "{shell}");
+    }
+}
