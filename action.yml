@@ -1,12 +1,18 @@
 name: abide
-description: Retry the HTTP calls of every later step, and summarize them at the end of the job
+description: Retry the HTTP calls of every later step, or of one command, and summarize them
 branding:
   icon: refresh-cw
   color: green
 
 inputs:
   args:
-    description: Flags for `abide start`. Quotes group words, and nothing is expanded.
+    description: Flags for `abide start`, or for `abide run`. Quotes group words, and nothing is expanded.
+    default: ""
+  run:
+    description: A bash script to run behind abide in this step. Later steps are then left alone.
+    default: ""
+  rerun:
+    description: If a transient failure ends that script, keep running it again for this long, such as 30m.
     default: ""
   version:
     description: >-

@@ -100,6 +100,20 @@ def test_a_second_use_fails_and_leaves_the_first_running(job):
     assert job.summary.count("###") == 1
 
 
+def test_it_runs_one_script_and_again_after_a_transient_failure(job, sandbox, cleanup):
+    answers = iter([Response(503)])
+    api = cleanup.enter_context(Server(lambda _: next(answers, Response(200, b"done"))))
+    job.env["API"] = api.url
+    script = f"echo run >> runs\n{CALL} --data write | tee answer\nexit 3"
+
+    assert job.uses(binary=ABIDE, args="--env API", run=script, rerun="5m").wait() == 3
+
+    assert (sandbox.dir / "runs").read_text().split() == ["run", "run"]
+    assert (sandbox.dir / "answer").read_text() == "done"
+    assert job.env["API"] == api.url
+    assert "gave up on 1" in job.summary
+
+
 def test_it_can_only_install(job):
     job.uses(binary=ABIDE, start="false").succeeds()
     assert "ABIDE_CONTROL" not in job.env
@@ -159,6 +173,7 @@ def test_at_another_ref_it_asks_cargo_to_build_its_own_sources(job, sandbox):
         ({"version": "latest"}, "write a release such as"),
         ({"version": "v1.2.3", "binary": ABIDE}, "not both"),
         ({"binary": "no\n::warning::100%"}, "no%0A::warning::100%25 is not an executable"),
+        ({"binary": ABIDE, "rerun": "5m"}, "needs a script"),
         ({"binary": ABIDE, "start": "no"}, "write true or false"),
         ({"binary": ABIDE, "start": "false", "args": "--wait"}, "no effect"),
         ({"binary": ABIDE, "args": "--retry-on 'ready"}, "a quote is not closed"),

@@ -124,7 +124,7 @@ impl fmt::Display for Setback {
 
 /// How a line on stderr names a request.
 pub fn name(request: &RequestInfo<'_>) -> String {
-    match (&request.head.method, request.host) {
+    match (request.head.method, request.host) {
         (&Method::CONNECT, Some(url)) => format!("a connection to {}", url.authority),
         (method, Some(url)) => format!("{method} {}{}", url.host(), request.path()),
         (method, None) => format!("{method} {}", request.path()),
