@@ -313,7 +313,7 @@ impl Session {
             let see = self.list_command();
             report.undelivered.push(Undelivered { id, see });
         }
-        let mut troubles = Vec::new();
+        let mut troubles = Vec::from_iter(self.setup.save_kubeconfig().err());
         if !report.undelivered.is_empty() || !troubles.is_empty() {
             report.conclusion.fail();
         }
@@ -342,6 +342,7 @@ impl Session {
                 },
             };
             if !is_needed {
+                _ = self.setup.save_kubeconfig();
                 return self.drain(false).await;
             }
             gap = SLOWEST_LOOK.min(gap * 2);
