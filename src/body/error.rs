@@ -7,6 +7,8 @@ use std::io::{self, ErrorKind};
 pub enum BodyError {
     #[error("the connection or stream ended")]
     Closed,
+    #[error("the connection was reset")]
+    Aborted,
     #[error("the stream was reset ({0:?})")]
     Reset(h2::Reason),
     #[error("its framing is malformed")]
@@ -21,7 +23,7 @@ pub enum BodyError {
 
 impl From<io::Error> for BodyError {
     fn from(_: io::Error) -> Self {
-        Self::Closed
+        Self::Aborted
     }
 }
 

@@ -1,4 +1,8 @@
 //! The part of a request body that is still arriving while attempts are made.
+//!
+//! One attempt at a time reads it. Each first reads the recording of what earlier attempts took, and then goes on
+//! with the client's own bytes. Once an attempt has taken bytes that were not recorded, the body is lost: no other
+//! attempt can send it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,27 +12,25 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::error::BodyError;
 use super::payload::Payload;
-use super::quota::Claim;
+use super::recording::Recording;
+use super::spool::{Cursor, Spool};
 
-/// What it costs to remember a chunk, beyond its bytes.
-const CHUNK_OVERHEAD: u64 = 64;
-
-/// One attempt at a time reads it. What has been read is recorded for the next, while that fits.
 #[derive(Clone)]
-pub struct LiveBody(Arc<Mutex<State>>);
+pub struct LiveBody(Arc<Mutex<Progress>>);
 
-struct State {
+struct Progress {
     source: Payload,
-    recorded: Vec<Bytes>,
-    /// Present while chunks are being recorded.
-    recording: Option<Claim>,
+    /// Absent if there never was one, or the body is lost.
+    recording: Option<Recording>,
+    is_lost: bool,
+    /// When the latest bytes came from the client.
+    last_received: Option<Instant>,
     /// The trailers, or why the client's body broke off.
     end: Option<Result<Option<HeaderMap>, BodyError>>,
-    /// Whether an attempt has taken bytes that were not recorded.
-    lost: bool,
     /// The one attempt that may read.
     attempt: u32,
     reader: Option<Waker>,
@@ -38,25 +40,41 @@ struct State {
 pub struct LiveReader {
     body: LiveBody,
     attempt: u32,
-    next_chunk: usize,
+    /// In what earlier attempts took.
+    earlier: Option<Cursor>,
 }
 
 impl LiveBody {
-    /// Without a claim to record into, the body can be sent only once.
-    pub fn new(source: Payload, recording: Option<Claim>) -> Self {
-        Self(Arc::new(Mutex::new(State {
+    /// Without a recording, the body can be sent only once.
+    pub fn new(source: Payload, recording: Option<Recording>) -> Self {
+        Self(Arc::new(Mutex::new(Progress {
             source,
-            recorded: Vec::new(),
             recording,
+            is_lost: false,
+            last_received: None,
             end: None,
-            lost: false,
             attempt: 0,
             reader: None,
         })))
     }
 
     pub fn is_replayable(&self) -> bool {
-        !self.0.lock().lost
+        !self.0.lock().is_lost
+    }
+
+    /// Whether the client has sent all of it.
+    pub fn has_arrived(&self) -> bool {
+        let progress = self.0.lock();
+        progress.source.is_end_stream() || matches!(progress.end, Some(Ok(_)))
+    }
+
+    pub fn last_received(&self) -> Option<Instant> {
+        self.0.lock().last_received
+    }
+
+    /// What attempts have taken so far, unless the body is lost.
+    pub fn recorded(&self) -> Option<Spool> {
+        self.0.lock().recording.as_ref().map(Recording::to_spool)
     }
 
     /// What went wrong on the client's side.
@@ -65,16 +83,14 @@ impl LiveBody {
     }
 
     pub fn stop_recording(&self) {
-        let mut state = self.0.lock();
-        state.lost = true;
-        state.recording.take_if(|claim| claim.amount() == 0);
+        self.0.lock().recording = None;
     }
 
     /// Cuts the latest attempt off, so that it takes no more.
     pub fn withdraw(&self) {
-        let mut state = self.0.lock();
-        state.attempt += 1;
-        if let Some(reader) = state.reader.take() {
+        let mut progress = self.0.lock();
+        progress.attempt += 1;
+        if let Some(reader) = progress.reader.take() {
             reader.wake();
         }
     }
@@ -82,28 +98,33 @@ impl LiveBody {
     /// A reader from the start, in place of any earlier one.
     pub fn reader(&self) -> LiveReader {
         self.withdraw();
+        let earlier = self.recorded().filter(|spool| spool.len() > 0);
         LiveReader {
             body: self.clone(),
             attempt: self.0.lock().attempt,
-            next_chunk: 0,
+            earlier: earlier.map(|spool| Cursor::new(Arc::new(spool))),
         }
     }
 }
 
-impl State {
-    fn record(&mut self, chunk: &[u8]) {
-        let cost = chunk.len() as u64 + CHUNK_OVERHEAD;
-        let fits = |claim: &mut Claim| {
-            claim.amount() + cost <= claim.quota().limits().body_memory && claim.grow(cost)
-        };
-        if !self.lost && self.recording.as_mut().is_some_and(fits) {
-            // A copy, since the chunk may keep a whole read buffer alive.
-            self.recorded.push(Bytes::copy_from_slice(chunk));
-        } else {
-            self.recorded = Vec::new();
-            self.recording = None;
-            self.lost = true;
+impl Progress {
+    fn poll_source(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        if let Some(recording) = &mut self.recording {
+            ready!(recording.poll_ready(cx));
         }
+        let frame = ready!(Pin::new(&mut self.source).poll_frame(cx));
+        if let Some(chunk) = frame
+            .as_ref()
+            .and_then(|frame| frame.as_ref().ok()?.data_ref())
+        {
+            self.last_received = Some(Instant::now());
+            self.recording.take_if(|recording| !recording.add(chunk));
+            self.is_lost |= self.recording.is_none();
+        }
+        Poll::Ready(frame)
     }
 }
 
@@ -111,40 +132,37 @@ impl LiveReader {
     /// Notes that the attempt has begun to send. A body that is not recorded gets one send, even if
     /// the answer comes before its first live byte.
     pub fn begin(&self) {
-        let mut state = self.body.0.lock();
-        state.lost |= state.recording.is_none();
+        let mut progress = self.body.0.lock();
+        progress.is_lost |= progress.recording.is_none();
     }
 
     pub fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let mut state = self.body.0.lock();
-        if state.attempt != self.attempt {
+        let mut progress = self.body.0.lock();
+        if progress.attempt != self.attempt {
             return Poll::Ready(Some(Err(BodyError::Withdrawn)));
         }
-        if let Some(chunk) = state.recorded.get(self.next_chunk) {
-            self.next_chunk += 1;
-            return Poll::Ready(Some(Ok(Frame::data(chunk.clone()))));
+        self.earlier.take_if(|cursor| cursor.remaining() == 0);
+        if let Some(cursor) = &mut self.earlier {
+            return cursor
+                .poll_chunk(cx)
+                .map(|chunk| Some(chunk.map(Frame::data)));
         }
-        let end = match state.end.clone() {
+        let end = match progress.end.clone() {
             Some(end) => end,
             None => {
-                state.reader = Some(cx.waker().clone());
-                let frame = ready!(Pin::new(&mut state.source).poll_frame(cx));
-                match frame.map(|frame| frame.map(Frame::into_data)) {
-                    Some(Ok(Ok(chunk))) => {
-                        state.record(&chunk);
-                        self.next_chunk += 1;
-                        return Poll::Ready(Some(Ok(Frame::data(chunk))));
-                    }
-                    Some(Ok(Err(frame))) => Ok(frame.into_trailers().ok()),
+                progress.reader = Some(cx.waker().clone());
+                match ready!(progress.poll_source(cx)) {
+                    Some(Ok(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
+                    Some(Ok(frame)) => Ok(frame.into_trailers().ok()),
                     Some(Err(error)) => Err(error),
                     None => Ok(None),
                 }
             }
         };
-        state.end = Some(end.clone());
+        progress.end = Some(end.clone());
         Poll::Ready(
             end.map(|trailers| trailers.map(Frame::trailers))
                 .transpose(),

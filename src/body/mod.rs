@@ -7,6 +7,7 @@ mod live;
 mod payload;
 mod prefix;
 mod quota;
+mod recording;
 mod spool;
 mod spooler;
 mod upload;

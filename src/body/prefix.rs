@@ -50,7 +50,7 @@ impl Prefix {
     }
 
     fn is_small(&self) -> bool {
-        self.len() <= SMALL
+        self.len().min(self.most) <= SMALL
             && !self.codings.contains("content-encoding")
             && self.parts.iter().all(|part| part.in_memory().is_some())
     }

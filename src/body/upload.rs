@@ -1,8 +1,8 @@
 //! A request body, and a `Replay` of it for each attempt.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -17,6 +17,7 @@ use super::live::{LiveBody, LiveReader};
 use super::payload::Payload;
 use super::prefix::Prefix;
 use super::quota::{Quota, Resource};
+use super::recording::Recording;
 use super::spool::{Cursor, Spool};
 use super::spooler::{SpoolError, Spooler};
 use crate::message::Fields;
@@ -49,6 +50,9 @@ pub struct Upload {
     spool: Option<Arc<Spool>>,
     trailers: Option<Box<HeaderMap>>,
     live: Option<LiveBody>,
+    /// Present if the live part is the whole body and stands in for a buffered one. It is filled when that has all
+    /// arrived and someone wants to read it.
+    arrived: Option<Box<OnceLock<Arc<Spool>>>>,
     /// When an attempt last took bytes. Only large and streamed bodies have it.
     last_moved: Option<Arc<Mutex<Instant>>>,
     replays: AtomicU32,
@@ -65,6 +69,7 @@ impl Upload {
             spool: (spool.len() > 0).then(|| Arc::new(spool)),
             trailers: None,
             live,
+            arrived: None,
             last_moved: is_tracked.then(|| Arc::new(Mutex::new(Instant::now()))),
             replays: AtomicU32::new(0),
         }
@@ -128,13 +133,33 @@ impl Upload {
         if body.is_end_stream() {
             return Self::default();
         }
-        let live = LiveBody::new(body, Some(quota.claim(Resource::Memory)));
+        let live = LiveBody::new(body, Some(Recording::new(quota, false)));
         Self::new(Spool::default(), Some(live))
     }
 
-    /// Whether all of the body has been read from the client.
+    /// Forwards the body as it arrives, and keeps as much of it as `buffer` would.
+    pub fn stream_and_keep(body: Payload, quota: &Arc<Quota>) -> Self {
+        let may_fit = body.size_hint().lower() <= quota.limits().body;
+        let live = LiveBody::new(body, Some(Recording::new(quota, may_fit)));
+        let mut upload = Self::new(Spool::default(), Some(live));
+        upload.arrived = Some(Box::default());
+        upload
+    }
+
+    /// The live part, if it stands in for a buffered body.
+    fn kept(&self) -> Option<&LiveBody> {
+        self.live.as_ref().filter(|_| self.arrived.is_some())
+    }
+
+    /// When the latest bytes of a body from `stream_and_keep` came. Its deadline runs from there.
+    pub fn last_received(&self) -> Option<Instant> {
+        self.kept()?.last_received()
+    }
+
+    /// Whether all of the body has been read from the client, and kept.
     pub fn is_whole(&self) -> bool {
-        self.live.is_none()
+        let is_all_kept = |live: &LiveBody| live.has_arrived() && live.is_replayable();
+        self.live.is_none() || self.kept().is_some_and(is_all_kept)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -142,13 +167,24 @@ impl Upload {
     }
 
     pub fn spool(&self) -> Option<&Arc<Spool>> {
-        self.spool.as_ref()
+        match (&self.arrived, &self.live) {
+            (Some(arrived), Some(live)) if self.is_whole() => {
+                Some(arrived.get_or_init(|| Arc::new(live.recorded().unwrap_or_default())))
+            }
+            _ => self.spool.as_ref(),
+        }
     }
 
     /// The start of the body, for the matchers that look at it.
     pub fn prefix(&self, fields: &Fields, most: u64) -> Prefix {
-        let parts = self.spool.iter().cloned().collect();
-        Prefix::new(parts, self.is_whole(), fields, most)
+        let is_whole = self.is_whole();
+        Prefix::new(self.start().into_iter().collect(), is_whole, fields, most)
+    }
+
+    /// As much of the body's start as is kept, whether or not the rest has come.
+    pub fn start(&self) -> Option<Arc<Spool>> {
+        let so_far = || Some(Arc::new(self.kept()?.recorded()?));
+        self.spool().cloned().or_else(so_far)
     }
 
     pub fn trailers(&self) -> Option<&HeaderMap> {

@@ -74,9 +74,36 @@ fn remove_hop_by_hop(fields: &mut Fields, keeps_upgrade: bool) {
 
 /// The head of one attempt: the client's, in its order and spelling, less what was meant for this hop.
 pub fn forward(client: &RequestHead, upload: &Upload) -> RequestHead {
-    let mut fields = client.fields.copy_for_editing();
-    remove_hop_by_hop(&mut fields, client.wants_upgrade());
-    fields.remove("expect");
+    let mut head = translate(client, upload);
+    head.fields.remove("expect");
+    let hop: &[u8] = match client.version {
+        Version::HTTP_10 => b"1.0 abide",
+        Version::HTTP_2 => b"2 abide",
+        _ => b"1.1 abide",
+    };
+    head.fields.push(b"Via", hop);
+    head
+}
+
+/// Likewise under `run`. The client meant its hop to be the upstream, so from HTTP/1 to HTTP/1 only what it said to
+/// its proxy is left out.
+pub fn mirror(client: &RequestHead, upload: &Upload, is_sent_as_http1: bool) -> RequestHead {
+    let has_ignored_upgrade = client.fields.contains("upgrade") && !client.wants_upgrade();
+    if client.version == Version::HTTP_2 || !is_sent_as_http1 || has_ignored_upgrade {
+        return translate(client, upload);
+    }
+    let mut head = client.copy_for_editing();
+    head.fields.remove("proxy-connection");
+    head.fields.remove("proxy-authorization");
+    head
+}
+
+/// A head that can be sent in any version of HTTP, whichever the client spoke.
+fn translate(client: &RequestHead, upload: &Upload) -> RequestHead {
+    let mut head = client.copy_for_editing();
+    head.version = Version::HTTP_11;
+    let fields = &mut head.fields;
+    remove_hop_by_hop(fields, client.wants_upgrade());
     fields.remove("proxy-authorization");
     if client.fields.lists("te", "trailers") {
         fields.push(b"TE", b"trailers");
@@ -97,22 +124,14 @@ pub fn forward(client: &RequestHead, upload: &Upload) -> RequestHead {
     if client.version == Version::HTTP_2 && upload.is_empty() && expects_body() {
         fields.set("content-length", "0");
     }
-    let hop: &[u8] = match client.version {
-        Version::HTTP_10 => b"1.0 abide",
-        Version::HTTP_2 => b"2 abide",
-        _ => b"1.1 abide",
-    };
-    fields.push(b"Via", hop);
-    RequestHead {
-        method: client.method.clone(),
-        uri: client.uri.clone(),
-        version: Version::HTTP_11,
-        fields,
-    }
+    head
 }
 
 /// Makes an upstream's response head fit to pass on to a client of this version.
-pub fn relay(response: &mut ResponseHead, client: Version) {
+pub fn relay(response: &mut ResponseHead, client: Version, mirrors: bool) {
+    if mirrors && client != Version::HTTP_2 && response.version != Version::HTTP_2 {
+        return;
+    }
     let fields = &mut response.fields;
     let is_about_upgrade = matches!(
         response.status,

@@ -9,7 +9,7 @@ use crate::body::{Payload, Quota, Resource, UploadError};
 use crate::config::ErrorMembers;
 use crate::message::ResponseHead;
 use crate::policy::reason::Reason;
-use crate::upstream::{Failure, FailureKind, Response};
+use crate::upstream::{Breakdown, Failure, FailureKind, Response};
 
 const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -27,6 +27,8 @@ pub struct Problem {
     pub in_doubt: bool,
     /// The client has most likely left, and is answered only in case it has not.
     pub client_gone: bool,
+    /// What a client under `run` gets in place of this.
+    pub breakdown: Breakdown,
 }
 
 impl Problem {
@@ -38,6 +40,7 @@ impl Problem {
             gave_up: None,
             in_doubt: false,
             client_gone: false,
+            breakdown: Breakdown::Reset,
         }
     }
 
@@ -99,6 +102,13 @@ impl Problem {
         self.into_response_with(&ErrorMembers::default())
     }
 
+    /// As a proxy's own answer, which is sent even under `run`. No tool takes one to a CONNECT for the host's.
+    pub fn into_refusal(self) -> Box<Response> {
+        let mut response = self.into_response();
+        response.in_place_of = None;
+        response
+    }
+
     /// With the members in which a service's own clients look for the cause.
     pub fn into_response_with(self, members: &ErrorMembers) -> Box<Response> {
         let message = self.shown_message();
@@ -121,6 +131,11 @@ impl Problem {
             }
             _ => {}
         }
+        // The SDKs of OpenAI, Anthropic and others resend any 5xx unless this forbids it.
+        if self.in_doubt {
+            fields.append("x-should-retry", "false");
+        }
+        response.in_place_of = Some(self.breakdown);
         response
     }
 
@@ -141,7 +156,11 @@ impl Problem {
         );
         head.fields
             .append("proxy-status", format!("abide; error={}", self.error));
-        Response::new(head, Payload::default())
+        let mut response = Response::new(head, Payload::default());
+        // UNAVAILABLE is what the client itself makes of a lost connection, so it is sent even under `run`.
+        response.in_place_of =
+            Some(self.breakdown).filter(|how| matches!(how, Breakdown::StreamReset(_)));
+        response
     }
 }
 
@@ -174,7 +193,11 @@ impl From<&Failure> for Problem {
         } else {
             ""
         };
-        Self::new(status, error, format!("{failure}{doubt}"))
+        Self {
+            in_doubt: failure.may_have_run(),
+            breakdown: failure.breakdown.clone(),
+            ..Self::new(status, error, format!("{failure}{doubt}"))
+        }
     }
 }
 

@@ -92,6 +92,11 @@ impl Installer {
             upstreams.push(BoundUpstream { upstream, listener });
         }
         self.state.upstreams.store(Arc::new(upstreams));
+        self.state
+            .loading
+            .lock()
+            .upstream_flags
+            .clone_from(&config.upstream_flags);
         for orphan in orphans {
             orphan.closing.cancel();
         }

@@ -10,6 +10,8 @@ use rustls::AlertDescription;
 use tokio::time::Instant;
 
 use super::inbound::{self, Client, Handler, Protocol, Reply, Replying};
+use super::lending;
+use super::opening::{self, Opening};
 use super::reverse::refuse_connect;
 use super::state::State;
 use super::tls;
@@ -20,7 +22,7 @@ use crate::proxy::{Problem, Target};
 use crate::store::Authority;
 use crate::telemetry::Event;
 use crate::upstream::roots::Roots;
-use crate::upstream::{Link, Response};
+use crate::upstream::{Endpoint, Handshake, Link, Response};
 
 /// A client that checks the certificate after the handshake leaves within this time.
 const CHECKS_WITHIN: Duration = Duration::from_secs(2);
@@ -36,6 +38,9 @@ pub struct Intercepted {
 #[derive(PartialEq, Eq)]
 pub enum Objection {
     None,
+    /// It finished its handshake, and left at once.
+    LeftUnused,
+    /// It hung up in its handshake.
     Possible,
     Certain,
 }
@@ -45,20 +50,45 @@ impl Intercepted {
         Self { state, url, roots }
     }
 
-    /// Gives the first request a connection that has been made already.
-    pub async fn adopt(&self, link: Link) {
-        if let Ok(target) = self.target() {
-            let endpoint = target.gate.bypass(None).endpoint().clone();
-            endpoint.adopt(link, &self.state.shared.quota).await;
-        }
-    }
-
-    /// Runs until the connection has ended. `None` if the client never spoke.
-    pub async fn serve(self, client: &Client) -> Option<()> {
+    /// Runs until the connection has ended. `None` if the client never spoke. A `link` that has been made already
+    /// serves the first request.
+    pub async fn serve(self, client: &Client, link: Option<Link>) -> Option<()> {
         let protocol = inbound::sniff(client).await?;
+        if let Some((mut link, endpoint)) = link.zip(self.endpoint()) {
+            if protocol == Protocol::Http2 && opening::is_end_to_end(client, &endpoint) {
+                link.alpn = Some(b"h2".into());
+            }
+            let pool = client.mirrors.then(|| &**client.pool());
+            let adopting = endpoint.adopt(link, pool, &self.state.shared.quota);
+            Box::pin(client.unless_departed(adopting)).await?;
+        }
         let handler: Arc<dyn Handler> = Arc::new(self);
         inbound::speak(client, protocol, &handler).await;
         Some(())
+    }
+
+    fn endpoint(&self) -> Option<Arc<Endpoint>> {
+        Some(self.target().ok()?.gate.bypass(None).endpoint().clone())
+    }
+
+    /// Under `run`, offers the host what the client offers abide. It tries once, since the gate does the waiting.
+    async fn negotiate(&self, client: &Client) -> Option<Link> {
+        let endpoint = self
+            .endpoint()
+            .filter(|endpoint| opening::is_end_to_end(client, endpoint))?;
+        let Opening::Tls(hello) = opening::read(client, &mut None).await else {
+            return None;
+        };
+        let limit = self.target().ok()?.config.timeouts.connect;
+        let connecting = async {
+            endpoint
+                .handshake(endpoint.dial(limit).await?, Some(&hello.alpn), limit)
+                .await
+        };
+        match client.unless_departed(connecting).await? {
+            Ok(Handshake::Verified(link, _)) => Some(link),
+            _ => None,
+        }
     }
 
     /// Asked for each request, since a reload may have changed who intercepts what.
@@ -83,7 +113,12 @@ impl Handler for Intercepted {
         if head.method == Method::CONNECT {
             return refuse_connect();
         }
-        let target = match self.target() {
+        let admit = |target: Arc<Target>| {
+            let is_on_loopback = self.state.forwards_on_loopback();
+            lending::admit_site(&target.config, target.urls(), &head, is_on_loopback)
+                .map(|()| target)
+        };
+        let target = match self.target().and_then(admit) {
             Ok(target) => target,
             Err(problem) => return Reply::at_once(problem),
         };
@@ -98,7 +133,7 @@ impl Objection {
     /// For a client that closes its connection unused, after a handshake that ended at `accepted`.
     pub fn on_leaving(accepted: Instant) -> Self {
         if accepted.elapsed() < CHECKS_WITHIN {
-            Self::Possible
+            Self::LeftUnused
         } else {
             Self::None
         }
@@ -110,14 +145,18 @@ impl Objection {
 pub async fn read_named(state: Arc<State>, mut url: BaseUrl, mut client: Client) -> Option<()> {
     if inbound::sniff(&client).await? != Protocol::Tls {
         url.scheme = Scheme::HTTP;
-        return Intercepted::new(state, url, None).serve(&client).await;
+        return Intercepted::new(state, url, None)
+            .serve(&client, None)
+            .await;
     }
-    let objection = match accept(&mut client, state.authority().ok()?, &url).await {
+    let handler = Intercepted::new(state.clone(), url.clone(), None);
+    let link = Box::pin(handler.negotiate(&client)).await;
+    let objection = match accept(&mut client, state.authority().ok()?, &url, link.as_ref()).await {
         Err(objection) => objection,
         Ok(()) => {
             let accepted = Instant::now();
             if inbound::sniff(&client).await.is_some() {
-                return Intercepted::new(state, url, None).serve(&client).await;
+                return handler.serve(&client, link).await;
             }
             Objection::on_leaving(accepted)
         }
@@ -130,14 +169,16 @@ pub async fn read_named(state: Arc<State>, mut url: BaseUrl, mut client: Client)
     None
 }
 
-/// Makes the handshake with the client, as the host.
+/// Makes the handshake with the client, as the host. It agrees to the protocol that the host did on `agreed`.
 pub async fn accept(
     client: &mut Client,
     authority: Arc<Authority>,
     url: &BaseUrl,
+    agreed: Option<&Link>,
 ) -> Result<(), Objection> {
     use AlertDescription::{CloseNotify, UserCanceled};
-    let config = tls::for_host(authority, url.host()).map_err(|_| Objection::None)?;
+    let alpn = agreed.map(|link| link.alpn.as_slice());
+    let config = tls::for_host(authority, url.host(), alpn).map_err(|_| Objection::None)?;
     let Err(error) = Box::pin(inbound::accept_tls(client, config)).await else {
         return Ok(());
     };
@@ -151,8 +192,11 @@ pub async fn accept(
     )
 }
 
+/// Scripts that read curl's headers know a proxy's answer by this phrase.
 pub fn established() -> Box<Response> {
-    Response::new(ResponseHead::new(StatusCode::OK), Payload::default())
+    let mut head = ResponseHead::new(StatusCode::OK);
+    head.unusual_reason = Some(b"Connection established"[..].into());
+    Response::new(head, Payload::default())
 }
 
 pub fn not_intercepted() -> Problem {

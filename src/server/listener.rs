@@ -102,7 +102,7 @@ impl Listener {
         };
         tokio::select! {
             () = self.closing.cancelled() => {}
-            () = self.registry.sweep() => {}
+            () = self.registry.sweep(!self.handler.mirrors()) => {}
             () = accepting => {}
         }
         // These clients are connected and may have sent a request. Closing the socket would reset them.
@@ -134,9 +134,12 @@ impl Listener {
             self.quota.limits().stall,
             self.registry.register(),
         );
-        self.registry
-            .tasks
-            .spawn(inbound::serve(client, self.handler.clone()));
+        let (tasks, handler) = (&self.registry.tasks, self.handler.clone());
+        if handler.mirrors() {
+            tasks.spawn(inbound::mirror(client, handler));
+        } else {
+            tasks.spawn(inbound::serve(client, handler));
+        }
     }
 }
 

@@ -30,6 +30,10 @@ impl Handler for PortForward {
         Some(Box::new(|client| serve(client).boxed()))
     }
 
+    fn mirrors(&self) -> bool {
+        self.proxy.mirrors()
+    }
+
     /// No request is read from a connection that is taken over.
     fn handle(&self, _: RequestHead, _: Payload, _: &Client) -> Replying {
         Reply::at_once(not_intercepted())

@@ -8,6 +8,7 @@ use rustls::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
 use super::inbound::{Client, Handler, Reply, Replying};
+use super::lending;
 use crate::body::Payload;
 use crate::config::{Listen, ListenAddress};
 use crate::message::RequestHead;
@@ -27,7 +28,19 @@ impl Handler for ReverseProxy {
         if head.method == Method::CONNECT {
             return refuse_connect();
         }
-        Reply::from_proxy(self.target.load_full(), head, body, client)
+        let target = self.target.load_full();
+        let is_on_loopback = self.address.tcp().is_some_and(|own| own.ip().is_loopback());
+        let admitted = lending::admit_user(&target.config, client).and_then(|()| {
+            lending::admit_site(&target.config, target.urls(), &head, is_on_loopback)
+        });
+        match admitted {
+            Ok(()) => Reply::from_proxy(target, head, body, client),
+            Err(problem) => Reply::at_once(problem),
+        }
+    }
+
+    fn mirrors(&self) -> bool {
+        self.target.load().shared.mirrors
     }
 
     fn tls(&self) -> Option<Arc<ServerConfig>> {
@@ -42,7 +55,7 @@ pub fn refuse_connect() -> Replying {
         "http_request_denied",
         message,
     )
-    .into_response();
+    .into_refusal();
     response.head.fields.append(
         "allow",
         "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS, TRACE",

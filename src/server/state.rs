@@ -42,6 +42,9 @@ pub struct State {
 pub struct Loading {
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    /// The URLs that `--upstream` gave.
+    #[serde(skip)]
+    pub upstream_flags: Vec<String>,
     pub reload_error: Option<String>,
     /// The keys whose change has not taken effect.
     pub needs_restart: Vec<String>,
@@ -67,6 +70,10 @@ impl BoundUpstream {
 impl State {
     pub fn upstreams(&self) -> Arc<Vec<BoundUpstream>> {
         self.upstreams.load_full()
+    }
+
+    pub(super) fn forwards_on_loopback(&self) -> bool {
+        self.forward_proxy.is_some_and(|own| own.ip().is_loopback())
     }
 
     /// The first upstream whose `intercept` list names this host, or else the first that has `'*'`.

@@ -38,13 +38,22 @@ pub fn for_listener(
     config(Arc::new(issuing), clients)
 }
 
-pub fn for_host(authority: Arc<Authority>, host: String) -> Result<Arc<ServerConfig>, StartError> {
+/// With `alpn`, those are the only protocols that it agrees to.
+pub fn for_host(
+    authority: Arc<Authority>,
+    host: String,
+    alpn: Option<&[Vec<u8>]>,
+) -> Result<Arc<ServerConfig>, StartError> {
     let issuing = Issuing {
         authority,
         names: vec![host],
         as_asked: false,
     };
-    config(Arc::new(issuing), Arc::new(NoClientAuth))
+    let mut config = config(Arc::new(issuing), Arc::new(NoClientAuth))?;
+    if let Some(alpn) = alpn {
+        Arc::make_mut(&mut config).alpn_protocols = alpn.to_vec();
+    }
+    Ok(config)
 }
 
 fn config(

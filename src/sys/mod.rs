@@ -5,6 +5,7 @@ pub mod closed_port;
 pub mod descriptors;
 pub mod files;
 mod ignored_signals;
+pub mod peer;
 pub mod process;
 pub mod service_manager;
 pub mod signals;

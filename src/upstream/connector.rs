@@ -1,5 +1,6 @@
 //! Opens a connection to an endpoint, with TLS if its URL asks for it, and settles the version of HTTP.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,19 +29,27 @@ pub enum HttpVersion {
 pub struct Connector {
     pub url: BaseUrl,
     pub tls: Tls,
+    /// The one of the host's addresses that it connects to, if not any.
+    pub address: Option<IpAddr>,
     /// Once set, these take the place of the roots that `tls` gives.
     pub only_roots: OnlyRoots,
     tls_config: OnceCell<Result<ClientConfig, rustls::Error>>,
 }
 
 impl Connector {
-    pub fn new(url: BaseUrl, tls: Tls) -> Self {
+    pub fn new(url: BaseUrl, tls: Tls, address: Option<IpAddr>) -> Self {
         Self {
             url,
             tls,
+            address,
             only_roots: Arc::default(),
             tls_config: OnceCell::new(),
         }
+    }
+
+    /// Whether the two make the same connections.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.url == other.url && self.address == other.address && self.tls == other.tls
     }
 
     /// The connection, and whether it is to speak HTTP/2.
@@ -52,14 +61,14 @@ impl Connector {
         let must_be_http2 = version == HttpVersion::Http2;
         if !self.url.is_tls() {
             return Ok((
-                dial::open(&self.url, must_be_http2, limit).await?,
+                dial::open(&self.url, self.address, must_be_http2, limit).await?,
                 must_be_http2,
             ));
         }
         let name = self.server_name()?;
         let config = self.tls_config(version).await?;
-        let mut dialed = dial::open(&self.url, true, limit).await?;
-        let handshake = TlsConnector::from(config).connect(name, dialed.connection);
+        let mut dialed = dial::open(&self.url, self.address, true, limit).await?;
+        let handshake = TlsConnector::from(config).connect(name, dialed.connection.for_tls());
         let stream = handshake
             .await
             .map_err(|error| tls_failure::in_handshake(&error))?;

@@ -1,6 +1,7 @@
 //! Opens a byte stream to a host: directly, or through the proxy in abide's environment.
 
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,22 +37,26 @@ pub(super) struct Dialed {
 
 /// A stream to the URL's host and port, without TLS.
 pub async fn dial(url: &BaseUrl, limit: Duration) -> Result<Connection, Failure> {
-    Ok(within(limit, open(url, true, limit)).await?.connection)
+    Ok(within(limit, open(url, None, true, limit))
+        .await?
+        .connection)
 }
 
 /// Only connects, and goes around any proxy.
 pub async fn dial_directly(url: &BaseUrl, limit: Duration) -> Result<(), Failure> {
-    within(limit, open_directly(url, limit)).await.map(drop)
+    within(limit, open_directly(url, None, limit))
+        .await
+        .map(drop)
 }
 
 /// Whether a connection to the URL's host and port fails outright. Silence proves nothing, and nor does a name that
 /// does not resolve here or a host that is behind a proxy.
 pub async fn refuses_connections(url: &BaseUrl, limit: Duration) -> bool {
-    if !matches!(proxy_env::proxy_for(url), Ok(None)) {
+    if !proxy_env::is_direct(url) {
         return false;
     }
     // The outer limit comes first, so that a timeout is not taken for a failure.
-    let connected = timeout(limit, tcp(url, FOREVER)).await;
+    let connected = timeout(limit, tcp(url, None, FOREVER)).await;
     matches!(connected, Ok(Err(failure)) if failure.kind == FailureKind::Connect)
 }
 
@@ -74,6 +79,7 @@ fn timed_out() -> Failure {
 /// Unless a tunnel is needed, an HTTP proxy gets requests as they are. Many allow CONNECT only to port 443.
 pub(super) async fn open(
     url: &BaseUrl,
+    pinned: Option<IpAddr>,
     needs_tunnel: bool,
     limit: Duration,
 ) -> Result<Dialed, Failure> {
@@ -82,10 +88,10 @@ pub(super) async fn open(
         None => proxy_env::proxy_for(url)?,
     };
     let Some(proxy) = proxy else {
-        return open_directly(url, limit).await;
+        return open_directly(url, pinned, limit).await;
     };
     let through_proxy = async {
-        let mut dialed = tcp(&proxy.url, limit).await?;
+        let mut dialed = tcp(&proxy.url, None, limit).await?;
         if proxy.url.is_tls() {
             dialed.connection = secure(dialed.connection, &proxy.url).await?;
         }
@@ -104,17 +110,22 @@ pub(super) async fn open(
     })
 }
 
-async fn open_directly(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
+async fn open_directly(
+    url: &BaseUrl,
+    pinned: Option<IpAddr>,
+    limit: Duration,
+) -> Result<Dialed, Failure> {
     match &url.socket {
         Some(socket) => unix(socket.path()).await,
-        None => tcp(url, limit).await,
+        None => tcp(url, pinned, limit).await,
     }
 }
 
-async fn tcp(url: &BaseUrl, limit: Duration) -> Result<Dialed, Failure> {
+async fn tcp(url: &BaseUrl, pinned: Option<IpAddr>, limit: Duration) -> Result<Dialed, Failure> {
     let descriptor = descriptors::for_upstream();
     // It resolves anew for each connection, and tries every address, racing IPv6 against IPv4.
-    let mut connector = HttpConnector::new_with_resolver(tower::service_fn(resolve));
+    let mut connector =
+        HttpConnector::new_with_resolver(tower::service_fn(move |name| resolve(name, pinned)));
     connector.enforce_http(false);
     connector.set_nodelay(true);
     connector.set_connect_timeout(Some(limit));

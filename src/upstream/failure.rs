@@ -3,7 +3,9 @@
 use std::error::Error;
 use std::fmt::Display;
 use std::io;
+use std::sync::Arc;
 
+use super::response::{Breakdown, Response};
 use crate::policy::retry::Fault;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +38,7 @@ pub struct Failure {
     pub kind: FailureKind,
     /// Holds none of the peer's own bytes.
     pub text: String,
+    pub breakdown: Breakdown,
 }
 
 impl Failure {
@@ -43,7 +46,21 @@ impl Failure {
         Self {
             kind,
             text: text.into(),
+            breakdown: Breakdown::Reset,
         }
+    }
+
+    #[must_use]
+    pub fn shown_as(self, breakdown: Breakdown) -> Self {
+        Self { breakdown, ..self }
+    }
+
+    /// For a response whose body has broken off before its head was passed on.
+    pub fn cut(response: Box<Response>) -> Self {
+        let status = response.head.status.as_u16();
+        let text = format!("the upstream's {status} response broke off");
+        let response = Breakdown::Cut(Arc::new(Some(response).into()));
+        Self::new(FailureKind::Closed, text).shown_as(response)
     }
 
     pub fn closed() -> Self {

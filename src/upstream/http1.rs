@@ -3,26 +3,27 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use http::{Method, StatusCode};
+use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::dial::Dialed;
-use super::failure::Failure;
-use super::response::{Response, Upgraded};
+use super::failure::{Failure, FailureKind};
+use super::response::{Breakdown, Response, Upgraded};
 use super::tls_failure;
-use super::upload_task::{self, UploadTask};
+use super::upload_task::{self, GoAhead, UploadTask};
 use crate::body::{BodyError, Payload, Upload};
-use crate::config::{BaseUrl, Timeouts};
+use crate::config::{BaseUrl, FOREVER, Timeouts};
 use crate::message::{Fields, RequestHead, ResponseHead};
 use crate::sys;
 use crate::wire::http1::{encode, framing};
-use crate::wire::{self, BodyReader, Encoding, HeadError, HeadReader};
+use crate::wire::{self, BodyReader, Connection, Encoding, HeadError, HeadReader, Incoming};
 
 const MAX_IDLE: usize = 512;
 pub const IDLE_LIFE: Duration = Duration::from_secs(30);
@@ -45,26 +46,45 @@ pub struct Http1 {
     timer: Pin<Box<Sleep>>,
     /// When it last joined the pool, or left it.
     since: Instant,
-    /// How long it may stay idle.
+    /// How long the server lets it stay idle.
     life: Duration,
 }
 
 /// The last one in is the first one out, so that few connections stay warm and the rest expire.
 #[derive(Default)]
-#[expect(
-    clippy::vec_box,
-    reason = "a connection moves between the pool and requests as a pointer"
-)]
-pub struct IdleConnections(Mutex<Vec<Box<Http1>>>);
+pub struct IdleConnections {
+    #[expect(
+        clippy::vec_box,
+        reason = "a connection moves between the pool and requests as a pointer"
+    )]
+    idle: Mutex<Vec<Box<Http1>>>,
+    /// Whether they are one client's, who then decides how long they are kept.
+    is_clients: bool,
+    /// Kept for that client until the next attempt, since it may understand what abide does not.
+    pub unreadable: Mutex<Option<Connection>>,
+    /// Whether the latest attempt's TLS ended without the closing alert. Some clients take that for an error.
+    pub ended_without_alert: AtomicBool,
+}
 
 impl IdleConnections {
+    pub fn of_client() -> Self {
+        Self {
+            is_clients: true,
+            ..Self::default()
+        }
+    }
+
     pub fn take(&self, idempotent: bool, now: Instant) -> Option<Box<Http1>> {
-        let most = if idempotent {
+        let most = if self.is_clients {
+            self.unreadable.lock().take();
+            self.ended_without_alert.store(false, Relaxed);
+            FOREVER
+        } else if idempotent {
             IDLE_LIFE
         } else {
             IDLE_LIFE_FOR_WRITES
         };
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         while let Some(mut connection) = idle.pop_if(|connection| now - connection.since < most) {
             let is_trusted = idempotent || now - connection.since < CHECK_AFTER;
             if connection.is_usable(now)
@@ -79,18 +99,39 @@ impl IdleConnections {
 
     pub fn put(&self, mut connection: Box<Http1>) {
         connection.since = Instant::now();
-        let mut idle = self.0.lock();
+        let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE {
             idle.push(connection);
         }
     }
 
     pub fn close_expired(&self, now: Instant) {
-        self.0.lock().retain(|connection| connection.is_usable(now));
+        let is_fresh = |connection: &Http1| now - connection.since < IDLE_LIFE;
+        self.idle
+            .lock()
+            .retain(|connection| is_fresh(connection) && connection.is_usable(now));
+    }
+
+    /// Drops the connections that the server has closed, and resolves if those were the last.
+    pub fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut idle = self.idle.lock();
+        let had_any = !idle.is_empty();
+        idle.retain(|connection| connection.link.connection.lock().poll_fill(cx).is_pending());
+        if had_any && idle.is_empty() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn note_end(&self, connection: &Connection) {
+        if self.is_clients && connection.lock().ended_without_alert() {
+            self.ended_without_alert.store(true, Relaxed);
+        }
     }
 
     pub fn close_all(&self) {
-        self.0.lock().clear();
+        self.idle.lock().clear();
     }
 }
 
@@ -100,7 +141,7 @@ impl Http1 {
             link,
             timer: Box::pin(sleep(Duration::ZERO)),
             since: Instant::now(),
-            life: IDLE_LIFE,
+            life: FOREVER,
         })
     }
 
@@ -124,9 +165,11 @@ impl Http1 {
         upload: &Upload,
         timeouts: &Timeouts,
         pool: Option<&Arc<IdleConnections>>,
+        go_ahead: Option<&GoAhead>,
     ) -> Result<Box<Response>, Failure> {
         let method = head.method.clone();
         let wants_upgrade = head.fields.contains("upgrade");
+        let may_persist = framing::keeps_alive(head.version, &head.fields);
         self.timer.as_mut().reset(self.since + timeouts.response);
         let mut task = self.write_request(*head, url, upload);
         let mut reader = HeadReader::default();
@@ -141,18 +184,19 @@ impl Http1 {
                 }
                 Poll::Pending => {}
             }
+            if let Some(go_ahead) = go_ahead.filter(|_| reader.has_continued()) {
+                go_ahead.give();
+            }
             task.poll_failure(cx, self.timer.as_mut(), upload, timeouts.response)
                 .map(Err)
         });
         let (mut response, head_length) = match response.await {
             Ok(response) => response,
-            Err(failure) => {
-                return Err(tls_failure::after_handshake(&self.link.connection, failure));
-            }
+            Err(failure) => return Err(self.fail(failure, pool)),
         };
         if response.head.status == StatusCode::SWITCHING_PROTOCOLS {
             if !wants_upgrade {
-                return Err(Failure::malformed("it switches protocols unasked"));
+                return Err(self.fail(Failure::malformed("it switches protocols unasked"), pool));
             }
             self.link.connection.lock().unread.advance(head_length);
             response.upgraded = Some(Box::new(Upgraded {
@@ -161,22 +205,52 @@ impl Http1 {
             }));
             return Ok(response);
         }
+        let body = wire::take_response(
+            &self.link.connection,
+            &mut response.head,
+            head_length,
+            &method,
+        );
+        let body = body.map_err(|why| self.fail(Failure::malformed(why), pool))?;
         self.life = idle_life(&response.head);
         let lease = Lease {
-            pool: pool.filter(|_| !self.life.is_zero()).cloned(),
+            is_reusable: may_persist && !self.life.is_zero(),
+            pool: pool.cloned(),
             connection: self,
             task,
             patience: upload_task::patience(response.head.status, timeouts),
         };
-        let framing = wire::response_framing(&response.head, &method);
-        if let Some(body) =
-            BodyReader::whole(&lease.connection.link.connection, head_length, framing)
-        {
-            response.body = Payload::whole(body);
-            lease.give_back();
-            return Ok(response);
-        }
-        Box::pin(open_body(response, head_length, method, lease)).await
+        response.body = match body {
+            Incoming::Arriving(reader) if !reader.is_end_stream() => {
+                let lease = Some(lease);
+                Payload::live(ResponseBody { reader, lease })
+            }
+            whole => {
+                lease.give_back();
+                whole.into()
+            }
+        };
+        Ok(response)
+    }
+
+    /// Adds how the connection ended. A client's own `pool` keeps what came in place of a response.
+    fn fail(&self, failure: Failure, pool: Option<&Arc<IdleConnections>>) -> Failure {
+        let connection = &self.link.connection;
+        let failure = tls_failure::after_handshake(connection, failure);
+        pool.inspect(|pool| pool.note_end(connection));
+        let state = connection.lock();
+        let breakdown = match (failure.kind, pool.filter(|pool| pool.is_clients)) {
+            _ if state.was_reset() => Breakdown::Reset,
+            (FailureKind::Closed | FailureKind::Malformed, Some(pool))
+                if !state.unread.is_empty() =>
+            {
+                *pool.unreadable.lock() = Some(connection.clone());
+                Breakdown::Unreadable
+            }
+            (FailureKind::Closed, _) => Breakdown::Close,
+            _ => Breakdown::Reset,
+        };
+        failure.shown_as(breakdown)
     }
 
     /// Fits the head to HTTP/1 and to this connection, and starts to write it and its body.
@@ -248,9 +322,8 @@ fn frame_request(fields: &mut Fields, length: Option<u64>) -> Encoding {
 /// How long the connection may be idle after this response. Zero if it must not be used again.
 fn idle_life(head: &ResponseHead) -> Duration {
     let fields = &head.fields;
-    let is_ambiguous = fields.contains("transfer-encoding") && fields.contains("content-length");
     let is_misdirected = head.status == StatusCode::MISDIRECTED_REQUEST;
-    if is_ambiguous || is_misdirected || !framing::keeps_alive(head.version, fields) {
+    if is_misdirected || !framing::keeps_alive(head.version, fields) {
         return Duration::ZERO;
     }
     let announced = fields.items("keep-alive").find_map(|item| {
@@ -260,29 +333,9 @@ fn idle_life(head: &ResponseHead) -> Duration {
             .eq_ignore_ascii_case("timeout")
             .then_some(seconds)
     });
-    announced.map_or(IDLE_LIFE, |seconds| {
-        Duration::from_secs_f64(f64::from(seconds) * KEEP_ALIVE_SHARE).min(IDLE_LIFE)
+    announced.map_or(FOREVER, |seconds| {
+        Duration::from_secs_f64(f64::from(seconds) * KEEP_ALIVE_SHARE)
     })
-}
-
-/// Gives a response the body that is still arriving.
-async fn open_body(
-    mut response: Box<Response>,
-    head_length: usize,
-    method: Method,
-    lease: Lease,
-) -> Result<Box<Response>, Failure> {
-    let connection = &lease.connection.link.connection;
-    let reader = wire::response_body(connection, &mut response.head, head_length, &method)
-        .await
-        .map_err(Failure::malformed)?;
-    if reader.is_end_stream() {
-        lease.give_back();
-    } else {
-        let lease = Some(lease);
-        response.body = Payload::live(ResponseBody { reader, lease });
-    }
-    Ok(response)
 }
 
 /// A connection whose response is being read.
@@ -290,7 +343,7 @@ struct Lease {
     connection: Box<Http1>,
     task: UploadTask,
     patience: Duration,
-    /// Absent if the connection is not to be used again.
+    is_reusable: bool,
     pool: Option<Arc<IdleConnections>>,
 }
 
@@ -298,7 +351,7 @@ impl Lease {
     /// The response has been read to its end.
     fn give_back(self) {
         self.connection.link.connection.lock().free_spent_buffer();
-        match (&self.task, self.pool) {
+        match (&self.task, self.pool.filter(|_| self.is_reusable)) {
             (UploadTask::Sent, Some(pool)) => pool.put(self.connection),
             (UploadTask::Running(_), pool) => {
                 tokio::spawn(async move {
@@ -329,6 +382,11 @@ impl Body for ResponseBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let frame = Pin::new(&mut self.reader).poll_frame(cx);
+        if let (Poll::Ready(None | Some(Err(_))), Some(lease)) = (&frame, &self.lease)
+            && let Some(pool) = &lease.pool
+        {
+            pool.note_end(&lease.connection.link.connection);
+        }
         if self.reader.is_end_stream()
             && let Some(lease) = self.lease.take()
         {

@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsConnector;
 
+use super::client_pool::ClientPool;
 use super::dial::{self, Dialed};
 use super::endpoint::Endpoint;
 use super::failure::Failure;
@@ -22,7 +23,8 @@ use crate::wire::Connection;
 /// Dropping it closes the connection.
 pub struct Link {
     dialed: Dialed,
-    is_http2: bool,
+    /// The protocol that the host has agreed to, if any.
+    pub alpn: Option<Vec<u8>>,
 }
 
 /// What a TLS handshake has shown.
@@ -43,8 +45,8 @@ impl Endpoint {
     /// A stream to the host and port, without TLS.
     pub async fn dial(&self, limit: Duration) -> Result<Link, Failure> {
         Ok(Link {
-            dialed: dial::within(limit, dial::open(&self.url, true, limit)).await?,
-            is_http2: false,
+            dialed: dial::within(limit, dial::open(&self.url, self.address, true, limit)).await?,
+            alpn: None,
         })
     }
 
@@ -69,7 +71,7 @@ impl Endpoint {
         }
 
         let tls = TlsConnector::from(Arc::new(config));
-        let connecting = tls.connect(connector.server_name()?, link.dialed.connection);
+        let connecting = tls.connect(connector.server_name()?, link.dialed.connection.for_tls());
         let result = dial::within(limit, async {
             let connected = connecting.await;
             connected.map_err(|error| tls_failure::in_handshake(&error))
@@ -81,14 +83,17 @@ impl Endpoint {
         let stream = result?;
         let (_, session) = stream.get_ref();
         let chain = session.peer_certificates().unwrap_or_default().to_vec();
-        link.is_http2 = session.alpn_protocol() == Some(b"h2");
+        link.alpn = session.alpn_protocol().map(<[u8]>::to_vec);
         link.dialed.connection = Connection::layered(stream);
         Ok(Handshake::Verified(link, chain))
     }
 
     /// Keeps `link` for the next request, so that looking at a host costs it no connection.
-    pub async fn adopt(&self, link: Link, quota: &Arc<Quota>) {
-        self.pool.adopt(link.dialed, link.is_http2, quota).await;
+    pub async fn adopt(&self, link: Link, client_pool: Option<&ClientPool>, quota: &Arc<Quota>) {
+        let own = client_pool.map(|own| own.connections(&self.pool));
+        let connections = own.as_deref().unwrap_or_else(|| self.pool.local());
+        let is_http2 = link.alpn.is_some_and(|alpn| alpn == b"h2");
+        connections.adopt(link.dialed, is_http2, quota).await;
     }
 
     /// From now on only `roots` verify the host. Returns false if others were chosen first.

@@ -1,5 +1,6 @@
 //! Talking to one endpoint: connecting, pooling, and knowing whether a failed request may have run.
 
+mod client_pool;
 mod connector;
 mod dial;
 mod endpoint;
@@ -16,9 +17,12 @@ mod tls;
 mod tls_failure;
 mod upload_task;
 
+pub use self::client_pool::ClientPool;
 pub use self::connector::HttpVersion;
 pub use self::dial::{dial, dial_directly, refuses_connections};
-pub use self::endpoint::{Endpoint, SendOptions};
+pub use self::endpoint::{Endpoint, Forwarding, SendOptions};
 pub use self::failure::{Failure, FailureKind};
 pub use self::link::{Handshake, Link};
-pub use self::response::{Response, Upgraded};
+pub use self::resolve::{addresses, is_known_loopback, resolves_to_loopback};
+pub use self::response::{Breakdown, Response, Upgraded};
+pub use self::upload_task::GoAhead;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,14 +31,14 @@ pub enum Channel {
 
 pub struct Pool {
     pub connector: Connector,
-    local: ThreadLocal<Arc<Local>>,
+    local: ThreadLocal<Arc<Connections>>,
     /// Whether the last new connection that could have been HTTP/2 was HTTP/1, or failed.
     sharing_is_futile: AtomicBool,
 }
 
-/// One worker's connections.
+/// The open connections of one worker, or of one client.
 #[derive(Default)]
-pub struct Local {
+pub struct Connections {
     pub http1: Arc<IdleConnections>,
     http2: Mutex<Vec<Arc<Http2>>>,
     /// Cancelled when the connection that is being made, which may be HTTP/2, is there or has failed.
@@ -53,7 +54,8 @@ impl Pool {
         }
     }
 
-    pub fn local(&self) -> &Local {
+    /// The current worker's connections.
+    pub fn local(&self) -> &Connections {
         self.local.get_or(|| {
             let local = Arc::default();
             tokio::spawn(sweep(Arc::downgrade(&local)));
@@ -61,36 +63,14 @@ impl Pool {
         })
     }
 
-    /// A connection that is open already.
-    pub fn reuse(
-        &self,
-        version: HttpVersion,
-        idempotent: bool,
-        quota: &Arc<Quota>,
-    ) -> Option<Channel> {
-        let local = self.local();
-        if version != HttpVersion::Http1
-            && let Some(stream) = local.reserve_stream(quota)
-        {
-            return Some(Channel::Http2(stream));
-        }
-        if version == HttpVersion::Http2 {
-            return None;
-        }
-        local
-            .http1
-            .take(idempotent, Instant::now())
-            .map(Channel::Http1)
-    }
-
-    /// A new connection for the pool. Requests that come while an HTTP/2 one is being made share it.
+    /// A new connection for `local`. Requests that come while an HTTP/2 one is being made share it.
     pub async fn connect(
         &self,
+        local: &Connections,
         version: HttpVersion,
         limit: Duration,
         quota: &Arc<Quota>,
     ) -> Result<Channel, Failure> {
-        let local = self.local();
         let connecting = async {
             let mut _turn = None;
             for _ in 0..MAX_SHARED_CONNECTS {
@@ -108,7 +88,7 @@ impl Pool {
                     return Ok(Channel::Http2(stream));
                 }
             }
-            let opened = self.open(version, limit, Some(quota)).await;
+            let opened = self.open(version, limit, Some((local, quota))).await;
             if version != HttpVersion::Http1 {
                 self.sharing_is_futile
                     .store(!matches!(opened, Ok(Channel::Http2(_))), Relaxed);
@@ -118,53 +98,90 @@ impl Pool {
         dial::within(limit, connecting).await
     }
 
-    /// A new connection. If it is HTTP/2 and `quota` is given, other requests may use it too.
+    /// A new connection. If it is HTTP/2 it joins `home`, so that other requests may use it too.
     pub async fn open(
         &self,
         version: HttpVersion,
         limit: Duration,
-        quota: Option<&Arc<Quota>>,
+        home: Option<(&Connections, &Arc<Quota>)>,
     ) -> Result<Channel, Failure> {
-        let (link, is_http2) = self.connector.connect(version, limit).await?;
-        if !is_http2 {
-            return Ok(Channel::Http1(Http1::new(link)));
+        match self.connector.connect(version, limit).await? {
+            (link, true) => open_http2(link, home).await,
+            (link, false) => Ok(Channel::Http1(Http1::new(link))),
         }
-        self.open_http2(link, quota).await
     }
+}
 
-    /// Takes in a connection that nothing has been sent on.
-    pub async fn adopt(&self, link: Dialed, is_http2: bool, quota: &Arc<Quota>) {
-        if is_http2 {
-            _ = self.open_http2(link, Some(quota)).await;
-        } else {
-            self.local().http1.put(Http1::new(link));
-        }
+async fn open_http2(
+    link: Dialed,
+    home: Option<(&Connections, &Arc<Quota>)>,
+) -> Result<Channel, Failure> {
+    let claim = home.and_then(|(_, quota)| claim_window(quota));
+    let window = if claim.is_some() {
+        Window::Wide
+    } else {
+        Window::Narrow
+    };
+    let connection = Http2::handshake(link.connection, window).await?;
+    if let Some((connections, _)) = home {
+        connections.http2.lock().push(connection.clone());
     }
-
-    async fn open_http2(
-        &self,
-        link: Dialed,
-        quota: Option<&Arc<Quota>>,
-    ) -> Result<Channel, Failure> {
-        let claim = quota.and_then(claim_window);
-        let window = if claim.is_some() {
-            Window::Wide
-        } else {
-            Window::Narrow
-        };
-        let connection = Http2::handshake(link.connection, window).await?;
-        if quota.is_some() {
-            self.local().http2.lock().push(connection.clone());
-        }
-        Ok(Channel::Http2(Box::new(Stream::reserve(connection, claim))))
-    }
+    Ok(Channel::Http2(Box::new(Stream::reserve(connection, claim))))
 }
 
 fn claim_window(quota: &Arc<Quota>) -> Option<Claim> {
     quota.try_claim(Resource::Window, WIDE_WINDOW.into())
 }
 
-impl Local {
+impl Connections {
+    /// Nothing sweeps these. They stay for as long as both the client and the upstream keep theirs.
+    pub fn of_client() -> Self {
+        Self {
+            http1: Arc::new(IdleConnections::of_client()),
+            ..Self::default()
+        }
+    }
+
+    /// A connection that is open already.
+    pub fn reuse(
+        &self,
+        version: HttpVersion,
+        idempotent: bool,
+        quota: &Arc<Quota>,
+    ) -> Option<Channel> {
+        if version != HttpVersion::Http1
+            && let Some(stream) = self.reserve_stream(quota)
+        {
+            return Some(Channel::Http2(stream));
+        }
+        if version == HttpVersion::Http2 {
+            return None;
+        }
+        self.http1
+            .take(idempotent, Instant::now())
+            .map(Channel::Http1)
+    }
+
+    /// Takes in a connection that nothing has been sent on.
+    pub async fn adopt(&self, link: Dialed, is_http2: bool, quota: &Arc<Quota>) {
+        if is_http2 {
+            _ = open_http2(link, Some((self, quota))).await;
+        } else {
+            self.http1.put(Http1::new(link));
+        }
+    }
+
+    /// Drops the connections that the upstream has closed, and resolves if those were the last.
+    pub fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut http2 = self.http2.lock();
+        let had_http2 = !http2.is_empty();
+        http2.retain(|connection| connection.poll_is_open(cx));
+        if had_http2 && http2.is_empty() {
+            return Poll::Ready(());
+        }
+        self.http1.poll_closed(cx)
+    }
+
     fn reserve_stream(&self, quota: &Arc<Quota>) -> Option<Box<Stream>> {
         let connections = self.http2.lock();
         let with_room = |window| {
@@ -191,7 +208,7 @@ impl Local {
 }
 
 /// Closes the connections that have been idle for too long, and in a shortage all that are idle.
-async fn sweep(local: Weak<Local>) {
+async fn sweep(local: Weak<Connections>) {
     loop {
         let is_shortage = timeout(SWEEP_EVERY, descriptors::shortage()).await.is_ok();
         let Some(local) = local.upgrade() else {

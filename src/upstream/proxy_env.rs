@@ -58,6 +58,25 @@ pub fn is_forwarded(url: &BaseUrl) -> bool {
     !url.is_tls() && proxy.is_some_and(|proxy| matches!(proxy.kind, ProxyKind::Http))
 }
 
+/// Whether `url` is reached without a proxy.
+pub fn is_direct(url: &BaseUrl) -> bool {
+    matches!(proxy_for(url), Ok(None))
+}
+
+/// Whether any proxy in abide's environment has a password.
+pub fn has_password() -> bool {
+    let mut proxies = [&ENVIRONMENT.http, &ENVIRONMENT.https]
+        .into_iter()
+        .flatten()
+        .flatten();
+    proxies.any(|proxy| proxy.credentials.is_some())
+}
+
+/// Whether such a password may be spent on reaching this host. Inside a CONNECT, either scheme may follow.
+pub fn needs_password(url: &BaseUrl) -> bool {
+    has_password() && url.socket.is_none() && !ENVIRONMENT.exempts(url)
+}
+
 impl Environment {
     fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
         let either_case = |name: &str| {
@@ -87,10 +106,14 @@ impl Environment {
         }
     }
 
-    fn proxy_for(&self, url: &BaseUrl) -> Result<Option<&Proxy>, Failure> {
+    fn exempts(&self, url: &BaseUrl) -> bool {
         let name = url.host();
         let mut exceptions = self.no_proxy.split(',').map(str::trim);
-        if host::is_loopback(&name) || exceptions.any(|entry| covers(entry, &name, url.port())) {
+        host::is_loopback(&name) || exceptions.any(|entry| covers(entry, &name, url.port()))
+    }
+
+    fn proxy_for(&self, url: &BaseUrl) -> Result<Option<&Proxy>, Failure> {
+        if self.exempts(url) {
             return Ok(None);
         }
         let proxy = if url.is_tls() {

@@ -1,8 +1,10 @@
 //! A response from an upstream.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::body::{Payload, Quota};
@@ -17,6 +19,39 @@ pub struct Response {
     pub body: Payload,
     /// Present after a 101.
     pub upgraded: Option<Box<Upgraded>>,
+    /// Present if abide has made this response up, for want of the upstream's. Under `run` it is not sent.
+    pub in_place_of: Option<Breakdown>,
+}
+
+/// How an exchange ended without a usable response. Under `run`, the client's exchange ends in the same way.
+#[derive(Clone, Default)]
+pub enum Breakdown {
+    /// The connection was reset, or there never was one.
+    #[default]
+    Reset,
+    /// It was closed in an orderly way.
+    Close,
+    /// An HTTP/2 stream was reset with this code.
+    StreamReset(h2::Reason),
+    /// The response began and broke off. It is here until someone takes it.
+    Cut(Arc<Mutex<Option<Box<Response>>>>),
+    /// What came is no HTTP that abide can read. It waits, unread, in the `ClientPool`.
+    Unreadable,
+}
+
+impl Breakdown {
+    pub fn take_cut(&self) -> Option<Box<Response>> {
+        match self {
+            Self::Cut(response) => response.lock().take(),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Debug for Breakdown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        std::mem::discriminant(self).fmt(f)
+    }
 }
 
 /// A connection that now speaks another protocol.
@@ -32,6 +67,7 @@ impl Response {
             head,
             body,
             upgraded: None,
+            in_place_of: None,
         })
     }
 

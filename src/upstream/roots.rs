@@ -55,7 +55,8 @@ impl Roots {
             algorithms,
         ) {
             Err(Error::InvalidCertificate(problem))
-                if is_ca_as_leaf(&problem) && self.certificates.contains(leaf) =>
+                if (is_ca_as_leaf(&problem) || problem == CertificateError::UnknownIssuer)
+                    && self.certificates.contains(leaf) =>
             {
                 Ok(())
             }

@@ -6,16 +6,39 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use http::StatusCode;
+use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::failure::Failure;
 use crate::body::Upload;
 use crate::config::Timeouts;
-use crate::wire::WriteError;
+use crate::wire::{Connection, WriteError};
 
 /// How long an upload may go on after the upstream has refused it.
 const REFUSED_UPLOAD: Duration = Duration::from_millis(250);
+
+/// The `100 Continue` that a client is waiting for. It is held back until the upstream has sent its own, so that
+/// nothing is uploaded to a server that refuses the request.
+pub struct GoAhead(Mutex<Option<(Connection, &'static [u8])>>);
+
+impl GoAhead {
+    /// Takes over the interim response that `client` is owed, if there is one.
+    pub fn hold_back(client: &Connection) -> Option<Box<Self>> {
+        let interim = std::mem::take(&mut client.lock().interim);
+        (!interim.is_empty()).then(|| Box::new(Self(Some((client.clone(), interim)).into())))
+    }
+
+    /// Only the first call sends it.
+    pub fn give(&self) {
+        if let Some((client, interim)) = self.0.lock().take() {
+            let mut client = client.lock();
+            client.interim = interim;
+            // The reader of the body writes whatever the socket has no room for now.
+            _ = client.poll_interim(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+}
 
 /// Dropping it stops the upload.
 pub enum UploadTask {

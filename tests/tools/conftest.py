@@ -30,6 +30,8 @@ def sandbox(tmp_path: Path, certificates: Certificates) -> Iterator[Sandbox]:
     sandbox = Sandbox(tmp_path)
     # The test CA plays the part of the system's roots.
     sandbox.env["SSL_CERT_FILE"] = str(certificates.ca)
+    # The stand-ins play the part of remote hosts.
+    sandbox.env["ABIDE_INTERCEPT_LOOPBACK"] = "1"
     yield sandbox
     sandbox.close()
 

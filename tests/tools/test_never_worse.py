@@ -43,7 +43,7 @@ def test_mutual_tls(sandbox: Sandbox, certificates: Certificates) -> None:
             sandbox, f"curl -sS --cert {certificates.cert} --key {certificates.key} {HELLO}"
         )
         assert curl.succeeds() == GREETING
-        assert "client certificate" in curl.stderr
+        assert "client certificate" in only_host(sandbox)["unread_because"]
         bare(sandbox, f"curl -sS {HELLO}").fails()
 
 
@@ -77,12 +77,19 @@ def test_a_client_that_refuses_abide_fails_once(
     }[client]
     run = bare(sandbox, f"for _ in 1 2 3; do {fetch} >&2 && echo works || echo fails; done")
     assert run.succeeds().split() == ["fails", "works", "works"]
-    assert "refused abide's certificate" in run.stderr
+    assert "refused abide's certificate" in only_host(sandbox)["unread_because"]
     assert "around" not in run.stderr
 
 
 def test_a_name_that_does_not_exist(sandbox: Sandbox) -> None:
-    run = abide_run("--deadline 1h")
+    run = abide_run("")
     complaint = sandbox.start(*run, "curl", "-sS", "https://typo.example.com/").fails()
     assert "typo.example.com: last failure" in complaint
     assert "does not resolve" in complaint
+
+
+def test_a_host_that_is_down_leaves_no_file_and_no_success(sandbox: Sandbox) -> None:
+    sandbox.write("tool.tgz", "old")
+    run = sandbox.start(*abide_run("--deadline 200ms"), "curl", "-so", "tool.tgz", f"http://{HOST}/")
+    assert "connection refused" in run.fails()
+    assert (sandbox.dir / "tool.tgz").read_text() == "old"

@@ -1,4 +1,12 @@
 //! What is known of a host that only `'*'` intercepts: whether it can be read.
+//!
+//! The verdict comes from abide's own handshake with the host, and holds for a minute. The clients can overrule it:
+//!
+//! - One that ends its handshake with an alert has refused abide's certificate. The host is tunnelled for good.
+//! - One that hangs up in its handshake is suspected of that. A request on another connection clears the suspicion.
+//! - One that finishes its handshake and leaves may have checked a pin, or only that the port is open. So only that
+//!   kind of client is tunnelled, as told by its TLS fingerprint: for good if it offered HTTP/2, which a check of a
+//!   port does not, and otherwise for a minute, once it has left twice in a row.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -37,7 +45,18 @@ pub struct KnownHost {
     verdict: Option<Verdict>,
     fresh_until: Option<Instant>,
     refusal: Refusal,
+    unused: Option<Unused>,
     requests: u64,
+}
+
+/// The latest connection that a client closed without a request.
+#[derive(Debug)]
+struct Unused {
+    fingerprint: u64,
+    at: Instant,
+    offered_http2: bool,
+    /// Whether that kind of client did the same with its previous one.
+    is_repeat: bool,
 }
 
 /// Whether a client has refused abide's certificate.
@@ -108,6 +127,38 @@ impl KnownHost {
         if self.requests == requests && self.refusal == Refusal::None {
             self.refusal = Refusal::Suspected;
         }
+    }
+
+    /// A client has finished its handshake and left. `requests` is the count from when it connected.
+    pub fn note_unused(
+        &mut self,
+        fingerprint: u64,
+        offered_http2: bool,
+        requests: u64,
+        now: Instant,
+    ) {
+        if self.requests == requests {
+            let earlier = self.unused.as_ref();
+            self.unused = Some(Unused {
+                fingerprint,
+                at: now,
+                offered_http2,
+                is_repeat: earlier.is_some_and(|earlier| earlier.fingerprint == fingerprint),
+            });
+        }
+    }
+
+    /// A client has accepted abide's certificate.
+    pub fn note_use(&mut self, fingerprint: u64) {
+        self.unused
+            .take_if(|unused| unused.fingerprint == fingerprint);
+    }
+
+    pub fn is_refused_by(&self, fingerprint: u64, now: Instant) -> bool {
+        self.unused.as_ref().is_some_and(|unused| {
+            unused.fingerprint == fingerprint
+                && (unused.offered_http2 || (unused.is_repeat && now < unused.at + MEMORY))
+        })
     }
 
     /// Makes a suspicion that no request has cleared final. Returns whether there was one.

@@ -41,3 +41,24 @@ fn a_request_on_another_connection_clears_a_suspected_refusal() {
     host.suspect_refusal(1);
     assert!(host.confirm_refusal());
 }
+
+#[test]
+fn only_the_kind_of_client_that_keeps_leaving_is_tunnelled_and_only_for_a_while() {
+    let at = clock();
+    let mut host = KnownHost::new(false);
+    host.note_unused(7, false, 0, at(0));
+    assert!(!host.is_refused_by(7, at(0)));
+    host.note_use(7);
+    host.note_unused(7, false, 0, at(1));
+    assert!(!host.is_refused_by(7, at(1)));
+
+    host.note_use(8);
+    host.note_unused(7, false, 0, at(2));
+    assert!(host.is_refused_by(7, at(61)));
+    assert!(!host.is_refused_by(8, at(2)));
+    assert!(!host.is_refused_by(7, at(62)));
+    assert_eq!(host.verdict(at(2)), None);
+
+    host.note_unused(8, true, 0, at(3));
+    assert!(host.is_refused_by(8, at(1_000_000)));
+}

@@ -1,15 +1,17 @@
 //! Takes the request's body in, so that it can be sent again, and settles which routes apply.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Either;
 use http_body::Body;
+use tokio::time::Instant;
 use tower::service_fn;
 use tracing::warn;
 
 use super::detach::Detached;
-use crate::body::{self, Payload, Upload};
+use crate::body::{self, Payload, Prefix, Upload};
 use crate::config::Plan;
 use crate::message::Fields;
 use crate::policy::matcher::Content;
@@ -18,7 +20,11 @@ use crate::proxy::answer::Answer;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::{Call, Incoming, Request};
 use crate::proxy::service::ProxyService;
+use crate::redact::GuardedHead;
 use crate::telemetry::{RequestEvent, log, shortened};
+
+/// How long the start of a body is waited for, if routes look at it and it is not to be buffered.
+const SAMPLE_WAIT: Duration = Duration::from_millis(250);
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Incoming> {
     service_fn(move |Incoming { call, body }| {
@@ -29,6 +35,8 @@ pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Incomi
             && let Some(whole) = Upload::keep_whole(&body, call.quota())
         {
             whole
+        } else if goes_out_as_it_arrives(&call, &body) {
+            return Either::Right(pass_on(inner.clone(), call, body, plan).boxed());
         } else {
             return Either::Right(receive(inner.clone(), call, body, plan).boxed());
         };
@@ -58,22 +66,57 @@ async fn receive(
     body: Payload,
     mut plan: Plan,
 ) -> Result<Answer, Problem> {
+    call.arrival
+        .go_ahead
+        .as_deref()
+        .inspect(|go_ahead| go_ahead.give());
     let upload = read(&call, body).await?;
     call.emit(RequestEvent::Received);
     if routes_need_body(&call) {
         let prefix = upload.prefix(&call.head.fields, call.config().request_sample_size());
-        let call = call.clone();
-        let replan = move |[sample]: [Option<_>; 1]| {
-            Some(call.config().plan(&call.view(Content::Read(&sample?))))
-        };
-        // Without its routes, a write might go unsaved, or be resent although a route forbids that.
-        plan = body::search([Some(prefix)], replan).await.ok_or_else(|| {
-            let message =
-                "cannot search the request body for the routes that match; nothing was sent";
-            Problem::unavailable("proxy_internal_error", message).giving_up(Reason::Overloaded)
-        })?;
+        plan = replan(&call, prefix).await?;
     }
     inner.handle(request(call, plan, upload)).await
+}
+
+/// Under `run` only a small body of a known length is waited for. Any other may depend on what the upstream answers.
+fn goes_out_as_it_arrives(call: &Call, body: &Payload) -> bool {
+    if !call.arrival.mirrors || !body.is_live() || Detached::of(call).is_some() {
+        return false;
+    }
+    let length = body.size_hint().exact();
+    let is_small = length.is_some_and(|length| length <= call.quota().limits().body_memory);
+    !is_small || (call.arrival.go_ahead.is_some() && !routes_need_body(call))
+}
+
+async fn pass_on(
+    inner: impl ProxyService<Arc<Request>>,
+    call: Arc<Call>,
+    mut body: Payload,
+    mut plan: Plan,
+) -> Result<Answer, Problem> {
+    if routes_need_body(&call) {
+        let most = call.config().request_sample_size();
+        body.read_ahead(call.quota(), most, Instant::now() + SAMPLE_WAIT)
+            .await;
+        plan = replan(&call, body.prefix(&call.head.fields, most)).await?;
+        // The part that has yet to come might match a route that forbids a resend.
+        plan.terms.idempotent &= body.is_complete() || body.in_hand() >= most;
+    }
+    let upload = Upload::stream_and_keep(body, call.quota());
+    inner.handle(request(call, plan, upload)).await
+}
+
+/// Without its routes, a write might go unsaved, or be resent although a route forbids that.
+async fn replan(call: &Arc<Call>, body: Prefix) -> Result<Plan, Problem> {
+    let call = call.clone();
+    let plan = move |[sample]: [Option<_>; 1]| {
+        Some(call.config().plan(&call.view(Content::Read(&sample?))))
+    };
+    body::search([Some(body)], plan).await.ok_or_else(|| {
+        let message = "cannot search the request body for the routes that match; nothing was sent";
+        Problem::unavailable("proxy_internal_error", message).giving_up(Reason::Overloaded)
+    })
 }
 
 async fn read(call: &Call, body: Payload) -> Result<Upload, Problem> {
@@ -92,7 +135,9 @@ async fn read(call: &Call, body: Payload) -> Result<Upload, Problem> {
         () = call.target.shared.grace_over.cancelled() => Err(Problem::shutting_down().giving_up(Reason::Shutdown)),
     };
     if result.is_err() && Detached::of(call).is_some() {
-        let path = shortened(call.head.uri.path());
+        let head = GuardedHead::from(&call.head);
+        let path = head.path();
+        let path = shortened(&path);
         warn!(target: log::REQUEST, upstream = &*config.name, path, "a write did not arrive whole, so it was neither saved nor sent");
     }
     result

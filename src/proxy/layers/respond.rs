@@ -28,6 +28,13 @@ pub fn layer(
 fn respond(call: &Call, result: Result<Answer, Problem>) -> Box<Response> {
     let (gave_up, mut response) = match result {
         Ok(answer) => (answer.gave_up, relay(call, answer)),
+        Err(problem)
+            if call.arrival.mirrors
+                && let Some(mut cut) = problem.breakdown.take_cut() =>
+        {
+            headers::relay(&mut cut.head, call.head.version, true);
+            (problem.gave_up, cut)
+        }
         Err(problem) if call.head.fields.is_grpc() => {
             (problem.gave_up, problem.into_grpc_response())
         }
@@ -49,7 +56,7 @@ fn relay(call: &Call, answer: Answer) -> Box<Response> {
         let own = rewrite::own_urls(call.target.urls(), &answer.endpoint, &call.head.fields);
         rewrite::urls(fields, names, &own, &listener_origin(call));
     }
-    headers::relay(&mut response.head, call.head.version);
+    headers::relay(&mut response.head, call.head.version, call.arrival.mirrors);
     response
 }
 

@@ -1,32 +1,96 @@
 //! The innermost service: one request to one endpoint.
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 use tower::service_fn;
 
+use crate::body::{Payload, Quota, Upload};
+use crate::config::{BaseUrl, Timeouts};
 use crate::message::{Fields, RequestHead};
 use crate::policy::grpc;
+use crate::proxy::arrival::Arrival;
 use crate::proxy::headers;
 use crate::proxy::request::{Dispatch, Request};
 use crate::proxy::service::ProxyService;
-use crate::upstream::{Failure, Response, SendOptions};
+use crate::upstream::{Endpoint, Failure, Forwarding, HttpVersion, Response};
 
 pub fn service() -> impl ProxyService<Dispatch, Box<Response>, Failure> {
     service_fn(|dispatch: Dispatch| async move {
         let request = &dispatch.request;
         if let Some(trace) = request.call.trace() {
-            trace.note_endpoint(&dispatch.endpoint.url, request.call.head.uri.path());
+            trace.locate(dispatch.id, &dispatch.endpoint.url);
         }
-        let options = SendOptions {
-            version: dispatch.endpoint.version_for(&request.call.head),
-            timeouts: &request.plan.timeouts,
-            idempotent: request.plan.terms.idempotent,
-            pooled: Some(request.call.quota()),
+        let (call, plan) = (&request.call, &request.plan);
+        let how = forwarding(
+            &dispatch.endpoint,
+            &call.head,
+            &call.arrival,
+            &plan.timeouts,
+            call.quota(),
+        );
+        let how = Forwarding {
+            idempotent: plan.terms.idempotent,
+            ..how
         };
-        dispatch
-            .endpoint
-            .send(|| head(&dispatch), &request.upload, options)
-            .await
+        let head = || head(&dispatch, how.version);
+        dispatch.endpoint.forward(head, &request.upload, how).await
     })
+}
+
+impl Arrival {
+    /// Sends a request for a host that no upstream has. It skips the layers above: no gate, no rules, no second try.
+    pub async fn send_untouched(
+        self,
+        url: BaseUrl,
+        mut head: RequestHead,
+        body: Payload,
+        timeouts: &Timeouts,
+        quota: Arc<Quota>,
+    ) -> Result<Box<Response>, Failure> {
+        let endpoint = Endpoint::new(url, Arc::default(), None);
+        let upload = Upload::stream(body, &quota);
+        let how = forwarding(&endpoint, &head, &self, timeouts, &quota);
+        headers::normalize(&mut head);
+        let outgoing = || outgoing(&head, &upload, &self, how.version);
+        let mut response = endpoint.forward(outgoing, &upload, how).await?;
+        headers::relay(&mut response.head, head.version, self.mirrors);
+        Ok(response)
+    }
+}
+
+fn forwarding<'a>(
+    endpoint: &Endpoint,
+    head: &RequestHead,
+    arrival: &'a Arrival,
+    timeouts: &'a Timeouts,
+    quota: &'a Arc<Quota>,
+) -> Forwarding<'a> {
+    Forwarding {
+        version: if arrival.mirrors {
+            endpoint.mirrored_version(head, arrival.is_tls)
+        } else {
+            endpoint.version_for(head)
+        },
+        timeouts,
+        idempotent: false,
+        quota,
+        client_pool: arrival.pool.as_deref(),
+        go_ahead: arrival.go_ahead.as_deref(),
+    }
+}
+
+fn outgoing(
+    head: &RequestHead,
+    upload: &Upload,
+    arrival: &Arrival,
+    version: HttpVersion,
+) -> RequestHead {
+    if arrival.mirrors {
+        headers::mirror(head, upload, version == HttpVersion::Http1)
+    } else {
+        headers::forward(head, upload)
+    }
 }
 
 fn head(
@@ -34,10 +98,16 @@ fn head(
         request,
         earlier,
         endpoint,
-        ..
+        id,
     }: &Dispatch,
+    version: HttpVersion,
 ) -> RequestHead {
-    let mut head = headers::forward(&request.call.head, &request.upload);
+    let mut head = outgoing(
+        &request.call.head,
+        &request.upload,
+        &request.call.arrival,
+        version,
+    );
     for (name, value) in request.overrides.iter() {
         head.fields.set(&String::from_utf8_lossy(name), value);
     }
@@ -45,7 +115,7 @@ fn head(
         update_grpc_metadata(request, *earlier, &mut head.fields);
     }
     if let Some(trace) = request.call.trace() {
-        trace.propagate(&mut head);
+        trace.inject(*id, &mut head);
     }
     endpoint.address(&mut head);
     head

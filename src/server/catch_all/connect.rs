@@ -22,7 +22,7 @@ pub struct Connect {
     pub known: SharedHost,
     pub url: BaseUrl,
     target: Arc<Target>,
-    endpoint: Arc<Endpoint>,
+    pub endpoint: Arc<Endpoint>,
     head: RequestHead,
     started: Instant,
 }
@@ -102,13 +102,12 @@ impl Connect {
     }
 
     /// Finds out whether the host can be read. `link` is absent if it is known to be, or is down.
-    pub async fn check(&self, link: Option<Link>, offers_alpn: bool) -> Checked {
+    pub async fn check(&self, link: Option<Link>, alpn: Option<&[Vec<u8>]>) -> Checked {
         if link.is_none()
             && let Some(Verdict::Read(authority)) = self.verdict()
         {
             return Checked::Readable(authority, None);
         }
-        let alpn = (!offers_alpn).then_some(&[][..]);
         let mut result = self.handshake(link, alpn).await;
         if let Err(failure) = &result
             && !failure.is_misconfiguration()

@@ -5,7 +5,6 @@
 //! its own handshake before it shows the client a certificate, so that it vouches only for what it has verified.
 
 mod connect;
-mod opening;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +14,9 @@ use http::uri::Scheme;
 use tokio::time::{Instant, sleep};
 
 use self::connect::{Checked, Connect};
-use self::opening::{Hello, Opening};
 use super::inbound::{self, Client, Reply, Replying};
 use super::intercepted::{self, Intercepted, Objection, established};
+use super::opening::{self, Hello, Opening};
 use super::state::State;
 use crate::destination::SharedHost;
 use crate::message::RequestHead;
@@ -33,18 +32,20 @@ pub fn connect(
     target: Arc<Target>,
     known: SharedHost,
     head: RequestHead,
+    mirrors: bool,
 ) -> Replying {
     let connect = Connect::new(state, target, known, head);
-    let answering = answer(connect);
+    let answering = answer(connect, mirrors);
     answering
-        .map(|result| result.unwrap_or_else(Reply::from))
+        .map(|result| result.unwrap_or_else(|problem| problem.into_refusal().into()))
         .boxed()
 }
 
-async fn answer(connect: Connect) -> Result<Reply, Problem> {
+/// Under `run` each CONNECT gets a connection of its own. Otherwise a host that can be read has a pool.
+async fn answer(connect: Connect, mirrors: bool) -> Result<Reply, Problem> {
     let verdict = connect.verdict();
     let link = match verdict {
-        Some(Verdict::Read(_)) => None,
+        Some(Verdict::Read(_)) if !mirrors => None,
         _ => connect.dial_unless_held().await?,
     };
     let takeover = move |client| match verdict {
@@ -70,7 +71,7 @@ async fn look_inside(connect: Connect, client: Client, mut link: Option<Link>) -
             url.scheme = Scheme::HTTP;
             let handler = Intercepted::new(connect.state.clone(), url, None);
             drop(connect);
-            read(handler, client, link).await
+            handler.serve(&client, link).await
         }
     }
 }
@@ -81,21 +82,30 @@ async fn open_tls(
     link: Option<Link>,
     hello: Hello,
 ) -> Option<()> {
-    let checking = connect.check(link, hello.alpn.is_some());
-    let (authority, mut link) = match unless_departed(&client, checking).await? {
+    if connect
+        .known
+        .lock()
+        .is_refused_by(hello.fingerprint, Instant::now().into_std())
+    {
+        return tunnel(connect, client, link, Unread::Refused).await;
+    }
+    let is_end_to_end = opening::is_end_to_end(&client, &connect.endpoint);
+    let offer = (is_end_to_end || hello.alpn.is_empty()).then_some(&hello.alpn[..]);
+    let (authority, mut link) = match client.unless_departed(connect.check(link, offer)).await? {
         Checked::Readable(authority, link) => (authority, link),
         Checked::Unreadable(why) => return tunnel(connect, client, None, why).await,
     };
     let (signer, roots) = connect.authority(authority)?;
     let requests = connect.known.lock().requests();
-    if let Err(objection) = intercepted::accept(&mut client, signer, &connect.url).await {
+    let agreed = link.as_ref().filter(|_| is_end_to_end);
+    if let Err(objection) = intercepted::accept(&mut client, signer, &connect.url, agreed).await {
         drop(link);
-        return note_objection(&connect, objection, requests).await;
+        return note_objection(&connect, objection, requests, &hello).await;
     }
 
     let accepted = Instant::now();
     // An HTTP/2 server speaks first too, so the host is listened to only where no protocol is agreed.
-    let opening = match hello.alpn {
+    let opening = match hello.alpn.first() {
         Some(_) => opening::read(&client, &mut None).await,
         None => opening::read(&client, &mut link).await,
     };
@@ -103,22 +113,23 @@ async fn open_tls(
         Opening::Idle => None,
         Opening::Closed => {
             drop(link);
-            note_objection(&connect, Objection::on_leaving(accepted), requests).await
+            note_objection(&connect, Objection::on_leaving(accepted), requests, &hello).await
         }
         Opening::Http => {
+            connect.known.lock().note_use(hello.fingerprint);
             if link.is_some() {
                 connect.decide(Verdict::Read(authority));
             }
             let handler = Intercepted::new(connect.state.clone(), connect.url.clone(), roots);
             drop(connect);
-            read(handler, client, link).await
+            handler.serve(&client, link).await
         }
         // It is too late to pass this one unread, so it goes on inside abide's own TLS.
         Opening::Tls(_) | Opening::Other(_) => {
             connect.decide(Verdict::Tunnel(Unread::NotHttp));
-            let link = match link.filter(|_| hello.alpn.is_none()) {
+            let link = match link.filter(|_| hello.alpn.is_empty()) {
                 Some(link) => link,
-                None => match connect.handshake(None, Some(hello.alpn.as_slice())).await {
+                None => match connect.handshake(None, Some(&hello.alpn)).await {
                     Ok(Handshake::Verified(link, _)) => link,
                     _ => return None,
                 },
@@ -128,18 +139,11 @@ async fn open_tls(
     }
 }
 
-async fn read(handler: Intercepted, client: Client, link: Option<Link>) -> Option<()> {
-    if let Some(link) = link {
-        handler.adopt(link).await;
-    }
-    handler.serve(&client).await
-}
-
 /// Without a `link` it makes one.
 async fn tunnel(connect: Connect, client: Client, link: Option<Link>, why: Unread) -> Option<()> {
     let link = match link {
         Some(link) => link,
-        None => unless_departed(&client, connect.dial()).await?.ok()?,
+        None => client.unless_departed(connect.dial()).await?.ok()?,
     };
     connect.note_answer();
     connect.tell_tunnelled(why);
@@ -149,10 +153,26 @@ async fn tunnel(connect: Connect, client: Client, link: Option<Link>, why: Unrea
 }
 
 /// `requests` is the host's count from before the client saw the certificate.
-async fn note_objection(connect: &Connect, objection: Objection, requests: u64) -> Option<()> {
+async fn note_objection(
+    connect: &Connect,
+    objection: Objection,
+    requests: u64,
+    hello: &Hello,
+) -> Option<()> {
     match objection {
         Objection::None => return None,
         Objection::Certain => connect.known.lock().note_refusal(),
+        // The host is told of as tunnelled only if that client comes again.
+        Objection::LeftUnused => {
+            let offered_http2 = hello.alpn.first().is_some_and(|newest| newest == b"h2");
+            connect.known.lock().note_unused(
+                hello.fingerprint,
+                offered_http2,
+                requests,
+                Instant::now().into_std(),
+            );
+            return None;
+        }
         Objection::Possible => {
             connect.known.lock().suspect_refusal(requests);
             sleep(BENEFIT_OF_DOUBT).await;
@@ -161,22 +181,4 @@ async fn note_objection(connect: &Connect, objection: Objection, requests: u64) 
     }
     connect.tell_tunnelled(Unread::Refused);
     Some(())
-}
-
-/// `None` if the client's connection ends first. What it sends meanwhile stays unread.
-async fn unless_departed<T>(client: &Client, work: impl Future<Output = T>) -> Option<T> {
-    const MAX_UNREAD: usize = 256 << 10;
-    let _busy = client.registration.begin_request();
-    let departure = async {
-        while client.connection.lock().unread.len() < MAX_UNREAD {
-            if !matches!(client.connection.fill().await, Ok(1..)) {
-                return;
-            }
-        }
-        std::future::pending().await
-    };
-    tokio::select! {
-        result = work => Some(result),
-        () = departure => None,
-    }
 }

@@ -1,6 +1,7 @@
 //! A client's connection, and what is known of it.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -10,6 +11,7 @@ use super::registry::Registration;
 use crate::message::RequestHead;
 use crate::proxy::Arrival;
 use crate::sys;
+use crate::upstream::{ClientPool, GoAhead};
 use crate::wire::{Connection, Socket};
 
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
@@ -26,6 +28,17 @@ pub struct Client {
     /// How long the client may take over a head or a handshake that it has begun.
     pub stall: Duration,
     pub registration: Arc<Registration>,
+    /// Whether it is shown the upstream as it is, with no answers of abide's own. That is so under `run`.
+    pub mirrors: bool,
+    pub(super) peer: Arc<Peer>,
+}
+
+/// What is found out or made for a connection when one of its requests first needs it.
+#[derive(Default)]
+pub(super) struct Peer {
+    is_users_own: OnceLock<bool>,
+    has_logged_in: AtomicBool,
+    pool: OnceLock<Arc<ClientPool>>,
 }
 
 impl Client {
@@ -37,10 +50,23 @@ impl Client {
             is_tls: false,
             stall,
             registration,
+            mirrors: false,
+            peer: Arc::default(),
         }
     }
 
-    /// What the proxy needs in order to name the listener that this request came to.
+    /// Whether it runs as abide's own user, or as root.
+    pub fn is_users_own(&self) -> bool {
+        let look_up = || sys::peer::is_own_user(self.socket.stream());
+        *self.peer.is_users_own.get_or_init(look_up)
+    }
+
+    /// The upstream connections that are this client's alone.
+    pub fn pool(&self) -> &Arc<ClientPool> {
+        self.peer.pool.get_or_init(Arc::default)
+    }
+
+    /// What the proxy needs to know of the connection, for this request.
     pub fn arrival(&self, head: &RequestHead) -> Arrival {
         let names_host = head.fields.get("host").is_some_and(|host| !host.is_empty())
             || head.uri.authority().is_some();
@@ -49,9 +75,38 @@ impl Client {
         } else {
             self.socket.stream().local_addr()
         };
+        if logs_in_for_connection(head) {
+            self.peer.has_logged_in.store(true, Relaxed);
+        }
+        let has_own_pool = self.mirrors || self.peer.has_logged_in.load(Relaxed);
+        let may_expect = self.mirrors && head.fields.contains("expect");
         Arrival {
             is_tls: self.is_tls,
             address: address.map(Box::new),
+            mirrors: self.mirrors,
+            pool: has_own_pool.then(|| self.pool().clone()),
+            go_ahead: may_expect
+                .then(|| GoAhead::hold_back(&self.connection))
+                .flatten(),
+        }
+    }
+
+    /// `None` if the connection ends before the work does. What the client sends meanwhile stays unread.
+    pub async fn unless_departed<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        const MAX_UNREAD: usize = 256 << 10;
+        let _busy = self.registration.begin_request();
+        let departure = async {
+            while self.connection.lock().unread.len() < MAX_UNREAD {
+                if !matches!(self.connection.fill().await, Ok(1..)) {
+                    return;
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = work => Some(result),
+            () = departure => None,
         }
     }
 
@@ -63,8 +118,12 @@ impl Client {
         }
     }
 
-    /// Says that nothing more will be written.
+    /// Says that nothing more will be written. A mirror leaves out the closing alert of TLS if the upstream did.
     pub async fn shut_down(&self) {
+        if self.mirrors && self.owns_socket && self.pool().ended_without_alert() {
+            _ = self.socket.stream().shut_down_writing();
+            return;
+        }
         _ = timeout(LINGER_SILENCE, self.connection.clone().shutdown()).await;
     }
 
@@ -79,4 +138,14 @@ impl Client {
         };
         _ = timeout(LINGER_MOST, discard).await;
     }
+}
+
+/// After these logins, a server takes every later request on the connection for the same user's (RFC 4559).
+fn logs_in_for_connection(head: &RequestHead) -> bool {
+    head.fields.get_all("authorization").any(|value| {
+        let scheme = value.split(|byte| *byte == b' ').next().unwrap_or_default();
+        ["ntlm", "negotiate", "kerberos"]
+            .iter()
+            .any(|name| scheme.eq_ignore_ascii_case(name.as_bytes()))
+    })
 }

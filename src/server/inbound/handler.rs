@@ -17,6 +17,11 @@ pub trait Handler: Send + Sync {
     /// The request has been vetted. The future is dropped if the client leaves.
     fn handle(&self, head: RequestHead, body: Payload, client: &Client) -> Replying;
 
+    /// Whether its clients are shown the upstream as it is. That is so for the traffic of `run`.
+    fn mirrors(&self) -> bool {
+        false
+    }
+
     /// Present if the listener speaks TLS.
     fn tls(&self) -> Option<Arc<ServerConfig>> {
         None

@@ -1,6 +1,5 @@
 //! A client's HTTP/2 connection, which hyper serves.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -18,19 +17,22 @@ use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
+use super::breakdown;
 use super::client::Client;
 use super::handler::{Handler, Reply, Takeover};
 use super::registry::Busy;
 use super::stalled_frames::StallLimit;
 use super::vet::vet;
 use crate::body::{BodyError, Payload};
-use crate::message::{MAX_REQUEST_HEAD, RequestHead};
+use crate::message::{Fields, MAX_REQUEST_HEAD, RequestHead};
 use crate::upstream::Response;
 use crate::wire::Connection;
 
 const MAX_STREAMS: u32 = 1024;
 /// What a client may send ahead on a stream that is held, and what is queued for one that it does not read.
 const STREAM_WINDOW: u32 = 64 << 10;
+/// Under `run` the only client is the user's own tool, whose uploads are not to be slowed.
+const MIRRORED_STREAM_WINDOW: u32 = 1 << 20;
 /// hyper reads one piece ahead of the window. With whole chunks, a client that stops reading would hold two.
 const PIECE: usize = 16 << 10;
 /// A peer that ignores even a GOAWAY is found out by a PING.
@@ -39,19 +41,24 @@ const PING_EVERY: Duration = Duration::from_secs(900);
 pub async fn serve(client: &Client, handler: &Arc<dyn Handler>) {
     let service = service_fn(|request| answer(client, &**handler, request));
     let stream = TokioIo::new(StallLimit::new(client.connection.clone(), client.stall));
+    let window = if client.mirrors {
+        MIRRORED_STREAM_WINDOW
+    } else {
+        STREAM_WINDOW
+    };
     let mut connection = pin!(
         Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .auto_date_header(false)
-            .keep_alive_interval(PING_EVERY)
+            .keep_alive_interval((!client.mirrors).then_some(PING_EVERY))
             .max_concurrent_streams(MAX_STREAMS)
             // gRPC clients cancel calls by the dozen. A stream that is reset before it is read costs no work.
             .max_pending_accept_reset_streams(4 * MAX_STREAMS as usize)
             .max_header_list_size(MAX_REQUEST_HEAD as u32)
             .max_send_buf_size(STREAM_WINDOW as usize)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(window)
             // A held stream is not read, so the streams together must never fill the connection's window.
-            .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
+            .initial_connection_window_size(MAX_STREAMS * window)
             .serve_connection(stream, service)
     );
     let result = tokio::select! {
@@ -75,7 +82,7 @@ fn answer(
     client: &Client,
     handler: &dyn Handler,
     mut request: Request<Incoming>,
-) -> impl Future<Output = Result<http::Response<Outgoing>, Infallible>> + use<> {
+) -> impl Future<Output = Result<http::Response<Outgoing>, h2::Error>> + use<> {
     let busy = client.registration.begin_request();
     let upgrade = (request.method() == Method::CONNECT)
         .then(|| Box::new((hyper::upgrade::on(&mut request), client.clone())));
@@ -86,8 +93,17 @@ fn answer(
         Some(response) => Reply::at_once(response),
         None => handler.handle(head, Payload::live(body.map_err(BodyError::from)), client),
     };
+    let mirrored = client.mirrors.then(|| Box::new(client.clone()));
     async move {
-        let Reply { response, takeover } = replying.await;
+        let Reply {
+            mut response,
+            takeover,
+        } = replying.await;
+        match (&mirrored, &response.in_place_of) {
+            (Some(client), Some(how)) => return Err(breakdown::reset_stream(client, how).into()),
+            (Some(_), None) => {}
+            (None, _) => add_date(&mut response.head.fields),
+        }
         let (Some(takeover), Some(upgrade)) = (takeover, upgrade) else {
             return Ok(to_http2(*response, &method, Some(busy)));
         };
@@ -107,9 +123,17 @@ async fn take_over(upgrade: OnUpgrade, outer: Client, takeover: Takeover, _busy:
             connection,
             registration,
             owns_socket: false,
+            peer: Arc::default(),
             ..outer
         })
         .await;
+    }
+}
+
+/// A gRPC head gets none. It may be the call's trailers, where a date would show as metadata.
+fn add_date(fields: &mut Fields) {
+    if !fields.contains("date") && !fields.is_grpc() {
+        fields.append("date", httpdate::fmt_http_date(SystemTime::now()));
     }
 }
 
@@ -125,11 +149,6 @@ fn to_http2(
     }
     for name in ["connection", "transfer-encoding", "upgrade"] {
         head.fields.remove(name);
-    }
-    // A gRPC head may be the call's trailers, where a date would show as metadata.
-    if !head.fields.contains("date") && !head.fields.is_grpc() {
-        head.fields
-            .append("date", httpdate::fmt_http_date(SystemTime::now()));
     }
     let mut response = http::Response::new(Outgoing {
         body,

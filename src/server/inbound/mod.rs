@@ -1,5 +1,6 @@
 //! A client's connection: finding out what it speaks, reading its requests, and how it ends.
 
+pub mod breakdown;
 mod client;
 mod client_auth;
 mod handler;
@@ -17,4 +18,4 @@ pub use self::client_auth::SameIdentity;
 pub use self::handler::{Handler, Reply, Replying, Takeover};
 pub use self::protocol::{Protocol, accept_tls, sniff};
 pub use self::registry::Registry;
-pub use self::serve::{serve, speak};
+pub use self::serve::{mirror, serve, speak};

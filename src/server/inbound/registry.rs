@@ -126,12 +126,13 @@ impl Registry {
         }
     }
 
-    /// Closes connections that have been idle for too long, or whose descriptors are needed. Never resolves.
-    pub async fn sweep(&self) {
+    /// Closes connections whose descriptors are needed, and if `expires` those idle for too long. Never resolves.
+    pub async fn sweep(&self, expires: bool) {
         loop {
             match timeout(SWEEP_EVERY, descriptors::shortage()).await {
                 Ok(()) => self.evict(),
-                Err(_) => self.close_expired(),
+                Err(_) if expires => self.close_expired(),
+                Err(_) => {}
             }
         }
     }
@@ -159,6 +160,16 @@ impl Registration {
         self.entry.closing.load(Relaxed)
     }
 
+    pub fn ask_to_close(&self) {
+        self.entry.ask_to_close();
+    }
+
+    pub fn has_been_idle_for(&self, time: Duration) -> bool {
+        let since = self.entry.idle_since.load(Relaxed);
+        self.entry.is_idle()
+            && Duration::from_millis(self.registry.now().saturating_sub(since)) >= time
+    }
+
     /// Only the connection's own task may poll this.
     pub fn poll_closing(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.entry.waker.register(cx.waker());
@@ -173,11 +184,7 @@ impl Registration {
     pub async fn fall_idle(&self) {
         loop {
             sleep(GRACE).await;
-            let idle_for = self
-                .registry
-                .now()
-                .saturating_sub(self.entry.idle_since.load(Relaxed));
-            if self.entry.is_idle() && Duration::from_millis(idle_for) >= GRACE {
+            if self.has_been_idle_for(GRACE) {
                 return;
             }
         }

@@ -7,7 +7,17 @@ use tokio::io::AsyncWriteExt;
 use super::client::Client;
 use super::handler::Handler;
 use super::protocol::{Protocol, accept_tls, sniff};
-use super::{http1, http2};
+use super::{breakdown, http1, http2};
+
+/// Serves a client of `run`, whose connection also ends with the upstream's.
+pub async fn mirror(mut client: Client, handler: Arc<dyn Handler>) {
+    client.mirrors = true;
+    tokio::select! {
+        biased;
+        () = serve(client.clone(), handler) => {}
+        () = breakdown::follow_upstream(&client) => {}
+    }
+}
 
 /// Runs until the connection has ended.
 pub async fn serve(mut client: Client, handler: Arc<dyn Handler>) {

@@ -42,6 +42,18 @@ pub async fn run(client: Client, upstream: Connection, idle: Option<Duration>) {
     }
 }
 
+/// Gives the client what the upstream sends, and the upstream nothing: a client that goes on has had its response, and
+/// its next request may be for another host.
+pub async fn downstream(client: &Client, upstream: &Connection) {
+    let _busy = client.registration.begin_request();
+    let moved = Mutex::new(Instant::now());
+    tokio::select! {
+        biased;
+        result = pump(upstream, &client.connection, &moved) => client.reset_on_close(result.is_err()),
+        _ = client.connection.fill() => {}
+    }
+}
+
 async fn pump(from: &Connection, to: &Connection, moved: &Mutex<Instant>) -> io::Result<()> {
     let mut to = to.clone();
     loop {

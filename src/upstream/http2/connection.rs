@@ -3,9 +3,11 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Context;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::task::AtomicWaker;
 use h2::client::{Builder, SendRequest};
 use h2::{Ping, PingPong};
 use parking_lot::Mutex;
@@ -49,12 +51,14 @@ pub struct Http2 {
 
 /// What the connection's task and its streams both know.
 pub(super) struct Activity {
-    pub state: Mutex<State>,
+    pub state: Mutex<Usage>,
     /// Cancelled when a PING has gone unanswered.
     pub silent: CancellationToken,
+    /// Woken when the connection has ended.
+    watcher: AtomicWaker,
 }
 
-pub(super) struct State {
+pub(super) struct Usage {
     pub streams: usize,
     /// Those of the streams that have no response yet.
     pub waiting: usize,
@@ -113,6 +117,12 @@ impl Http2 {
         !state.retired && state.streams < allowed
     }
 
+    /// Whether it may still be given requests. The caller is woken when it ends.
+    pub fn poll_is_open(&self, cx: &mut Context<'_>) -> bool {
+        self.activity.watcher.register(cx.waker());
+        !self.activity.state.lock().retired
+    }
+
     /// Whether it may still be given requests, if it has been idle for less than `life`.
     pub fn is_wanted(&self, now: Instant, life: Duration) -> bool {
         let state = self.activity.state.lock();
@@ -123,7 +133,7 @@ impl Http2 {
 impl Activity {
     fn new() -> Self {
         Self {
-            state: Mutex::new(State {
+            state: Mutex::new(Usage {
                 streams: 0,
                 waiting: 0,
                 last_used: Instant::now(),
@@ -133,6 +143,7 @@ impl Activity {
                 pings: 0,
             }),
             silent: CancellationToken::new(),
+            watcher: AtomicWaker::new(),
         }
     }
 
@@ -169,6 +180,7 @@ async fn drive(
     })
     .await;
     activity.state.lock().retired = true;
+    activity.watcher.wake();
     if let Some(settled) = settled {
         _ = settled.send(Err(result.err()));
     }

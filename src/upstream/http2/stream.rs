@@ -20,7 +20,7 @@ use crate::body::{BodyError, Claim, Payload, Replay, Upload};
 use crate::config::{BaseUrl, Timeouts};
 use crate::message::{RequestHead, ResponseHead};
 use crate::upstream::failure::{Failure, FailureKind};
-use crate::upstream::response::Response;
+use crate::upstream::response::{Breakdown, Response};
 use crate::upstream::upload_task::{self, UploadTask};
 use crate::wire::WriteError;
 
@@ -186,6 +186,9 @@ fn classify(error: &h2::Error) -> Http2Error {
         Some(Reason::NO_ERROR) if error.is_go_away() => Failure::stale(),
         _ if error.is_library() && error.is_go_away() => {
             Failure::malformed("it is not valid HTTP/2")
+        }
+        Some(reason) if error.is_reset() => {
+            Failure::closed().shown_as(Breakdown::StreamReset(reason))
         }
         _ => Failure::closed(),
     })

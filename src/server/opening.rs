@@ -1,18 +1,19 @@
 //! Tells from the first bytes inside a CONNECT whether abide can read what follows. The bytes stay unread.
 
 use std::future::pending;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use rustls::server::{Acceptor, ClientHello};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 use tokio::time::sleep;
 
-use crate::config::CRYPTO;
+use crate::config::{CRYPTO, Protocol};
 use crate::policy::host;
 use crate::policy::known_host::Unread;
 use crate::server::inbound::Client;
 use crate::server::tls::ALPN;
-use crate::upstream::Link;
+use crate::upstream::{Endpoint, Link};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const MAX_OPENING: usize = 128 << 10;
@@ -33,8 +34,10 @@ pub enum Opening {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Hello {
     name: Option<String>,
-    /// The version of HTTP that abide would choose, if the client offers any protocol.
-    pub alpn: Option<Vec<u8>>,
+    /// The versions of HTTP that the client offers, the newest first. It need not offer any.
+    pub alpn: Vec<Vec<u8>>,
+    /// A hash of what it offers, which tells one tool's TLS from another's.
+    pub fingerprint: u64,
 }
 
 impl Hello {
@@ -42,6 +45,11 @@ impl Hello {
         let name = self.name.as_deref();
         name.is_none_or(|name| host::normalize(name) == host::normalize(host))
     }
+}
+
+/// Whether the client and the host settle the version of HTTP between them, as they would without abide.
+pub fn is_end_to_end(client: &Client, endpoint: &Endpoint) -> bool {
+    client.mirrors && endpoint.transport.protocol == Protocol::Auto
 }
 
 /// Waits for either side to speak. `link` is dropped if the host gives up on it meanwhile.
@@ -86,6 +94,14 @@ async fn host_greets(link: Option<&Link>) -> bool {
     if connection.lock().unread.is_empty() {
         _ = connection.fill().await;
     }
+    // An HTTP/2 server may send its SETTINGS before the client's preface, which is then worth waiting for.
+    let is_settings = matches!(
+        connection.lock().unread[..],
+        [0, _, _, 4, 0, 0, 0, 0, 0, ..]
+    );
+    if is_settings {
+        return pending().await;
+    }
     let unread = &connection.lock().unread;
     !unread.is_empty() && !unread.starts_with(b"HTTP/")
 }
@@ -124,8 +140,9 @@ fn recognize_tls(mut start: &[u8]) -> Option<Opening> {
 
 fn describe(hello: &ClientHello<'_>) -> Opening {
     let offered: Vec<&[u8]> = hello.alpn().into_iter().flatten().collect();
-    let alpn = ALPN.into_iter().find(|own| offered.contains(own));
-    if alpn.is_none() && !offered.is_empty() {
+    let alpn = ALPN.into_iter().filter(|own| offered.contains(own));
+    let alpn: Vec<Vec<u8>> = alpn.map(<[u8]>::to_vec).collect();
+    if alpn.is_empty() && !offered.is_empty() {
         return Opening::Other(Unread::NotHttp);
     }
     // abide's certificates have P-256 keys.
@@ -138,9 +155,21 @@ fn describe(hello: &ClientHello<'_>) -> Opening {
     if !shares_suite || !schemes.contains(&SignatureScheme::ECDSA_NISTP256_SHA256) {
         return Opening::Other(Unread::OtherTls);
     }
+    let mut hasher = DefaultHasher::new();
+    // Some clients add a made-up suite at random (RFC 8701). It has no name.
+    let suites = hello
+        .cipher_suites()
+        .iter()
+        .filter_map(|suite| suite.as_str());
+    let schemes = schemes.iter().filter_map(|scheme| scheme.as_str());
+    suites
+        .chain(schemes)
+        .for_each(|name| name.hash(&mut hasher));
+    alpn.hash(&mut hasher);
     Opening::Tls(Hello {
         name: hello.server_name().map(str::to_owned),
-        alpn: alpn.map(<[u8]>::to_vec),
+        alpn,
+        fingerprint: hasher.finish(),
     })
 }
 
