@@ -1,7 +1,7 @@
 """The proxies, and how each is configured for the same job."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -27,6 +27,8 @@ class Setup:
     """How many rules, and as many routes, abide gets beside the preset's. None of them match."""
     intercept: bool = False
     """Clients speak TLS too: to abide through CONNECT, and to the peers directly."""
+    endpoints: Sequence[int] = ()
+    """Ports in place of the backend's. abide then has its defaults, and each peer its best balancing."""
     keys: Mapping[str, object] = field(default_factory=dict)
     """More keys for abide's upstream."""
 
@@ -59,6 +61,9 @@ class Abide:
             "listen": f"127.0.0.1:{port}",
             "presets": ["databricks"],
         }
+        if setup.endpoints:
+            upstream["url"] = [f"http://127.0.0.1:{own}" for own in setup.endpoints]
+            del upstream["presets"]
         if setup.upstream != "plain":
             upstream["tls"] = {"ca": "ca.pem"}
             upstream["protocol"] = "http2" if setup.upstream == "http2" else "http1"
@@ -96,6 +101,11 @@ class Nginx:
 
     def command(self, setup: Setup, port: int, folder: Path) -> list[str]:
         server = f"server 127.0.0.1:{setup.backend_port} max_fails=0;"
+        balancing = ""
+        if setup.endpoints:
+            server = "least_conn;" + "".join(f"server 127.0.0.1:{own};" for own in setup.endpoints)
+        if len(setup.endpoints) > 1:
+            balancing = "proxy_read_timeout 1s; proxy_next_upstream error timeout http_500 http_503;"
         buffers = """client_body_buffer_size 64k;
             proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_buffering off;"""
         queue = "limit_req_zone $server_port zone=all:64k rate=1r/m; limit_req zone=all burst=9999;"
@@ -105,6 +115,7 @@ class Nginx:
             f"""
             {buffers if setup.large_buffers else ""}
             {queue if setup.hold else ""}
+            {balancing}
             upstream backend {{
                 {server} {server if setup.retry else ""}
                 keepalive 256; keepalive_requests 1000000000;
@@ -144,6 +155,18 @@ class Haproxy:
     def command(self, setup: Setup, port: int, folder: Path) -> list[str]:
         tls = f"ssl ca-file {folder}/ca.pem"
         options = {"plain": "", "tls": f"{tls} alpn http/1.1", "http2": f"{tls} alpn h2"}
+        servers = f"server backend 127.0.0.1:{setup.backend_port} {options[setup.upstream]}"
+        if setup.endpoints:
+            servers = "\n".join(f"server s{own} 127.0.0.1:{own}" for own in setup.endpoints)
+        if len(setup.endpoints) > 1:
+            servers = f"""balance leastconn
+                timeout server 1s
+                retry-on all-retryable-errors
+                option redispatch 1
+                http-request disable-l7-retry if METH_POST
+                option httpchk GET /health
+                default-server check rise 5 observe layer7 error-limit 1 on-error mark-down
+                {servers}"""
         path = folder / f"{port}.cfg"
         path.write_text(f"""
             global
@@ -161,7 +184,7 @@ class Haproxy:
                 {"option splice-response" if setup.splice else ""}
                 {"retry-on 503" if setup.retry else ""}
                 default-server maxconn {1 if setup.hold else 0}
-                server backend 127.0.0.1:{setup.backend_port} {options[setup.upstream]}
+                {servers}
         \n""")
         # -dMglobal turns on the shared memory pools, with which HAProxy needs less CPU.
         return ["haproxy", "-db", "-dMglobal", "-f", str(path)]

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +15,9 @@ import footprint
 import growth
 import isolation
 import limits
+import mirror
+import neighbour
+import rate_limit
 import speed
 from contenders import Abide
 from process import CORES, LOAD_CORE, BenchError
@@ -36,6 +40,7 @@ GROUPS: dict[str, dict[str, Callable[[Rig], Iterator[Row]]]] = {
         "splice": speed.splice,
         "retry": speed.retry,
         "aws": aws.requests,
+        "mirror": mirror.against_curl,
     },
     "footprint": {
         "held": footprint.held,
@@ -65,6 +70,14 @@ GROUPS: dict[str, dict[str, Callable[[Rig], Iterator[Row]]]] = {
         "saving": isolation.saving,
         "saved-growth": isolation.saved_growth,
         "cold-http2": isolation.cold_http2,
+    },
+    "neighbour": {
+        "rate-limit": rate_limit.rate_limit,
+        "sick-endpoint": neighbour.sick_endpoint,
+        "frozen-follower": neighbour.frozen_follower,
+        "overload": neighbour.overload,
+        "dead-path": neighbour.dead_path,
+        "hedge": neighbour.hedge,
     },
 }
 MEASURES = {name: measure for group in GROUPS.values() for name, measure in group.items()}
@@ -131,7 +144,7 @@ def take(rig: Rig, names: Sequence[str]) -> list[str]:
             with rig.backend():
                 for row in MEASURES[name](rig):
                     table.print_row(name, row)
-        except (BenchError, HTTPException, OSError) as error:
+        except (BenchError, HTTPException, OSError, subprocess.CalledProcessError) as error:
             print(f"error: {name}: {error}", file=sys.stderr)
             failed.append(name)
     return failed

@@ -31,6 +31,11 @@ class AtMost:
 
 
 @dataclass(frozen=True)
+class AtLeast:
+    limit: float
+
+
+@dataclass(frozen=True)
 class Ratio:
     """A target for the ratio to the better peer."""
 
@@ -43,7 +48,7 @@ class Row:
     unit: str
     samples: Mapping[str, Sequence[float]]
     """By contender. Samples at the same position were taken in the same round."""
-    target: AtMost | Ratio | None = None
+    target: AtMost | AtLeast | Ratio | None = None
     compared: bool = True
     """Whether a ratio to the peer with the lower figure means anything."""
 
@@ -83,6 +88,9 @@ class Row:
             case AtMost(limit):
                 target = f"≤ {limit:.3g} {self.unit}".strip()
                 met = self.value(name) <= limit
+            case AtLeast(limit):
+                target = f"≥ {limit:.3g} {self.unit}".strip()
+                met = self.value(name) >= limit
             case Ratio(limit):
                 target = f"ratio ≤ {limit:.2f}"
                 ratio = self.ratio(name)

@@ -82,7 +82,7 @@ pub fn configure(
             let (url, transport) = (source.url.clone(), source.transport.clone());
             let listing = Listing {
                 handle: Arc::new(match address {
-                    Some(_) => Endpoint::new(url, transport, previous),
+                    Some(address) => Endpoint::pinned(url, transport, address, previous),
                     None => Endpoint::new(url, transport, previous),
                 }),
                 label: source.label.clone(),

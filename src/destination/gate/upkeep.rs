@@ -13,6 +13,7 @@ use super::endpoints::{self, Source};
 use super::prober::Prober;
 use crate::config::Upstream;
 use crate::telemetry::Events;
+use crate::upstream;
 
 const LOOK_UP_EVERY: Duration = Duration::from_secs(4);
 /// A name that nobody has used for this long is no longer looked up, so its addresses are forgotten.
@@ -65,7 +66,7 @@ impl Upkeep {
         let look_up = async |source: &Source| match is_used {
             true => timeout(
                 LOOK_UP_EVERY,
-                std::future::ready(Some(source.addresses.clone())),
+                upstream::addresses(&source.url),
             )
             .await
             .ok()?,
