@@ -99,6 +99,7 @@ fn head(
         earlier,
         endpoint,
         id,
+        ..
     }: &Dispatch,
     version: HttpVersion,
 ) -> RequestHead {
