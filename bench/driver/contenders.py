@@ -105,7 +105,9 @@ class Nginx:
         if setup.endpoints:
             server = "least_conn;" + "".join(f"server 127.0.0.1:{own};" for own in setup.endpoints)
         if len(setup.endpoints) > 1:
-            balancing = "proxy_read_timeout 1s; proxy_next_upstream error timeout http_500 http_503;"
+            balancing = (
+                "proxy_read_timeout 1s; proxy_next_upstream error timeout http_500 http_503;"
+            )
         buffers = """client_body_buffer_size 64k;
             proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_buffering off;"""
         queue = "limit_req_zone $server_port zone=all:64k rate=1r/m; limit_req zone=all burst=9999;"

@@ -56,4 +56,6 @@ def against_curl(rig: Rig) -> Iterator[Row]:
                 for build in rig.builds:
                     bare = seconds([str(build.binary), "run", "--"], script)
                     ratios[build.name].append(bare / alone)
-            yield Row(f"{label}, bare: wall time against curl alone", "times", ratios, AtMost(limit))
+            yield Row(
+                f"{label}, bare: wall time against curl alone", "times", ratios, AtMost(limit)
+            )

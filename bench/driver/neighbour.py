@@ -101,7 +101,9 @@ def frozen_follower(rig: Rig) -> Iterator[Row]:
             flags += f" --advertise-client-urls http://127.0.0.1:{client}"
             flags += f" --initial-advertise-peer-urls http://127.0.0.1:{peer}"
             log = rig.folder / f"{client}.log"
-            members.append(stack.enter_context(running(["etcd", *flags.split()], CORES, client, log)))
+            members.append(
+                stack.enter_context(running(["etcd", *flags.split()], CORES, client, log))
+            )
         failed = {}
         for who in rig.everyone:
             wait_until("etcd has a leader", lambda: sum(map(follows, clients)) == 2)

@@ -65,7 +65,10 @@ def run_batch(rig: Rig, who: Contender | None, headers: str) -> Batch:
     accepted = [int(number) for status, number in lines if status == "200"]
     overtaking = (sum(other > own for other in accepted[:n]) for n, own in enumerate(accepted))
     return Batch(
-        len(lines) / len(accepted), seconds * PER_SECOND / len(accepted), CALLS - len(accepted), max(overtaking)
+        len(lines) / len(accepted),
+        seconds * PER_SECOND / len(accepted),
+        CALLS - len(accepted),
+        max(overtaking),
     )
 
 

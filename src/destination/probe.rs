@@ -10,7 +10,7 @@ use crate::config::{HttpProbe, Inspect, Limits, Timeouts};
 use crate::message::{Fields, RequestHead};
 use crate::policy::delay::server_delay;
 use crate::policy::matcher::{Content, ResponseView};
-use crate::upstream::{Endpoint, Failure, FailureKind, SendOptions, proxy_env};
+use crate::upstream::{Endpoint, Failure, FailureKind, proxy_env};
 
 const AGENT: &str = concat!("abide/", env!("CARGO_PKG_VERSION"));
 /// A probe's answer is ours to read whole: Cruise Control's state and Diego's lists outgrow `inspect.max`.
@@ -80,19 +80,14 @@ async fn ask(
     inspect: Inspect,
 ) -> Result<(), Miss> {
     let head = request_head(probe, endpoint, inherited);
-    let options = SendOptions {
-        version: endpoint.version_for(&RequestHead::default()),
-        // The caller's own limit comes first, since its message names the probe.
-        timeouts: &Timeouts {
-            connect: inspect.wait,
-            response: inspect.wait * 2,
-            idle: None,
-        },
-        idempotent: true,
-        pooled: None,
+    // The caller's own limit comes first, since its message names the probe.
+    let timeouts = Timeouts {
+        connect: inspect.wait,
+        response: inspect.wait * 2,
+        idle: None,
     };
     let upload = Upload::from_spool(Spool::from_bytes(probe.body.clone()));
-    let mut response = endpoint.send(|| head.clone(), &upload, options).await?;
+    let mut response = endpoint.send_once(head, &upload, &timeouts).await?;
     let status = response.head.status.as_u16();
     // A forward proxy gives these answers for a server that it cannot or will not reach.
     let is_lenient = probe.expect.allows_status(200) && probe.expect.allows_status(status);

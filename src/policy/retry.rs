@@ -79,6 +79,8 @@ pub struct Moment {
     /// Whether the same request has been given up before, and has not succeeded since.
     pub is_repeat: bool,
     pub is_write: bool,
+    /// For a body that goes out as it arrives: when its latest byte came. The deadline runs from there.
+    pub uploaded: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -371,7 +373,7 @@ impl<R, F> Retry<R, F> {
     }
 
     fn deadline(&self, terms: &Terms, moment: Moment) -> Instant {
-        let own = self.started + terms.deadline;
+        let own = moment.uploaded.unwrap_or(self.started) + terms.deadline;
         moment.host_limit.map_or(own, |limit| limit.min(own))
     }
 

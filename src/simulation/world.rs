@@ -519,6 +519,7 @@ impl<'s> World<'s> {
             replayable: request.ledger.replayable,
             host_limit: (self.patience.host_limit(self.now))
                 .filter(|_| self.sabotage != Some(Sabotage::ForgetHostLimit)),
+            uploaded: None,
             is_repeat: self.patience.is_repeat(request.digest, self.now),
             is_write: request.ledger.operation != Operation::Read
                 && self.sabotage != Some(Sabotage::CallWritesReads),

@@ -173,8 +173,9 @@ class Sandbox:
 class Abide:
     """`abide serve` with one upstream."""
 
-    def __init__(self, sandbox: Sandbox, config: str) -> None:
+    def __init__(self, sandbox: Sandbox, config: str, program: list[str] | None = None) -> None:
         self._sandbox = sandbox
+        self._program = program or [os.environ["ABIDE_BIN"]]
         self.ca = sandbox.dir / "data" / "ca.pem"
         shared = "admin: {listen: '127.0.0.1:0'}\nlog: {format: json}\ndata_dir: data\n"
         sandbox.write("abide.yaml", shared + textwrap.dedent(config))
@@ -202,7 +203,7 @@ class Abide:
         return f"http://{self._address('forward proxy listening')}"
 
     def command(self, *args: str) -> Process:
-        return self._sandbox.start(os.environ["ABIDE_BIN"], *args)
+        return self._sandbox.start(*self._program, *args)
 
     def status(self) -> Any:
         (upstream,) = json.loads(fetch(f"http://{self.admin}/status"))["upstreams"]

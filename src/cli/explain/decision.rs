@@ -68,6 +68,7 @@ impl<'r> Decision<'r> {
                 replayable,
                 host_limit: None,
                 is_repeat: false,
+                uploaded: None,
                 is_write: false,
             })
         };

@@ -64,12 +64,9 @@ impl Upkeep {
     /// Returns whether the gate has been given other endpoints.
     async fn follow_names(&mut self, is_used: bool) -> bool {
         let look_up = async |source: &Source| match is_used {
-            true => timeout(
-                LOOK_UP_EVERY,
-                upstream::addresses(&source.url),
-            )
-            .await
-            .ok()?,
+            true => timeout(LOOK_UP_EVERY, upstream::addresses(&source.url))
+                .await
+                .ok()?,
             false => Some(Vec::new()),
         };
         let found = join_all(self.sources.iter().map(look_up).collect::<Vec<_>>()).await;

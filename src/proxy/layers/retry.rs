@@ -312,6 +312,7 @@ fn moment(request: &Request) -> Moment {
         replayable: request.upload.is_replayable(),
         host_limit: outage::host_limit(request, now),
         is_repeat: outage::is_repeat(request, now),
+        uploaded: request.upload.last_received().map(Instant::into_std),
         is_write: !request.call.head.method.is_safe(),
     }
 }

@@ -69,11 +69,16 @@ class Server:
     An app that raises ConnectionError drops the connection, even in the middle of a body.
     """
 
-    def __init__(self, app: App, tls: tuple[str, ssl.SSLContext] | None = None) -> None:
+    def __init__(
+        self,
+        app: App,
+        tls: tuple[str, ssl.SSLContext] | None = None,
+        address: tuple[str, int] | None = None,
+    ) -> None:
         self.app = app
         self.context = tls[1] if tls else None
-        self._address = (tls[0], 443) if tls else ("127.0.0.1", free_port())
-        self.url = f"https://{tls[0]}" if tls else f"http://127.0.0.1:{self._address[1]}"
+        self._address = (tls[0], 443) if tls else address or ("127.0.0.1", free_port())
+        self.url = f"https://{tls[0]}" if tls else "http://{}:{}".format(*self._address)
         self._listener: _Listener | None = None
 
     def start(self) -> None:
