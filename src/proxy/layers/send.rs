@@ -1,6 +1,7 @@
 //! The innermost service: one request to one endpoint.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tower::service_fn;
@@ -14,6 +15,9 @@ use crate::proxy::headers;
 use crate::proxy::request::{Dispatch, Request};
 use crate::proxy::service::ProxyService;
 use crate::upstream::{Endpoint, Failure, Forwarding, HttpVersion, Response};
+
+/// A first attempt that begins sooner than this carries the client's `grpc-timeout` as it was written.
+const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
 
 pub fn service() -> impl ProxyService<Dispatch, Box<Response>, Failure> {
     service_fn(|dispatch: Dispatch| async move {
@@ -99,6 +103,7 @@ fn head(
         earlier,
         endpoint,
         id,
+        began,
         ..
     }: &Dispatch,
     version: HttpVersion,
@@ -113,7 +118,7 @@ fn head(
         head.fields.set(&String::from_utf8_lossy(name), value);
     }
     if head.fields.is_grpc() {
-        update_grpc_metadata(request, *earlier, &mut head.fields);
+        update_grpc_metadata(request, *earlier, *began, &mut head.fields);
     }
     if let Some(trace) = request.call.trace() {
         trace.inject(*id, &mut head);
@@ -123,8 +128,8 @@ fn head(
 }
 
 /// Tells the server how much of the client's timeout is left, and how often the call has been tried (gRFC A6).
-fn update_grpc_metadata(request: &Request, earlier: u32, fields: &mut Fields) {
-    let has_waited = !request.call.tally.lock().counts.waited.is_zero();
+fn update_grpc_metadata(request: &Request, earlier: u32, began: Instant, fields: &mut Fields) {
+    let has_waited = earlier > 0 || began - request.started >= NOTICEABLE_WAIT;
     if has_waited && let Some(timeout) = grpc::timeout(fields) {
         fields.set(
             "grpc-timeout",

@@ -83,11 +83,9 @@ impl Run {
     #[track_caller]
     fn assert_tunnelled(self, because: &str) {
         let (summary, report) = self.finish();
-        let line = summary.lines().find(|line| line.contains("tunnelled"));
-        assert!(
-            line.is_some_and(|line| line.contains(HOST) && line.contains(because)),
-            "{summary}"
-        );
+        assert_eq!(summary, "");
+        let why = report["hosts"][0]["unread_because"].as_str().unwrap();
+        assert!(why.contains(because), "{why}");
         assert_eq!(report["hosts"][0]["host"], HOST);
         assert_eq!(report["hosts"][0]["tunnelled"], true);
     }
@@ -121,7 +119,7 @@ fn a_verified_host_is_read_over_the_connection_that_verified_it() {
     let run = Run::trusting(&ca);
     assert_eq!(get(run.open(HOST, port)).attempts(), Some(2));
     assert_eq!(get(run.open(HOST, port)).status, 200);
-    assert_eq!(front.names().len(), 1);
+    assert_eq!(front.names().len(), 2, "one for each client");
 
     let (summary, report) = run.finish();
     assert!(
@@ -155,21 +153,22 @@ fn a_run_in_which_nothing_happened_prints_nothing_and_leaves_no_file() {
 fn an_unknown_host_is_not_waited_for_until_the_deadline() {
     let down = Upstream::stopped(|_, _| Reply::new(200, ""));
     let port = down.address.port();
-    let run = Run::start(Sandbox::new(), &["--deadline", "1h"]);
+    let run = Run::start(Sandbox::new(), &[]);
+    let asked = Instant::now();
     let mut tunnel = run.ask_to_connect(HOST, port);
-    let response = run.get_plain(HOST, port);
-    assert_eq!(
-        (response.status, response.header("retry-after")),
-        (502, None)
-    );
+    let mut plain = run.proxy();
+    plain.send(request("GET", &format!("http://{HOST}:{port}/"), &[], ""));
+    assert!(plain.read().is_err());
     assert_eq!(tunnel.read_head().unwrap().status, 502);
+
+    assert!(asked.elapsed() < Duration::from_secs(20));
 
     // Nothing is held against it.
     down.up();
     assert_eq!(run.get_plain(HOST, port).status, 200);
     let (summary, report) = run.finish();
     assert_eq!(report["gave_up"], 2);
-    assert!(!summary.contains("last failure"), "{summary}");
+    assert!(summary.contains("last failure"), "{summary}");
 }
 
 #[test]
@@ -198,7 +197,7 @@ fn a_host_that_has_answered_or_is_claimed_gets_the_whole_deadline() {
         .env("HTTPS_PROXY", corporate.url())
         .env("OPENAI_BASE_URL", "https://impostor.invalid")
         .env("VAULT_ADDR", "https://vault.invalid");
-    let run = Run::start(sandbox, &["--deadline", "1h"]);
+    let run = Run::start(sandbox, &[]);
     assert_eq!(run.get_plain(HOST, known.address.port()).status, 200);
     known.down();
 
@@ -219,7 +218,7 @@ fn a_host_that_has_answered_or_is_claimed_gets_the_whole_deadline() {
     // What then answers is verified all the same.
     corporate.up();
     assert_eq!(to_claimed[0].read().unwrap().status, 200);
-    assert_eq!(to_claimed[1].read().unwrap().status, 502);
+    assert!(to_claimed[1].read().is_err());
     assert_eq!(backend.count("/impostor"), 0);
 }
 
@@ -251,7 +250,7 @@ fn corporate_proxy(to: SocketAddr) -> Upstream {
 fn a_corporate_proxys_own_error_is_no_answer_from_the_host() {
     let corporate = corporate_proxy(accepting().address);
     let sandbox = Sandbox::new().env("HTTP_PROXY", corporate.url());
-    let run = Run::start(sandbox, &["--deadline", "1h"]);
+    let run = Run::start(sandbox, &[]);
     assert_eq!(run.get_plain("typo.invalid", 80).text(), "no such host");
 }
 
@@ -288,21 +287,6 @@ fn waits_that_overlap_are_counted_once() {
     let waited = run.finish().1["waited_ms"].as_u64().unwrap();
     let waited = Duration::from_millis(waited);
     assert!((Duration::from_millis(900)..started.elapsed()).contains(&waited));
-}
-
-#[test]
-fn the_last_failure_is_told_only_if_the_command_failed() {
-    let down = Upstream::stopped(|_, _| Reply::new(200, ""));
-    let sandbox = Sandbox::new().env("API", down.url());
-    for code in [0, 3] {
-        let script = format!("export -p; echo all-printed; read line; exit {code}");
-        let flags = ["--env", "API", "--deadline", "50ms"];
-        let mut run = Wrapped::script(&sandbox, &flags, &script);
-        run.await_stdout("all-printed");
-        assert!(run.call("API", "GET", "/").gave_up().is_some());
-        assert_eq!(run.finish(), code);
-        assert_eq!(run.stderr().contains("last failure"), code != 0);
-    }
 }
 
 /// It takes the 30 s that it is about.

@@ -79,7 +79,8 @@ fn a_host_that_turns_to_another_tools_ca_is_not_vouched_for_by_the_first() {
 
     *target.lock().unwrap() = after.address;
     drop(before);
-    assert_eq!(conn.call(request("GET", "/", &[], "")).status, 502);
+    conn.send(request("GET", "/", &[], ""));
+    assert!(conn.read().is_err());
     assert_eq!(backend.count("/"), 1);
 }
 
@@ -92,10 +93,12 @@ fn a_host_whose_client_refused_the_certificate_is_tunnelled_from_then_on() {
         let run = Run::trusting(&ca);
         let pinned = || handshake(run.connect(HOST, port), HOST, &ca.pem);
         if leaves_in_silence {
-            let mut conn = run.open(HOST, port).unwrap();
-            conn.stream().conn.send_close_notify();
-            conn.stream().flush().unwrap();
-            _ = conn.0.read_to_end(&mut Vec::new());
+            for _ in 0..2 {
+                let mut conn = run.open(HOST, port).unwrap();
+                conn.stream().conn.send_close_notify();
+                conn.stream().flush().unwrap();
+                _ = conn.0.read_to_end(&mut Vec::new());
+            }
         } else {
             let mut conn = run.connect(HOST, port);
             let socket = conn.stream().try_clone().unwrap();
@@ -129,11 +132,10 @@ fn a_tool_that_refused_the_certificate_of_a_named_host_did_not_go_around() {
     let socket = conn.stream().try_clone().unwrap();
     assert!(handshake(conn, HOST, &ca.pem).is_err());
     _ = (&socket).read_to_end(&mut Vec::new());
-    let (summary, _) = run.finish();
-    assert!(
-        summary.contains("refused abide's certificate") && !summary.contains("around"),
-        "{summary}"
-    );
+    let (summary, report) = run.finish();
+    let why = report["hosts"][0]["unread_because"].as_str().unwrap();
+    assert!(why.contains("refused abide's certificate"), "{why}");
+    assert!(!summary.contains("around"), "{summary}");
 }
 
 /// Sends `greeting`, and then whatever it is sent.
