@@ -30,7 +30,7 @@ upstreams:
     deadline: 25s                       # from the end of the upload; keep it below the client's timeout
     timeouts:                           # for each attempt
       connect: 5s                       # DNS, TCP and TLS
-      response: 10m                     # until the response head
+      response: 10m                     # until the response head; none under `abide run`
       idle: none                        # silence within a response body or a tunnel
     max_concurrent: none                # attempts that await a response head
     rate: 20/s                          # e.g.; a ceiling, also /m and /h. Pacing after throttling needs no key
@@ -131,7 +131,7 @@ limits:
   body: 1GiB                            # a larger request is sent once, and never retried
   total_memory: 64MiB                   # beyond this, small bodies go to disk too
   total_disk: 4GiB                      # saved writes included; beyond this, 503
-  stall: 30s                            # for a request head, and for a pause in an upload
+  stall: 30s                            # for a request head, and for a pause in an upload; none under `abide run`
 
 shutdown:
   delay: 0s                             # keep accepting while /readyz already fails

@@ -28,8 +28,6 @@ jobs:
         include:
           - name: checks
             script: .ci/run
-          - name: hyper
-            script: ABIDE_HTTP1=hyper cargo test --locked --test it
           - name: packaging
             script: |
               apt-get install --yes --no-install-recommends jq procps systemd

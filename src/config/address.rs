@@ -110,10 +110,10 @@ impl SocketPath {
         Ok(Self(path.into()))
     }
 
-    /// A path in the temporary folder that nobody can guess.
+    /// A path that nobody can guess. It is not under `$TMPDIR`, which may be too long for a socket, or be emptied.
     pub fn temporary() -> Self {
         let name = format!("abide-{:016x}.sock", fastrand::u64(..));
-        Self(temp::folder().join(name).into())
+        Self(temp::lasting_folder().join(name).into())
     }
 
     pub fn path(&self) -> &Path {

@@ -10,6 +10,7 @@ use crate::config::file::values::{Located, Text};
 use crate::config::load::diagnostic::Fault;
 use crate::config::url::BaseUrl;
 use crate::policy::matcher::ResponseMatcher;
+use crate::redact;
 
 #[derive(Debug)]
 pub enum Probe {
@@ -81,8 +82,8 @@ impl HttpProbe {
         };
         let label = match &origin {
             _ if text.expanded => anonymous,
-            Some(origin) => format!("{method} {origin}{}", target.path()),
-            None => format!("{method} {}", target.path()),
+            Some(origin) => format!("{method} {origin}{}", redact::path(target.path())),
+            None => format!("{method} {}", redact::path(target.path())),
         };
         let any_success = file::ResponseMatcher::default();
         let blocked_on = written.blocked_on.as_ref();

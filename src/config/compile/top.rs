@@ -60,6 +60,8 @@ impl Config {
         // These have the rest of `defaults` from the upstream whose policy they copy.
         for (_, upstream) in declared.iter_mut().skip(written) {
             upstream.request_headers = file.defaults.request_headers.clone();
+            upstream.rate = upstream.rate.take().or(file.defaults.rate.clone());
+            upstream.hedge = upstream.hedge.or(file.defaults.hedge);
         }
         if purpose == Purpose::Private {
             added::limit_silent_downloads(&mut declared);
@@ -122,7 +124,7 @@ impl Config {
             upstreams,
             admin,
             forward_proxy,
-            limits: Limits::compile(&file.limits),
+            limits: Limits::compile(&file.limits, purpose),
             shutdown: Shutdown::compile(&file.shutdown),
             log: Log::compile(&file.log, purpose),
             tracing: tracing.map(Arc::new),
@@ -144,16 +146,19 @@ pub struct Limits {
 }
 
 impl Limits {
-    fn compile(written: &file::Limits) -> Self {
+    fn compile(written: &file::Limits, purpose: Purpose) -> Self {
+        // Under `run` a tool gets no time limit that it did not have.
+        let default_stall = match purpose {
+            Purpose::Private => FOREVER,
+            _ => Duration::from_secs(30),
+        };
         Self {
             waiting: written.waiting.map_or(10_000, OrNone::count_or_max),
             body_memory: written.body_memory.map_or(1 << 20, OrNone::bytes_or_max),
             body: written.body.map_or(1 << 30, OrNone::bytes_or_max),
             total_memory: written.total_memory.map_or(64 << 20, OrNone::bytes_or_max),
             total_disk: written.total_disk.map_or(4 << 30, OrNone::bytes_or_max),
-            stall: written
-                .stall
-                .map_or(Duration::from_secs(30), OrNone::or_forever),
+            stall: written.stall.map_or(default_stall, OrNone::or_forever),
         }
     }
 }

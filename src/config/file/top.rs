@@ -51,7 +51,7 @@ sections! {
         pub total_memory: Option<OrNone<Size>>,
         /// All bodies on disk together, saved writes included. Default: 4GiB.
         pub total_disk: Option<OrNone<Size>>,
-        /// How long a client may take over a request head, or pause within an upload. Default: 30s.
+        /// How long a client may take over a request head, or pause within an upload. Default: 30s, or none under `run`.
         pub stall: Option<OrNone<Period>>,
     }
 

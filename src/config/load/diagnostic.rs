@@ -3,9 +3,9 @@
 use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use regex::{Captures, Regex};
 
 use super::node::Origin;
+use crate::redact;
 
 pub const QUOTE_IT: &str = "if this is meant as text, use single quotes around it";
 
@@ -112,7 +112,7 @@ impl Diagnostic {
     ) -> Self {
         // A parser that runs off the end reports the line after the last.
         let last = source.lines().count().max(1);
-        let text = mask_secrets(
+        let text = redact::mask(
             source
                 .lines()
                 .nth(line.clamp(1, last) - 1)
@@ -196,21 +196,4 @@ impl fmt::Display for Diagnostic {
         }
         Ok(())
     }
-}
-
-/// Hides credentials that were typed into the line itself, keeping every column where it was.
-fn mask_secrets(line: &str) -> String {
-    const SECRET: &str = r#"(?i-u)(://|^\s*(?:url:|-)\s*)([!-.0-?A-~]+:[!-.0-~]+)@|(://)([!-.0-~]+)@|(bearer |basic |(?:token|key|secret|password|sig|cookie)["']?(?:=|: +)["']?)([0-9a-z][0-9a-z._~+/=%-]{5,})"#;
-    let Ok(secret) = Regex::new(SECRET) else {
-        return line.to_owned();
-    };
-    let masked = secret.replace_all(line, |groups: &Captures<'_>| {
-        let hidden = groups
-            .iter()
-            .flatten()
-            .last()
-            .map_or("", |group| group.as_str());
-        groups[0].replacen(hidden, &"*".repeat(hidden.len()), 1)
-    });
-    masked.into_owned()
 }

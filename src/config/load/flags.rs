@@ -14,50 +14,37 @@ use crate::config::added::Added;
 const PROBES: [&str; 2] = ["readiness", "probes"];
 
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
-#[command(next_help_heading = "Instead of a file, or on top of one")]
 pub struct Flags {
+    /// A built-in rule set (see `abide presets`), a file such as ./team.yaml, or `auto` to choose by host
+    #[arg(long = "preset", value_name = "NAME")]
+    pub presets: Vec<String>,
+    /// A rule in the file's syntax, such as '{request: {method: GET}, response: {status: 500}}'
+    #[arg(long = "rule", value_name = "YAML", allow_hyphen_values = true)]
+    pub rules: Vec<String>,
+    /// Retry any request, a write too, whose error body matches
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub retry_on: Vec<String>,
+    /// Hold and resend nothing, and say what would have been done
+    #[arg(long)]
+    pub observe: bool,
+    /// For one request: how long to keep trying [default: the preset's, or 25s]
+    #[arg(long, value_name = "DURATION")]
+    pub deadline: Option<String>,
+    /// For a probe: how long it must pass without a break
+    #[arg(long, value_name = "DURATION")]
+    pub stable_for: Option<String>,
+    /// For an upstream: after this long unready, fail its requests at once; or `none`
+    #[arg(long, value_name = "DURATION")]
+    pub give_up_after: Option<String>,
     /// The upstream's base URL, or unix:PATH; repeat it for equivalent endpoints
     #[arg(long, value_name = "URL")]
     pub upstream: Vec<String>,
     /// A host to reach through the forward proxy, such as '*.amazonaws.com', or '*' for all
     #[arg(long, value_name = "HOST", conflicts_with = "upstream")]
     pub intercept: Vec<String>,
-    /// Where clients connect: a port, or unix:PATH [default for serve: 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Option<String>,
-    /// The admin listener, or `none` [default for serve: 127.0.0.1:9901]
-    #[arg(long, value_name = "ADDR")]
-    pub admin: Option<String>,
-    /// A built-in rule set (see `abide presets`), a file such as ./team.yaml, or `auto` to choose by host
-    #[arg(long = "preset", value_name = "NAME")]
-    pub presets: Vec<String>,
-    /// Retry any request whose error body matches
-    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
-    pub retry_on: Vec<String>,
-    /// A rule in the file's syntax, such as '{request: {method: GET}, response: {status: 500}}'
-    #[arg(long = "rule", value_name = "YAML", allow_hyphen_values = true)]
-    pub rules: Vec<String>,
-    /// Hold and resend nothing, and say what would have been done
+    /// Send the client's Host header, not the upstream's
     #[arg(long)]
-    pub observe: bool,
-    /// Hold requests until this path answers 2xx three times in a row
-    #[arg(long = "probe", value_name = "PATH")]
-    pub probes: Vec<String>,
-    /// A header for the probes, a preset's included
-    #[arg(long = "probe-header", value_name = "NAME: VALUE")]
-    pub probe_headers: Vec<String>,
-    /// A probe passes only if its response's body matches
-    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
-    pub probe_body: Option<String>,
-    /// The probes must pass for this long without a break
-    #[arg(long, value_name = "DURATION")]
-    pub stable_for: Option<String>,
-    /// After this long unready, fail requests at once; or `none`
-    #[arg(long, value_name = "DURATION")]
-    pub give_up_after: Option<String>,
-    /// How long to keep trying [default: the preset's, or 25s]
-    #[arg(long, value_name = "DURATION")]
-    pub deadline: Option<String>,
+    pub preserve_host: bool,
     /// A PEM file of certificates to trust for the upstream, instead of the system's
     #[arg(long, value_name = "FILE")]
     pub ca: Option<String>,
@@ -67,9 +54,21 @@ pub struct Flags {
     /// A PEM file with that certificate's private key
     #[arg(long, value_name = "FILE")]
     pub key: Option<String>,
-    /// Send the client's Host header, not the upstream's
-    #[arg(long)]
-    pub preserve_host: bool,
+    /// Hold requests until this path answers 2xx three times in a row
+    #[arg(long = "probe", value_name = "PATH")]
+    pub probes: Vec<String>,
+    /// A header for the probes, a preset's included
+    #[arg(long = "probe-header", value_name = "NAME: VALUE")]
+    pub probe_headers: Vec<String>,
+    /// A probe passes only if its response's body matches
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub probe_body: Option<String>,
+    /// Where clients connect: a port, or unix:PATH [default for serve: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// The admin listener, or `none` [default for serve: 127.0.0.1:9901]
+    #[arg(long, value_name = "ADDR")]
+    pub admin: Option<String>,
     /// Send OpenTelemetry spans to this collector, as OTLP over HTTP
     #[arg(long, value_name = "URL")]
     pub tracing: Option<String>,

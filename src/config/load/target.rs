@@ -2,6 +2,7 @@
 
 use crate::config::address::SocketPath;
 use crate::config::url::BaseUrl;
+use crate::redact;
 
 const FORMS: &str =
     "write `tcp://host:port`, `host:port`, `unix:/path` or `http://host[:port]/path`";
@@ -51,7 +52,7 @@ impl Target {
             None => (rest, Check::Connection),
         };
         Ok(Self {
-            label: text.split('?').next().unwrap_or_default().to_owned(),
+            label: redact::text(text.split('?').next().unwrap_or_default()).to_string(),
             url: SocketPath::parse(path)?.to_string(),
             check,
         })
@@ -97,7 +98,7 @@ impl Target {
             });
         }
         Ok(Self {
-            label: format!("{origin}{path}"),
+            label: format!("{origin}{}", redact::path(path)),
             url,
             check: Check::Path(target),
         })

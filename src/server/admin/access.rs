@@ -1,37 +1,45 @@
 //! Who may see the status, and pause an upstream.
 
-use std::net::IpAddr;
-
-use http::header::{HOST, WWW_AUTHENTICATE};
-use http::uri::Authority;
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::header::WWW_AUTHENTICATE;
+use http::{HeaderValue, Method, StatusCode};
 use subtle::ConstantTimeEq;
 
 use super::answers::{self, Answer, refusal};
-use crate::policy::host;
+use crate::message::RequestHead;
+use crate::server::inbound::Client;
+use crate::server::lending::{is_cross_site, is_literal_host};
+use crate::server::state::State;
 
+/// The answer to a request that may not go on.
+///
 /// Health, readiness and metrics are open to anyone. For the rest a client needs the token, if one is set, and
 /// otherwise a local connection. A browser that acts for some other site is always refused.
-#[expect(clippy::result_large_err, reason = "tower-http sets the type")]
-pub fn admit<B>(request: &Request<B>, token: Option<&str>, is_local: bool) -> Result<(), Answer> {
-    let first_segment = request.uri().path().split('/').find(|own| !own.is_empty());
+pub fn refuse(state: &State, client: &Client, head: &RequestHead) -> Option<Answer> {
+    let first_segment = head.uri.path().split('/').find(|own| !own.is_empty());
     if matches!(first_segment, Some("healthz" | "readyz" | "metrics")) {
-        return Ok(());
+        return None;
     }
-    let forbidden = |why| Err(refusal(StatusCode::FORBIDDEN, why));
-    if is_from_other_site(request) {
-        return forbidden("requests from a page on another origin are refused");
-    }
-    match token {
-        Some(token) if has_token(request, token) => Ok(()),
-        Some(_) => Err(ask_for_token(first_segment.is_none())),
-        None if !is_local => forbidden("off loopback this needs admin.token, and none is set"),
+    let is_following_link =
+        head.method == Method::GET && head.fields.text("sec-fetch-mode") == Some("navigate");
+    let in_target = head.uri.authority().map(|name| name.as_str().as_bytes());
+    let why = if is_cross_site(head) && !is_following_link {
+        "requests from a page on another origin are refused"
+    } else if let Some(token) = state.admin_token.lock().as_deref() {
+        return (!has_token(head, token)).then(|| ask_for_token(first_segment.is_none()));
+    } else if !client.socket.stream().has_local_peer() {
+        "off loopback this needs admin.token, and none is set"
+    } else if state.shared.mirrors && !client.is_users_own() {
+        "this run is another user's, and admin.token is not set"
+    } else if !in_target
+        .or(head.fields.get("host"))
+        .is_none_or(is_literal_host)
+    {
         // Any other name could be one that an attacker has pointed at 127.0.0.1.
-        None if !host_of(request).is_none_or(is_literal_host) => {
-            forbidden("without admin.token, ask by IP address or as localhost")
-        }
-        None => Ok(()),
-    }
+        "without admin.token, ask by IP address or as localhost"
+    } else {
+        return None;
+    };
+    Some(refusal(StatusCode::FORBIDDEN, why))
 }
 
 /// A browser cannot send a bearer token by itself. So it gets the page, which holds no data, and asks for one.
@@ -47,39 +55,13 @@ fn ask_for_token(wants_page: bool) -> Answer {
     answer
 }
 
-/// A value that is not text reads as an empty one, which no check accepts.
-fn header<'a, B>(request: &'a Request<B>, name: &str) -> Option<&'a str> {
-    let value = request.headers().get(name)?;
-    Some(value.to_str().unwrap_or_default())
-}
-
-fn host_of<B>(request: &Request<B>) -> Option<&str> {
-    let in_target = request.uri().authority().map(Authority::as_str);
-    in_target.or(header(request, HOST.as_str()))
-}
-
-fn is_from_other_site<B>(request: &Request<B>) -> bool {
-    let is_own = |origin: &str| {
-        let parts = origin.split_once("://");
-        parts.is_some_and(|(_, host)| Some(host) == host_of(request))
-    };
-    let is_following_link =
-        request.method() == Method::GET && header(request, "sec-fetch-mode") == Some("navigate");
-    let site = header(request, "sec-fetch-site");
-    !header(request, "origin").is_none_or(is_own)
-        || (matches!(site, Some("cross-site" | "same-site")) && !is_following_link)
-}
-
-fn has_token<B>(request: &Request<B>, token: &str) -> bool {
-    let given = header(request, "authorization").and_then(|value| value.split_once(' '));
+fn has_token(head: &RequestHead, token: &str) -> bool {
+    let given = head
+        .fields
+        .text("authorization")
+        .and_then(|value| value.split_once(' '));
     given.is_some_and(|(scheme, given)| {
         scheme.eq_ignore_ascii_case("bearer")
             && given.trim().as_bytes().ct_eq(token.as_bytes()).into()
-    })
-}
-
-fn is_literal_host(value: &str) -> bool {
-    Authority::try_from(value).is_ok_and(|name| {
-        host::is_loopback(name.host()) || host::normalize(name.host()).parse::<IpAddr>().is_ok()
     })
 }

@@ -38,6 +38,7 @@ use crate::proxy::Problem;
 
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const MAX_HEAD_TIME: Duration = Duration::from_secs(300);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// No route reads a body. A small one is tolerated, since some clients send `{}` with every POST.
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -63,11 +64,11 @@ impl Handler for Admin {
 }
 
 fn serve(state: Arc<State>, client: Client, protocol: Protocol) -> BoxFuture<'static, ()> {
-    let is_local = client.socket.stream().has_local_peer();
-    let guarded = state.clone();
+    let (guarded, asking) = (state.clone(), client.clone());
     #[expect(clippy::result_large_err, reason = "tower-http sets the type")]
     let admit = move |request: &mut Request<()>| {
-        access::admit(request, guarded.admin_token.lock().as_deref(), is_local)
+        let head = RequestHead::from(request.clone().into_parts().0);
+        access::refuse(&guarded, &asking, &head).map_or(Ok(()), Err)
     };
     let route = move |request: Request<()>| {
         let state = state.clone();
@@ -108,7 +109,7 @@ fn serve(state: Arc<State>, client: Client, protocol: Protocol) -> BoxFuture<'st
     } else {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(client.stall)
+            .header_read_timeout(client.stall.min(MAX_HEAD_TIME))
             .max_buf_size(MAX_HEAD_BYTES)
             .half_close(true)
             .serve_connection(io, service);
