@@ -74,6 +74,8 @@ def test_every_dashboard_query_has_data_under_faults(sandbox: Sandbox, cleanup: 
     def app(request: Request) -> Response:
         if request.path == "/flaky":
             return Response(next(flaky))
+        if request.path == "/throttled":
+            return Response(429)
         if request.path == "/gone":
             return Response(next(gone))
         return Response(503 if request.path == "/down" else 200)
@@ -106,7 +108,7 @@ def test_every_dashboard_query_has_data_under_faults(sandbox: Sandbox, cleanup: 
         return [series["value"][1] for series in answer["data"]["result"]]
 
     def faults_were_scraped() -> bool:
-        for path in "/fine", "/flaky", "/gone", "/down":
+        for path in "/fine", "/flaky", "/gone", "/down", "/throttled":
             with suppress(HTTPError):
                 fetch(abide.url + path)
         return bool(values("min(rate(abide_requests_total{outcome!='cancelled'}[1m])) > 0"))
