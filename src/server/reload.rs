@@ -9,6 +9,7 @@ use tracing::{error, info, warn};
 use super::life_cycle::Server;
 use super::state::BoundUpstream;
 use crate::config::{Config, Diagnostic, Digests, Inputs, Source};
+use crate::policy::judge::{self, Finding};
 use crate::sys::blocking;
 use crate::telemetry::log;
 
@@ -98,6 +99,7 @@ impl Watcher {
             warn!("{warning}");
         }
         server.loading.lock().needs_restart = needs_restart;
+        judge_errors_again(server);
         metrics.reloads.inc();
         info!("configuration reloaded");
     }
@@ -139,6 +141,28 @@ impl Watcher {
         self.good = inputs;
         Ok(config)
     }
+}
+
+/// An error that is listed as having no rule may have one in the new configuration.
+fn judge_errors_again(server: &Server) {
+    let upstreams = server.upstreams();
+    server
+        .shared
+        .errors
+        .judge_again(|name, url, request, response| {
+            let upstream = &upstreams
+                .iter()
+                .find(|bound| bound.name() == name)?
+                .upstream;
+            let host = (!upstream.config.intercept.is_empty()).then_some(url);
+            let settings = upstream.target(host).ok()?.rules.current();
+            match judge::find(&settings.rules, request, true, response).ok()? {
+                Finding::Unmatched => None,
+                Finding::Permanent(rule)
+                | Finding::Transient { rule, .. }
+                | Finding::Unsafe(rule) => Some(rule.name.to_string()),
+            }
+        });
 }
 
 /// The `listen` keys that no longer say where their upstreams listen.

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from harness import PATIENCE, Sandbox, accepts, fetch, free_port
 
-KEY_CODES = {"Tab": 9, "Enter": 13}
+KEY_CODES = {"Tab": 9, "Enter": 13, "End": 35, "ArrowUp": 38, "ArrowDown": 40}
 
 
 class Browser:

@@ -95,7 +95,7 @@ def test_hostile_text_stays_text_and_secrets_stay_out(sandbox: Sandbox, browser:
         """,
     )
     markup = "</script><img src=x onerror=\"document.title='run'\">"
-    path = '/&lt;img&gt;"onclick="x\'' + "y" * 150
+    path = '/&lt;img&gt;/"onclick"/x\'' + "/yyyy" * 30
     reason = f"{markup}\N{RIGHT-TO-LEFT OVERRIDE}"
     abide.command("pause", "api", "--admin", abide.admin, "--reason", reason).succeeds()
     browser.call(

@@ -3,6 +3,7 @@
 import http.client
 import os
 import re
+import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -46,7 +47,7 @@ def test_an_unmatched_error_has_its_words_and_a_rule_that_works(
     browser.shows("#errors", words.replace("header-secret", "[redacted]"))
     browser.shows("#verdict", "1 kind of error matched no rule")
     browser.click("#errors summary")
-    browser.shows("#errors", "may run twice")
+    browser.shows("#errors", "--rule ")
     assert browser.count("img") == 0
     assert "-secret" not in browser.evaluate("document.documentElement.outerHTML")
 
@@ -55,8 +56,8 @@ def test_an_unmatched_error_has_its_words_and_a_rule_that_works(
     )
     browser.click("#errors button")
     rule = wait_until(lambda: browser.evaluate("navigator.clipboard.readText()"), "it is copied")
-    keys = [f"url: {upstream.url}", "listen: 127.0.0.1:0", *rule.splitlines()]
-    taught = Abide(sandbox, "upstreams:\n  api:\n" + "".join(f"    {key}\n" for key in keys))
+    rules = f"retry: {{rules: [{shlex.split(rule)[1]}]}}"
+    taught = Abide(sandbox, config(upstream, rules))
     assert call(taught.address, "GET", "/jobs/18").status == 200
 
 

@@ -39,8 +39,8 @@ pub async fn gather(state: &Arc<State>, filter: &Filter) -> Activity {
     let survey = move || surveyed.survey.lock().run(&surveyed.shared.store);
     let writes = blocking::SPOOL.run(survey).await;
     state.shared.errors.catch_up().await;
-    let mut history = state.shared.history.activity(filter);
-    state.update_waits(&mut history.waiting);
+    let history = &state.shared.history;
+    let history = history.current_activity(filter, |waiting| state.update_waits(waiting));
 
     let mut intercepting = Vec::new();
     let mut hosts = Vec::new();
@@ -65,7 +65,8 @@ pub async fn gather(state: &Arc<State>, filter: &Filter) -> Activity {
     Activity {
         now: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         history,
-        saved_writes: SavedWrites::new(writes, &origin),
+        saved_writes: SavedWrites::new(writes, &origin)
+            .with_upstream_flags(&loading.upstream_flags),
         loading,
         intercepting,
         hosts,

@@ -16,6 +16,8 @@ const PAGE: &str = concat!(
     "<script>",
     include_str!("page/dom.js"),
     include_str!("page/words.js"),
+    include_str!("page/place.js"),
+    include_str!("page/filter.js"),
     include_str!("page/verdict.js"),
     include_str!("page/upstreams.js"),
     include_str!("page/requests.js"),

@@ -61,7 +61,7 @@ function update(node, model) {
   if (node instanceof Element && model instanceof Element) {
     for (const name of new Set([...node.getAttributeNames(), ...model.getAttributeNames()])) {
       const value = model.getAttribute(name);
-      if (name === "open" || value === node.getAttribute(name)) continue;
+      if (name === "open" || name === "tabindex" || value === node.getAttribute(name)) continue;
       if (value === null) node.removeAttribute(name);
       else node.setAttribute(name, value);
     }

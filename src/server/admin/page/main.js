@@ -4,11 +4,13 @@
  * The shapes of server/status.rs, server/admin/activity.rs and telemetry/history/.
  *
  * @typedef {"ready" | "waiting" | "blocked" | "paused"} State
- * @typedef {{url: string, state: State, reason: string, recent_probes: boolean[]}} Endpoint
- * @typedef {{name: string, listen: ?string, state: State, reason: string, waiting: number,
+ * @typedef {{url: string, state: State, reason: string, recent_probes: boolean[], set_aside: ?string,
+ *   fallback: boolean, address: ?string}} Endpoint
+ * @typedef {{name: string, listen: ?string, state: State, reason: string, waiting: number, paced_rate: ?number,
  *   endpoints: Endpoint[]}} Upstream
  * @typedef {{upstream: string, host: string, method: string, path: string, status: number, grpc_status?: number,
- *   message: string, count: number, last_seen: string, rule: ?string, suggestion: string, idempotent: boolean}} ErrorRow
+ *   message: string, count: number, last_seen: string, rule: ?string, destination: string, suggested_rule: string,
+ *   suggested_flag: string, suggested_for_write: ?string, grpc_name?: string, created?: boolean}} ErrorRow
  * @typedef {{version: string, shutting_down: boolean, upstreams: Upstream[], errors: ErrorRow[]}} Status
  * @typedef {{kind: keyof typeof STEPS, at_ms: number, note: string, number: number,
  *   quote: ?{words: string, pattern: ?string}}} Step
@@ -27,24 +29,8 @@
  */
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 5000;
+const ANSWER_TIMEOUT_MS = 5000;
 const TOKEN_KEY = "abide-token";
-
-// The filter
-
-/** @param {string} id */
-const field = (id) => /** @type {HTMLInputElement} */ (byId(id));
-
-const filter = () => ({ outcome: field("outcome").value, host: field("host").value, text: field("text").value.trim() });
-
-/** The chosen host stays on offer even when abide has forgotten it. @param {string[]} hosts */
-function offerHosts(hosts) {
-  const chosen = field("host").value;
-  const offered = [...new Set(["", chosen, ...hosts])].sort();
-  const options = offered.map((host) => element("option", { "data-key": `host ${host}`, value: host }, host || "Any"));
-  patch(byId("host"), options);
-  field("host").value = chosen;
-}
 
 // The whole page
 
@@ -63,29 +49,34 @@ function show(status, activity) {
   }
   showVerdict(...verdict(status, activity));
   say("version", status.version);
-  patch(byId("upstreams"), status.upstreams.map(upstreamRow));
-  patch(
-    byId("retries"),
-    retries.map((series) => retryRow(series, peak, slot)),
-  );
+  /** An intercepted host is not an upstream's name, and leaves the upstreams that intercept. @param {?string} name */
+  const isChosen = (name) =>
+    host === "" ||
+    (status.upstreams.some((own) => own.name === host) ? name === host : activity.intercepting.includes(name ?? ""));
+  const upstreams = status.upstreams.filter((own) => isChosen(own.name) && hasTerms(upstreamRow(own)));
+  patch(byId("upstreams"), upstreamRows(upstreams));
+  const series = retries.filter(({ upstream }) => isChosen(upstream));
+  patch(byId("retries"), series.map((own) => retryRow(own, peak, slot)).filter(hasTerms));
   say("retries-note", `last ${((retries[0]?.counts.length ?? 60) * slot) / 60} minutes`);
-  patch(byId("saved"), saved.listed.map(savedRow));
+  patch(byId("saved"), saved.listed.filter(({ upstream }) => isChosen(upstream)).map(savedRow).filter(hasTerms));
   say("saved-note", part("first", saved.listed.length, sum(Object.values(saved.counts))));
-  byId("saved-section").hidden = saved.listed.length === 0;
+  const isFiltered = Boolean(outcome || host || text);
+  // What the filter has found should be right below it. Only requests have an outcome.
+  for (const id of ["upstreams", "saved", "retries"]) {
+    const isEmpty = byId(id).children.length === 0;
+    byId(`${id}-section`).hidden = outcome !== "" || (isEmpty && (isFiltered || id === "saved"));
+  }
 
-  const unlisted = status.errors.filter((error) => !activity.destinations.some((name) => isFrom(error, name)));
-  offerHosts([
-    ...activity.destinations,
-    ...unlisted.map((error) => (activity.intercepting.includes(error.upstream) ? error.host : error.upstream)),
-  ]);
+  offerHosts([...activity.destinations, ...status.errors.map(({ destination }) => destination)]);
   showErrors(status.errors, activity);
   showRequests(activity);
+  document.querySelectorAll(".filterable").forEach(setTabStop);
   say("waiting-note", part("oldest", waiting.length, waiting_total));
   say("recent-note", part("newest", activity.recent.length, activity.recent_total) || "newest first");
   byId("waiting-section").hidden = outcome !== "" && outcome !== "waiting";
-  byId("errors-section").hidden = outcome !== "" && outcome !== "unmatched";
+  byId("errors-section").hidden = !["", "unmatched", "failed", "gave_up"].includes(outcome);
   byId("recent-section").hidden = outcome === "waiting" || outcome === "unmatched";
-  byId("board").classList.toggle("filtered", Boolean(outcome || host || text));
+  byId("board").classList.toggle("filtered", isFiltered);
   byId("board").classList.remove("stale");
   byId("board").hidden = false;
   byId("sign-in").hidden = true;
@@ -119,7 +110,7 @@ let token = withStorage(() => sessionStorage.getItem(TOKEN_KEY));
 /** @param {string} url */
 async function get(url) {
   const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
-  const response = await fetch(url, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(url, { headers, signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS) });
   if (response.ok) return response.json();
   const problem = await response.json().catch(() => null);
   throw new Refusal(response.status, problem?.message ?? `The answer was ${response.status}`);
@@ -173,7 +164,7 @@ async function poll() {
     if (answers && !frozen) {
       if (Array.isArray(answers)) {
         heard = new Date();
-        show(answers[0], answers[1]);
+        keepingPlace(() => show(answers[0], answers[1]));
       } else {
         showTrouble(answers);
       }
@@ -194,13 +185,24 @@ function freeze(state) {
 
 byId("freeze").onclick = () => freeze(!frozen);
 byId("filter").onsubmit = (event) => event.preventDefault();
-byId("filter").oninput = () => {
+
+function applyFilter() {
   // An open row would stay, though the filter leaves it out.
   byId("board")
     .querySelectorAll("details")
     .forEach((row) => (row.open = false));
   freeze(false);
   hurry();
-};
+}
 
+byId("filter").oninput = () => {
+  saveFilter();
+  applyFilter();
+};
+addEventListener("hashchange", () => {
+  restoreFilter();
+  applyFilter();
+});
+
+restoreFilter();
 poll();

@@ -112,20 +112,25 @@ function requestRow(entry) {
 /** The entries on the page, by key. @type {Map<string, Entry>} */
 let shown = new Map();
 
-/** A row that is open or has the focus stays in its list, even when its request ends or is forgotten. @param {Activity} activity */
+/**
+ * A row that is in use stays in its list, even when its request ends or is forgotten. So do its neighbours on the side
+ * where rows leave: above it among the waiting, and below it among the recent. New rows still come on the other side.
+ *
+ * @param {Activity} activity
+ */
 function showRequests(activity) {
   const fresh = new Map([...activity.waiting, ...activity.recent].map((entry) => [entryKey(entry), entry]));
-  /** @param {string} id */
-  const inUse = (id) =>
-    [...byId(id).children]
-      .filter((row) => row.querySelector("[open]") || row.contains(document.activeElement))
-      .map((row) => fresh.get(keyOf(row)) ?? { .../** @type {Entry} */ (shown.get(keyOf(row))), unlisted: true });
+  /** @param {Element} row */
+  const entryOf = (row) => fresh.get(keyOf(row)) ?? { .../** @type {Entry} */ (shown.get(keyOf(row))), unlisted: true };
+  /** The first of these rows that is in use, and all after it. @param {Element[]} rows */
+  const fromInUse = (rows) => (rows.some(isInUse) ? rows.slice(rows.findIndex(isInUse)).map(entryOf) : []);
   /** @param {Entry[]} entries @param {Entry[]} others */
   const without = (entries, others) => entries.filter((a) => !others.some((b) => entryKey(a) === entryKey(b)));
 
-  const kept = inUse("waiting");
-  const waiting = [...kept, ...without(activity.waiting, kept)].sort((a, b) => a.id - b.id);
-  const recent = [...without(activity.recent, waiting), ...without(inUse("recent"), activity.recent)];
+  const above = fromInUse([...byId("waiting").children].reverse()).reverse();
+  const below = fromInUse([...byId("recent").children]);
+  const waiting = [...above, ...without(activity.waiting, above)];
+  const recent = [...without(activity.recent, [...waiting, ...below]), ...below];
   shown = new Map([...waiting, ...recent].map((entry) => [entryKey(entry), entry]));
   patch(byId("waiting"), waiting.map(requestRow));
   patch(byId("recent"), recent.map(requestRow));

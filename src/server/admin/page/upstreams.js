@@ -2,8 +2,39 @@
 
 const PROBE_SLOTS = 60;
 
+/** With more upstreams than this, those about which there is nothing to say are folded away. */
+const MAX_UNFOLDED = 8;
+
+/** @param {Endpoint} endpoint */
+const isOut = ({ state, set_aside }) => state !== "ready" || Boolean(set_aside);
+
+/** Lower for what needs a person more. It ignores the requests that wait, so busy rows do not jump. @param {Upstream} upstream */
+function urgency({ state, endpoints, paced_rate }) {
+  return [state === "blocked", state !== "ready", endpoints.some(isOut) || Boolean(paced_rate), true].indexOf(true);
+}
+
+/** Those in trouble come first. @param {Upstream[]} upstreams */
+function upstreamRows(upstreams) {
+  const sorted = [...upstreams].sort((a, b) => urgency(a) - urgency(b));
+  const calm = sorted.length > MAX_UNFOLDED ? sorted.filter((upstream) => urgency(upstream) === 3) : [];
+  const rows = sorted.filter((upstream) => !calm.includes(upstream)).map(upstreamRow);
+  if (calm.length === 0) return rows;
+  const waiting = sum(calm.map(({ waiting }) => waiting));
+  const summary = element(
+    "summary.row",
+    {},
+    badge("ready"),
+    element("span.wide", {}, count(calm.length, rows.length ? "other upstream" : "upstream")),
+    element("span.number", {}, waiting > 0 && `${waiting.toLocaleString("en")} waiting`),
+  );
+  const fold = element("details.fold", {}, summary, element("ul", {}, ...calm.map(upstreamRow)));
+  return [...rows, element("li", { "data-key": "the calm ones" }, fold)];
+}
+
 /** @param {Upstream} upstream */
-function upstreamRow({ name, listen, state, reason, waiting, endpoints }) {
+function upstreamRow({ name, listen, state, reason, waiting, paced_rate, endpoints }) {
+  const pace = paced_rate && `paced at ${paced_rate.toLocaleString("en", { maximumSignificantDigits: 2 })} a second`;
+  const isAlone = endpoints.length === 1;
   return element(
     "li.upstream",
     { "data-key": name },
@@ -11,15 +42,29 @@ function upstreamRow({ name, listen, state, reason, waiting, endpoints }) {
       "div.row",
       {},
       badge(state),
-      element("div.wide", {}, element("h3", {}, name), listen && element("code.listen.quiet", {}, listen), reason),
+      element(
+        "div.wide",
+        {},
+        element("h3", {}, name),
+        listen && element("code.listen.quiet", {}, listen),
+        dotted(reason, pace || null),
+      ),
       waiting > 0 && element("span.number", {}, `${waiting.toLocaleString("en")} waiting`),
     ),
-    ...endpoints.map((endpoint) => endpointRow(endpoint, state, reason)),
+    ...endpoints.map((endpoint) => endpointRow(endpoint, isAlone ? state : "ready", state, reason)),
   );
 }
 
-/** Leaves out what the upstream's own row has said. @param {Endpoint} endpoint @param {State} gate @param {string} said */
-function endpointRow({ url, state, reason, recent_probes: probes }, gate, said) {
+/**
+ * Leaves out what the upstream's own row has said.
+ *
+ * @param {Endpoint} endpoint
+ * @param {State} usual The state that goes without saying.
+ * @param {State} gate
+ * @param {string} said
+ */
+function endpointRow(endpoint, usual, gate, said) {
+  const { url, address, state, reason, set_aside, fallback, recent_probes: probes } = endpoint;
   const passed = probes.filter(Boolean).length;
   const slots = [
     ...Array(Math.max(PROBE_SLOTS - probes.length, 0)).fill("i"),
@@ -28,14 +73,18 @@ function endpointRow({ url, state, reason, recent_probes: probes }, gate, said) 
   const label = `${passed} of the last ${count(probes.length, "round")} of probes passed; the tall marks failed`;
   const news = reason !== said && (state !== "ready" || probes.at(-1) === false);
   return element(
-    "div.row.endpoint",
-    { "data-key": url },
+    `div.row.endpoint${isOut(endpoint) && state !== usual ? ".down" : ""}`,
+    { "data-key": `${url} ${address}` },
     element(
       "div.quiet",
       {},
       element("code", {}, url),
-      state !== gate && badge(state),
+      address && ` at ${address}`,
+      fallback && " · fallback",
+      (state !== usual || state !== gate) && badge(state),
+      set_aside && badge("waiting", "set aside"),
       news && element("p", {}, reason),
+      set_aside && element("p", {}, set_aside),
     ),
     probes.length > 0 &&
       picture(
@@ -74,7 +123,7 @@ function savedRow({ id, state, saved_at, upstream, method, path, bytes, problem,
       element("code", {}, method ? `${method} ${path}` : id),
       element("small.quiet", {}, dotted(upstream, saved)),
       element("p", {}, problem ?? cause ?? (state === "undelivered" && "abide stopped before it knew what came of it")),
-      ...commands.map(({ caption, line }) => copyable(caption, [line])),
+      ...commands.map(({ caption, line }) => copyable(caption, line)),
     ),
     element("span.number", {}, size(bytes)),
   );

@@ -17,7 +17,7 @@ function hostsDown({ hosts }) {
   const down = hosts.filter(({ state }) => state === "waiting" || state === "blocked");
   if (down.length === 0) return null;
   const [{ host, reason }] = down;
-  const some = down.length === 1 ? `${host} is down` : `${down.length} of ${hosts.length} intercepted hosts are down`;
+  const some = `${listed(down.map(({ host }) => host))} ${down.length > 1 ? "are" : "is"} down`;
   const isAll = down.length === hosts.length;
   return {
     state: isAll ? "blocked" : "waiting",
@@ -29,11 +29,16 @@ function hostsDown({ hosts }) {
 /** What is worth a mention under any headline. @param {Status} status @param {Activity} activity */
 function remarks({ upstreams, errors }, activity) {
   const ready = upstreams.filter(({ state, name }) => state === "ready" && !activity.intercepting.includes(name));
-  const down = ready.flatMap(({ endpoints }) => endpoints).filter(({ state }) => state !== "ready").length;
-  const unmatched = errors.filter(({ rule }) => rule === null).length;
+  const endpoints = ready.flatMap(({ endpoints }) => endpoints);
+  const down = endpoints.filter(({ state }) => state !== "ready").length;
+  const aside = endpoints.filter(({ state, set_aside }) => state === "ready" && set_aside).length;
+  const paced = upstreams.filter(({ paced_rate }) => paced_rate);
+  const unmatched = errors.filter(isUnmatched).length;
   const failures = activity.recent_failures;
   return [
     down > 0 && `${count(down, "endpoint is", "endpoints are")} not ready`,
+    aside > 0 && `${count(aside, "endpoint is", "endpoints are")} set aside`,
+    paced.length > 0 && `Requests to ${named(paced)} are paced`,
     failures > 0 && `${count(failures, "request")} gave up or failed in the last 10 minutes`,
     unmatched > 0 && `${count(unmatched, "kind")} of error matched no rule`,
   ].filter(Boolean);

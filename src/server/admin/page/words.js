@@ -31,9 +31,17 @@ const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 /** @param {number[]} numbers */
 const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
 
+const MAX_NAMED = 5;
+
+/** As in "a, b and c". @param {string[]} names */
+function listed(names) {
+  const rest = names.length - MAX_NAMED;
+  const parts = rest > 0 ? [...names.slice(0, MAX_NAMED), `${rest} more`] : names;
+  return new Intl.ListFormat("en-GB").format(parts);
+}
+
 /** @param {Upstream[]} upstreams */
-const named = (upstreams) =>
-  upstreams.length > 2 ? count(upstreams.length, "upstream") : upstreams.map(({ name }) => name).join(" and ");
+const named = (upstreams) => listed(upstreams.map(({ name }) => name));
 
 /** @param {string} state */
 const mark = (state) => element(`i.mark.${state}`);
@@ -48,20 +56,38 @@ const picture = (name, label, shapes) =>
 /** abide's own text, in which backticks mark what a person would type. @param {string} sentence */
 const prose = (sentence) => sentence.split("`").map((piece, n) => (n % 2 ? element("code", {}, piece) : piece));
 
-/** @param {string} caption @param {string[]} lines */
-const copyable = (caption, lines) =>
+const CONFIRMATION_MS = 3000;
+
+/** The line that was copied last, and what its button says for a moment. */
+let copied = { line: "", label: "", until: 0 };
+
+/** @param {string} caption @param {string} line */
+const copyable = (caption, line) =>
   element(
     "div.copyable",
     {},
     element("p.quiet", {}, ...prose(caption)),
-    element("pre", {}, ...lines.map((line) => element("div", {}, line))),
-    element("button", { type: "button" }, "Copy"),
+    element("pre", {}, line),
+    element(
+      "button",
+      { type: "button", "aria-live": "polite" },
+      copied.line === line && Date.now() < copied.until ? copied.label : "Copy",
+    ),
   );
 
 // A page that came over plain HTTP from another machine has no clipboard, but the text is then selected.
-document.addEventListener("click", ({ target }) => {
-  const block = target instanceof HTMLButtonElement && target.closest(".copyable")?.querySelector("pre");
+document.addEventListener("click", async ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  const block = target.closest(".copyable")?.querySelector("pre");
   if (!block) return;
   getSelection()?.selectAllChildren(block);
-  navigator.clipboard?.writeText(block.innerText).catch(() => {});
+  const line = block.textContent ?? "";
+  let label = "Copied";
+  try {
+    await navigator.clipboard.writeText(line);
+  } catch {
+    if (!document.execCommand("copy")) label = "Selected";
+  }
+  copied = { line, label, until: Date.now() + CONFIRMATION_MS };
+  target.textContent = label;
 });
