@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use http::Method;
 
 use super::fingerprint::Fingerprint;
+use super::path;
 use crate::redact::Redacted;
 
 /// A request and its answer.
@@ -85,7 +86,7 @@ pub fn errors(calls: &[Call]) -> Vec<(&Call, Fate)> {
         if call.status < 400 {
             next_success.insert(call.identity(), index);
             if let Some(write) = target.filter(|target| !target.method.is_safe()) {
-                next_write.insert((&write.authority, write.path.trim_end_matches('/')), index);
+                next_write.insert((&write.authority, path::place_written(&write.path)), index);
             }
             continue;
         }
@@ -121,13 +122,10 @@ fn has_other_credentials(error: &Call, success: &Call) -> bool {
     }
 }
 
-/// A resource is made by a write to its own path, or to its collection's.
 fn places_of_creation(target: &Target) -> impl Iterator<Item = (&str, &str)> {
-    let own = target.path.trim_end_matches('/');
-    let collection = own.rsplit_once('/').map(|(collection, _)| collection);
     // Where every operation is a POST to one path, a write there shows nothing.
-    let own = Some(own).filter(|_| target.method != Method::POST);
-    let paths = own.into_iter().chain(collection);
+    let paths =
+        path::places_of_creation(&target.path).skip(usize::from(target.method == Method::POST));
     paths.map(|path| (&*target.authority, path))
 }
 

@@ -29,21 +29,22 @@ pub fn regex(path: &str) -> String {
     format!("^{}{end}", segments.join("/"))
 }
 
-/// Whether a successful write to `written` may have made what a 404 said was `missing`. A thing is made at its own
-/// path, at its collection's, one above that (`/releases` for `/releases/tags/v1`), or by a verb beside it
-/// (`/jobs/create` for `/jobs/get`).
-pub fn may_create(written: &str, missing: &str) -> bool {
-    let written = written.trim_end_matches('/');
+/// The places where a write may make what a 404 said was `missing`: its own path, its collection's, and one above that
+/// (`/releases` for `/releases/tags/v1`).
+pub fn places_of_creation(missing: &str) -> impl Iterator<Item = &str> {
+    let own = missing.trim_end_matches('/');
     let parent = |path| str::rsplit_once(path, '/').map(|(parent, _)| parent);
-    let places = std::iter::successors(Some(missing.trim_end_matches('/')), |path| parent(*path));
-    let (folder, verb) = written.rsplit_once('/').unwrap_or_default();
-    let is_verb = ["create", "upload"]
-        .iter()
-        .any(|known| verb.starts_with(known));
-    let mut places = places.take(3).enumerate();
-    places.any(|(up, place)| {
-        place == written && (up < 2 || !place.is_empty()) || is_verb && up == 1 && place == folder
-    })
+    let above = parent(own).and_then(parent).filter(|path| !path.is_empty());
+    [Some(own), parent(own), above].into_iter().flatten()
+}
+
+/// The place that a write adds to. For `/jobs/create`, that is `/jobs`.
+pub fn place_written(path: &str) -> &str {
+    let path = path.trim_end_matches('/');
+    match path.rsplit_once('/') {
+        Some((place, verb)) if verb.starts_with("create") || verb.starts_with("upload") => place,
+        _ => path,
+    }
 }
 
 fn is_id(segment: &str) -> bool {

@@ -30,8 +30,8 @@ pub(super) fn assignments(text: &[u8]) -> impl Iterator<Item = Assignment<'_>> {
             r#""\s*(?::\s*\[?|[,:]\s*\{?\s*"value"\s*:)\s*"((?:[^"\\]|\\.)*)"#,
             r#""\s*:\s*(\d+)"#,
             // A part of a multipart form, and an XML element.
-            r#""\r?\n(?:[^\r\n].*\n)*\r?\n([^\r\n]+)"#,
-            r#">\s*(?:<!\[CDATA\[)?([^<\]\s][^<\]]*)(?:</|\]\])"#,
+            r#""\r?\n(?:content-.*\n)*\r?\n([^\r\n]+)"#,
+            r#">\s*(?:<!\[CDATA\[)?([^<>\]\s][^<>\]]*)(?:</|\]\])"#,
             // A form, a connection string, YAML or TOML.
             r#"'?\s*[:=]\s*(?:\\?"([^"\\]*)|'([^']*))"#,
             r#"(?:=|: +)((?:(?:bearer|basic) +)?[^\s&;,}"'<\\]+)"#,

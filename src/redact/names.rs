@@ -37,7 +37,7 @@ pub(super) fn is_secret_field(name: &[u8], value: &[u8]) -> bool {
 /// Headers that describe the message hold digests and ids, which look like keys and are not.
 pub(super) fn is_key_by_its_look(name: &str, value: &[u8]) -> bool {
     const DESCRIPTIVE: &str = "accept content- if- idempotency digest checksum hash md5 sha1 sha256 etag trace \
-        baggage host user-agent x-amz-target soapaction";
+        baggage b3 -date time host user-agent x-amz-target soapaction";
     let name = name.to_ascii_lowercase();
     looks_secret(value) && !name.ends_with("-id") && !has_any(&name, DESCRIPTIVE)
 }

@@ -45,18 +45,22 @@ pub(super) fn keys(path: &str) -> impl Iterator<Item = Key> {
     })
 }
 
-/// `/secrets/NAME` and `/keys/NAME` are left out: they name a secret, and are not one.
+/// A word with a dot is a host or a gRPC service, such as `auth.v1.Tokens`.
 fn announces_key(word: &str) -> bool {
-    word.contains("hook") || word == "tokens" || !word.ends_with('s') && is_credential(word)
+    let is_singular = !word.ends_with('s') || word == "tokens";
+    !word.contains('.') && (word.contains("hook") || is_singular && is_credential(word))
 }
 
 fn is_root(word: &str) -> bool {
     matches!(word.as_bytes(), [] | b"api" | [b'v', b'0'..=b'9', ..])
 }
 
+/// What follows `keys` or `secrets` may be a secret's name, or the secret.
 fn is_collection(word: &str) -> bool {
-    let is_plural = word.ends_with('s') && word.bytes().all(|byte| byte.is_ascii_alphabetic());
-    is_plural || among("id commit sha1 sha256 sha512", word)
+    let one = word
+        .strip_suffix('s')
+        .filter(|one| one.chars().all(char::is_alphabetic));
+    one.is_some_and(|one| !is_credential(one)) || among("id commit sha1 sha256 sha512", word)
 }
 
 /// Lower-case words, such as `lookup-self`, or a number.

@@ -72,7 +72,7 @@ fn a_credential_is_found_however_it_was_sent() {
 #[test]
 fn a_key_is_blanked_in_a_path_and_an_id_is_not() {
     let keys = "/services/T0001/B0001/@ /api/webhooks/12/@/messages /bot123:@/sendMessage /t/@/main /v3/@ \
-                /@/simple/ /api/@/lights /download/@ /a;jsessionid=@";
+                /@/simple/ /api/@/lights /download/@ /keys/@ /a;jsessionid=@";
     for key in [
         "aB3dE5fG7hJ9kL1mN2pQ4rS6",
         "9aa3d95b3bc440fa88ea12eaa4456161",
@@ -87,7 +87,7 @@ fn a_key_is_blanked_in_a_path_and_an_id_is_not() {
     }
     let ids = "/v1/payments/pi_3MtwBwLkdIwHu7ix28a3tqPa /v1/auth/token/lookup-self /repos/a/b/hooks/123456789 \
                /v2/a/blobs/sha256:9aa3d95b3bc440fa88ea12eaa44561619aa3d95b3bc440fa88ea12eaa4456161 \
-               /job/f81d4fae-7dec-11d0-a765-00a0c91e6bf6 /a.v1.Store/ListObjectsV2Request \
+               /job/f81d4fae-7dec-11d0-a765-00a0c91e6bf6 /auth.v1.Store/ListObjectsV2Request \
                /simple/PyYAML-6.0.1-cp311-cp311-manylinux_2_17_x86_64.whl /v1/secret/data/prod-db2";
     for path in ids.split_whitespace() {
         assert_eq!(&*super::path(path), path);

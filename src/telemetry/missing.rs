@@ -54,7 +54,10 @@ impl Missing {
         things.retain(|thing| {
             let is_made = (&thing.upstream, thing.host.as_ref())
                 == (request.upstream, request.host)
-                && head.path_satisfies(|written| path::may_create(written, &thing.path));
+                && head.path_satisfies(|written| {
+                    path::places_of_creation(&thing.path)
+                        .any(|place| place == path::place_written(written))
+                });
             thing.created.store(is_made, Relaxed);
             !is_made
         });
