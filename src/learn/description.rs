@@ -1,4 +1,9 @@
-//! What an error says, and a regex that knows it again.
+//! What an error says, and a phrase and a regex that know it again.
+//!
+//! Take `{"code":"Busy","message":"Shard 7 is moving"}`. Its fields are ranked by their names, and `message` wins. That is
+//! split into tokens, of which `7` is a value, which would be another next time. Two telling words are left, and it
+//! takes three to tell one error from another, so the code is added. The phrase is `shard * is moving`, and the regex
+//! `"code":"Busy".*Shard \S+ is moving"`.
 
 use super::render::{self, Renderer};
 use super::tokens::{self, Kind, Token};
@@ -102,17 +107,12 @@ impl Part {
         self.tokens.iter().any(|token| token.kind == Kind::Word)
     }
 
-    /// Of a message, its start, and its end if it is long. A code has none.
+    /// What a phrase keeps of it. A code has no part in one.
     fn excerpts(&self) -> Vec<&[Token]> {
-        let (head, rest) = self
-            .tokens
-            .split_at(fitting(self.tokens.iter(), HEAD_BYTES));
-        let tail = &rest[rest.len() - fitting(rest.iter().rev(), TAIL_BYTES)..];
-        match self.role {
-            Role::Code => Vec::new(),
-            Role::Message if tail.len() == rest.len() => vec![&self.tokens],
-            Role::Message if self.is_whole => vec![head, tail],
-            Role::Message => vec![head],
+        match (self.role, ends(&self.tokens, HEAD_BYTES)) {
+            (Role::Code, _) => Vec::new(),
+            (Role::Message, (head, tail)) if self.is_whole => vec![head, tail],
+            (Role::Message, (head, _)) => vec![head],
         }
     }
 
@@ -358,12 +358,8 @@ impl Reader<'_> {
             .position(|token| token.kind == Kind::Word);
         let tokens = &part.tokens[first_word.unwrap_or(0)..];
         let budget = if is_main { HEAD_BYTES } else { TAIL_BYTES };
-        let (mut head, rest) = tokens.split_at(fitting(tokens.iter(), budget));
-        let mut tail = &rest[rest.len() - fitting(rest.iter().rev(), TAIL_BYTES)..];
-        if tail.len() == rest.len() {
-            head = tokens;
-            tail = &[];
-        } else if !part.is_whole || !is_main {
+        let (head, tail) = ends(tokens, budget);
+        if head.len() < tokens.len() && !(part.is_whole && is_main) {
             return vec![renderer.tokens(without_loose_end(head))];
         }
 
@@ -429,6 +425,15 @@ fn is_telling_code(code: &Part) -> bool {
         && digits <= 8
         && is_labelled
         && code.is_whole
+}
+
+/// The start and the end of a long message. A short one is all start.
+fn ends(tokens: &[Token], head_bytes: usize) -> (&[Token], &[Token]) {
+    let (head, rest) = tokens.split_at(fitting(tokens.iter(), head_bytes));
+    match rest.len() - fitting(rest.iter().rev(), TAIL_BYTES) {
+        0 => (tokens, &[]),
+        left_out => (head, &rest[left_out..]),
+    }
 }
 
 /// How many tokens fit. Values count for a fixed length, so that an error is cut at the same word each time.

@@ -14,7 +14,7 @@ use crate::redact::Redacted;
 pub struct Call {
     pub started: Option<SystemTime>,
     /// `None` in what `curl -i` printed. All such calls are taken for tries of one request.
-    pub target: Option<Target>,
+    pub target: Option<Requested>,
     pub fingerprint: Fingerprint,
     pub status: u16,
     /// Of an error, with credentials blanked. `None` if it was not kept.
@@ -22,7 +22,7 @@ pub struct Call {
 }
 
 #[derive(Debug, Clone)]
-pub struct Target {
+pub struct Requested {
     pub method: Method,
     pub authority: String,
     pub path: String,
@@ -49,7 +49,7 @@ pub enum Fate {
     Created,
 }
 
-impl Target {
+impl Requested {
     pub fn host(&self) -> &str {
         match self.authority.rsplit_once(':') {
             Some((host, port)) if port.parse::<u16>().is_ok() => host,
@@ -122,7 +122,7 @@ fn has_other_credentials(error: &Call, success: &Call) -> bool {
     }
 }
 
-fn places_of_creation(target: &Target) -> impl Iterator<Item = (&str, &str)> {
+fn places_of_creation(target: &Requested) -> impl Iterator<Item = (&str, &str)> {
     // Where every operation is a POST to one path, a write there shows nothing.
     let paths =
         path::places_of_creation(&target.path).skip(usize::from(target.method == Method::POST));

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::redact::{is_credential, pairs};
+use crate::redact::{is_credential, pairs, signer};
 
 /// Headers that say which operation a request to a shared path is.
 pub const OPERATION_HEADERS: [&str; 2] = ["x-amz-target", "soapaction"];
@@ -54,7 +54,7 @@ impl Key {
             if OPERATION_HEADERS.contains(&name) || DECISIVE_HEADERS.contains(&name) {
                 request.push((name.as_bytes(), value));
             } else if is_credential(name) {
-                credentials.push((name.as_bytes(), without_signature(value)));
+                credentials.push((name.as_bytes(), signer(value)));
             }
         }
         request.sort_unstable();
@@ -116,10 +116,4 @@ fn is_signing_parameter(name: &[u8]) -> bool {
         name,
         Some(b"signature" | b"date" | b"credential" | b"security-token")
     )
-}
-
-/// AWS signs each try anew, after `Credential=KEY/`.
-fn without_signature(value: &[u8]) -> &[u8] {
-    let slash = memchr::memchr(b'/', value).filter(|_| value.starts_with(b"AWS4-"));
-    &value[..slash.unwrap_or(value.len())]
 }

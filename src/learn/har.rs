@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::description::MAX_BODY;
-use super::evidence::{Body, Call, Target};
+use super::evidence::{Body, Call, Requested};
 use super::fingerprint::{Fingerprint, Key, OPERATION_HEADERS};
 use crate::redact::Credentials;
 
@@ -243,7 +243,7 @@ impl Entry {
         let content = response.content.filter(|_| status >= 400);
         Some(Call {
             started: parse_time(&started),
-            target: Some(Target {
+            target: Some(Requested {
                 method: request.method.to_uppercase().parse().ok()?,
                 authority: url.authority.to_lowercase(),
                 path: url.path.to_owned(),

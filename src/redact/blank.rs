@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use percent_encoding::percent_decode;
 
-use super::credentials::{Credentials, MAX_SEARCHES, PIECE};
+use super::credentials::{Credentials, MAX_SEARCHES, MIN_PIECE};
 use super::names::looks_generated;
 use super::paths;
 use super::redacted::{BLANK, Redacted};
@@ -85,10 +85,10 @@ impl Credentials {
             .map(|secret| values(&self::letters(secret)))
             .collect();
         let (long, short): (Vec<_>, Vec<_>) =
-            secrets.iter().partition(|secret| secret.len() >= PIECE);
+            secrets.iter().partition(|secret| secret.len() >= MIN_PIECE);
         let pieces: HashSet<&[char]> = long
             .iter()
-            .flat_map(|secret| secret.windows(PIECE))
+            .flat_map(|secret| secret.windows(MIN_PIECE))
             .collect();
         let short: HashSet<&[char]> = short.iter().map(|secret| secret.as_slice()).collect();
 
@@ -96,9 +96,9 @@ impl Credentials {
         let is_boundary = |at: usize| is_boundary(letters, at);
         let mut found = Vec::new();
         for start in 0..letters.len() {
-            let ends = start + 2..=letters.len().min(start + PIECE);
+            let ends = start + 2..=letters.len().min(start + MIN_PIECE);
             let matches = |end: &usize| match &values[start..*end] {
-                piece if piece.len() == PIECE => pieces.contains(piece),
+                piece if piece.len() == MIN_PIECE => pieces.contains(piece),
                 piece => is_boundary(start) && is_boundary(*end) && short.contains(piece),
             };
             let longest = ends.rev().find(matches);

@@ -21,7 +21,7 @@ const MAX_SPLIT_BODY: usize = 64 << 10;
 /// Bounds the memory that one request's secrets take.
 const MAX_SECRET_BYTES: usize = 128 << 10;
 /// This many letters of a secret in a row are blanked wherever they stand. A shorter secret has to stand alone.
-pub(super) const PIECE: usize = 12;
+pub(super) const MIN_PIECE: usize = 12;
 /// Bounds the work for a request with thousands of parameters.
 pub(super) const MAX_SEARCHES: usize = 256;
 
@@ -137,7 +137,7 @@ impl Credentials {
         let user = &both[..colon];
         let password = both.get(colon + 1..).unwrap_or_default();
         self.add_encoded(password);
-        if password.len() <= 1 || user.len() >= PIECE {
+        if password.len() <= 1 || user.len() >= MIN_PIECE {
             self.add_encoded(user);
         }
     }
@@ -261,7 +261,7 @@ impl Credentials {
                 self.quotations.push([name, b"=", value].concat());
             }
         }
-        if body.len() >= PIECE {
+        if body.len() >= MIN_PIECE {
             self.quotations.push(body.to_vec());
         }
     }

@@ -8,7 +8,7 @@
 //! - because abide's own environment holds it (`variables`).
 //!
 //! What has been blanked is a `Redacted`, which only this module can make. Subscribers are given a `GuardedHead` in
-//! place of a request's head, so they cannot show a raw path or header by accident.
+//! place of a request's head, and a copy of a request is `Sealed`, so they cannot show a raw path or header by accident.
 
 mod blank;
 mod credentials;
@@ -26,7 +26,7 @@ pub use self::credentials::{Credentials, MAX_REQUEST_BODY};
 use self::embedded::Assignment;
 pub use self::names::{is_credential, pairs};
 pub use self::redacted::{BLANK, Redacted};
-pub use self::request::{GuardedHead, caller, is_secret_header};
+pub use self::request::{GuardedHead, Sealed, caller, is_secret_header, signer};
 pub use self::variables::secrets_in_variable;
 
 /// A path that belongs to no request, such as a base path, without its keys.

@@ -77,11 +77,24 @@ pub fn caller(head: &RequestHead) -> impl Iterator<Item = &[u8]> {
 
 /// Of a signed `Authorization`, what comes before the signature: `AWS4-HMAC-SHA256 Credential=KEY`,
 /// `SharedKey ACCOUNT` or `Digest username="USER"`.
-fn signer(value: &[u8]) -> &[u8] {
+pub fn signer(value: &[u8]) -> &[u8] {
     let end = match value.split(|byte| *byte == b' ').next() {
         Some(b"AWS4-HMAC-SHA256") => memchr::memchr(b'/', value),
         Some(b"AWS" | b"SharedKey" | b"SharedKeyLite") => memchr::memchr(b':', value),
         _ => memchr::memchr(b',', value),
     };
     &value[..end.unwrap_or(value.len())]
+}
+
+/// Something that holds secrets. Whoever needs it says `expose`, which is easy to search for.
+pub struct Sealed<T>(T);
+
+impl<T> Sealed<T> {
+    pub fn new(secret: T) -> Self {
+        Self(secret)
+    }
+
+    pub fn expose(&self) -> &T {
+        &self.0
+    }
 }

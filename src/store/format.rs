@@ -127,7 +127,7 @@ impl Head {
     }
 }
 
-/// Passes bytes on, and sums them.
+/// A writer that keeps the CRC-32 of what passes through it.
 struct Summed<W>(W, crc32fast::Hasher);
 
 impl<W: Write> Write for Summed<W> {

@@ -4,7 +4,6 @@ mod authority;
 mod format;
 mod index;
 pub mod recording;
-mod summary;
 mod survey;
 mod writes;
 
@@ -12,6 +11,5 @@ pub use self::authority::{Authority, LOOPBACK_NAMES};
 #[cfg(any(test, fuzzing))]
 pub use self::format::read_head;
 pub use self::format::{Damage, Head, endpoint_key, read};
-pub use self::summary::WriteSummary;
-pub use self::survey::Survey;
+pub use self::survey::{Survey, WriteSummary};
 pub use self::writes::{SavedWrite, Store, new_id};

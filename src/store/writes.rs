@@ -22,8 +22,8 @@ use super::index::{self, Index};
 use crate::body::{Quota, Resource, Spool};
 use crate::sys::files;
 
-/// A partial file this old is not merely between being created and being locked.
-const ABANDONED: Duration = Duration::from_secs(10);
+/// An unlocked partial file that is older than this was left by a crash. A younger one may be about to be locked.
+const MAX_PARTIAL_AGE: Duration = Duration::from_secs(10);
 /// Listing takes each lock for an instant, so a lock is tried several times.
 const LOCK_TRIES: usize = 10;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
@@ -55,15 +55,15 @@ pub struct Listing {
 }
 
 /// The time in the next id, in microseconds. It never goes back, though the clock may.
-static LATEST: AtomicU64 = AtomicU64::new(0);
+static NEXT_STAMP: AtomicU64 = AtomicU64::new(0);
 
 /// Returns a stamp that is no earlier than the clock, or than any id of this process.
 fn advance_stamp() -> u64 {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default();
-    LATEST.fetch_max(now.as_micros() as u64, Relaxed);
-    LATEST.fetch_add(1, Relaxed)
+    NEXT_STAMP.fetch_max(now.as_micros() as u64, Relaxed);
+    NEXT_STAMP.fetch_add(1, Relaxed)
 }
 
 /// An id that sorts after every earlier one of this process, and that ends in a hash of the path.
@@ -309,7 +309,7 @@ impl Store {
                 .metadata()?
                 .modified()?
                 .elapsed()
-                .is_ok_and(|age| age > ABANDONED);
+                .is_ok_and(|age| age > MAX_PARTIAL_AGE);
             if is_old && file.try_lock().is_ok() {
                 self.change(|_| fs::remove_file(self.path(&id, "partial")))?;
             }

@@ -39,7 +39,7 @@ impl Unread {
 /// A quick guess at the error's kind: a hash of all its words that have no digit.
 fn shape(exchange: &Exchange) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let request = &exchange.request;
+    let request = exchange.request.expose();
     (exchange.role, &exchange.rule, &request.method).hash(&mut hasher);
     (&exchange.config.name, exchange.url.authority.as_str()).hash(&mut hasher);
     let fields = &exchange.response.fields;
@@ -69,7 +69,8 @@ impl Backlog {
         }
     }
 
-    /// The oldest that is from the same source as the newest, so that a flood pushes out only its own.
+    /// Which error to drop: the oldest with the same host and status as the newest, so that a flood of one kind does not
+    /// push out a rare one.
     fn least_missed(&self) -> usize {
         let source = |unread: &'_ Unread| {
             let exchange = &unread.exchange;

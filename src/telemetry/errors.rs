@@ -144,7 +144,7 @@ impl Errors {
             if exchange.role == Role::Error {
                 let kept = Latest {
                     url: exchange.url.clone(),
-                    request: exchange.request.clone(),
+                    request: exchange.request.expose().clone(),
                     response: exchange.response.clone(),
                     sample,
                     created: exchange.created.clone(),
@@ -167,12 +167,12 @@ fn read(exchange: &Exchange, sample: &Sample, count: u64) -> (ErrorRow, Quote) {
     };
     let mut credentials = exchange.credentials();
     credentials.add_handed_out(&said);
-    let path = credentials.blank_path(exchange.request.uri.path());
+    let path = credentials.blank_path(exchange.request.expose().uri.path());
     let path = shortened(&path).to_owned();
     let description = Description::in_answer_to(&path, &credentials.blank(&said), is_whole);
     let response = ResponseView::new(&exchange.response, Content::Read(sample));
     let (method, host) = (
-        shortened(exchange.request.method.as_str()),
+        shortened(exchange.request.expose().method.as_str()),
         exchange.url.host(),
     );
     let quote = Quote {

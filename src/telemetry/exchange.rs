@@ -12,12 +12,12 @@ use crate::config::{self, BaseUrl};
 use crate::learn::MAX_BODY;
 use crate::message::{RequestHead, ResponseHead};
 use crate::policy::matcher::Sample;
-use crate::redact::{Credentials, MAX_REQUEST_BODY};
+use crate::redact::{Credentials, MAX_REQUEST_BODY, Sealed};
 
 /// What a request body on disk counts for in a queue. It costs no memory, but it keeps a file open.
 const OPEN_FILE_SIZE: usize = 512 << 10;
 
-/// It holds credentials, so only what has been through `credentials` may be shown.
+/// Of its request and its response, only what `credentials` has blanked may be shown.
 pub struct Exchange {
     pub role: Role,
     pub config: Arc<config::Upstream>,
@@ -26,7 +26,7 @@ pub struct Exchange {
     pub started: SystemTime,
     pub took: Duration,
     /// As the client sent it.
-    pub request: RequestHead,
+    pub request: Sealed<RequestHead>,
     pub idempotent: bool,
     /// The request's body. Of one that was streamed or too large, this is the start at most.
     pub sent: Spool,
@@ -62,7 +62,7 @@ impl Exchange {
     /// What it counts for in a queue, in bytes.
     pub fn size(&self) -> usize {
         let sent = self.sent.in_memory().map_or(OPEN_FILE_SIZE, Bytes::len);
-        let heads = self.request.size() + self.response.fields.size();
+        let heads = self.request.expose().size() + self.response.fields.size();
         size_of::<Self>() + heads + sent + self.body.len()
     }
 
@@ -80,12 +80,12 @@ impl Exchange {
         } else {
             MAX_REQUEST_BODY
         };
-        body_start(&self.request, &self.sent, most)
+        body_start(self.request.expose(), &self.sent, most)
     }
 
     /// All that the upstream was sent as a credential, by the client or by abide. Blocks.
     pub fn credentials(&self) -> Credentials {
-        let mut credentials = credentials_sent(&self.config, &self.url, &self.request);
+        let mut credentials = credentials_sent(&self.config, &self.url, self.request.expose());
         let sent = self.sent_start();
         credentials.add_body(&sent.bytes);
         credentials.is_partial |=

@@ -16,9 +16,7 @@ const MAX_PARAMETERS: usize = 50;
 
 /// One line of JSON. Blocks.
 pub fn write(exchange: &Exchange, key: &Key) -> String {
-    let Exchange {
-        request, response, ..
-    } = exchange;
+    let (request, response) = (exchange.request.expose(), &exchange.response);
     let query = request.uri.query().unwrap_or_default().as_bytes();
     let mut credentials = exchange.credentials();
     let path = credentials.blank_path(request.uri.path());
@@ -108,7 +106,7 @@ fn content(fields: &Fields, sample: Option<Sample>, credentials: &Credentials) -
 }
 
 fn fingerprint(exchange: &Exchange, key: &Key, shown_path: &str) -> Fingerprint {
-    let uri = &exchange.request.uri;
+    let uri = &exchange.request.expose().uri;
     let query = uri.query().unwrap_or_default().as_bytes();
     // Two paths may look alike once they are blanked.
     let hidden_path = if uri.path() == shown_path {
@@ -125,7 +123,13 @@ fn fingerprint(exchange: &Exchange, key: &Key, shown_path: &str) -> Fingerprint 
         fastrand::u128(..).to_be_bytes().into()
     };
     let lower_case = |(name, value)| (String::from_utf8_lossy(name).to_lowercase(), value);
-    let fields: Vec<(String, &[u8])> = exchange.request.fields.iter().map(lower_case).collect();
+    let fields: Vec<(String, &[u8])> = exchange
+        .request
+        .expose()
+        .fields
+        .iter()
+        .map(lower_case)
+        .collect();
     key.fingerprint(
         query,
         fields.iter().map(|(name, value)| (name.as_str(), *value)),

@@ -34,7 +34,7 @@ const GATE_RATE: Rate = Rate {
     per_second: 1.0,
 };
 
-const QUEUE: usize = 4096;
+const MAX_QUEUED_LINES: usize = 4096;
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
@@ -56,7 +56,7 @@ enum Message {
 pub fn configure(settings: Log) {
     let (queue, lines) = match LOGGER.get() {
         Some(logger) => return logger.settings.store(settings.into()),
-        None => mpsc::sync_channel(QUEUE),
+        None => mpsc::sync_channel(MAX_QUEUED_LINES),
     };
     let logger = LOGGER.get_or_init(|| Logger {
         settings: ArcSwap::from_pointee(settings),

@@ -38,7 +38,7 @@ impl Missing {
         things.push_front(Thing {
             upstream: request.upstream.clone(),
             host: request.host.cloned(),
-            path: exchange.request.uri.path().to_owned(),
+            path: exchange.request.expose().uri.path().to_owned(),
             created: created.clone(),
         });
         self.has_any.store(true, Relaxed);

@@ -1,4 +1,5 @@
-//! What abide tells of itself. Whatever happens is an `Event`, and each account of it is a `Subscriber`.
+//! What abide reports about itself. Whatever happens is published as an `Event`. The log, the metrics, the status page
+//! and the summary are each a `Subscriber`, so they cannot disagree.
 
 mod backlog;
 mod errors;

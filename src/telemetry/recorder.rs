@@ -113,11 +113,11 @@ struct Writer {
 impl Writer {
     fn run(mut self, messages: &Receiver<Message>) {
         loop {
-            let patience = match self.batch[..] {
+            let until_write = match self.batch[..] {
                 [] => Duration::MAX,
                 _ => self.next_write.saturating_duration_since(Instant::now()),
             };
-            match messages.recv_timeout(patience) {
+            match messages.recv_timeout(until_write) {
                 Ok(Message::Exchange(exchange)) => self.add(&exchange),
                 Ok(Message::Finish(reply)) => {
                     self.write();

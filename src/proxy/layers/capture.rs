@@ -20,10 +20,11 @@ use crate::proxy::answer::Answer;
 use crate::proxy::problem::Problem;
 use crate::proxy::request::{Call, Request};
 use crate::proxy::service::ProxyService;
+use crate::redact::Sealed;
 use crate::telemetry::{Exchange, RequestEvent, Role, log};
 
 /// How long an error's words are awaited once its client has left, as `curl --fail` does at the head.
-const LAST_WORDS: Duration = Duration::from_millis(250);
+const MAX_READ_AFTER_CLIENT: Duration = Duration::from_millis(250);
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
@@ -87,7 +88,7 @@ fn exchange(request: &Request, answer: &Answer, role: Role) -> Box<Exchange> {
         url: answer.endpoint.url.clone(),
         started: SystemTime::now() - took,
         took,
-        request: request.call.head.clone(),
+        request: Sealed::new(request.call.head.clone()),
         idempotent: request.plan.terms.idempotent,
         sent: sent.unwrap_or_default(),
         is_sent_whole: request.upload.is_whole(),
@@ -177,9 +178,10 @@ impl Drop for Copying {
             let read =
                 async move { while rest.exchange.is_some() && rest.frame().await.is_some() {} };
             let shared = &self.call.target.shared;
-            shared
-                .detached
-                .spawn_on(async { timeout(LAST_WORDS, read).await }, &runtime);
+            shared.detached.spawn_on(
+                async { timeout(MAX_READ_AFTER_CLIENT, read).await },
+                &runtime,
+            );
         }
         self.finish(false);
     }

@@ -1,4 +1,5 @@
-//! The requests that have ended. A common kind of ending pushes out only its own kind.
+//! The requests that have ended. When there are too many, the oldest of the commonest kind goes, so that a rare
+//! failure stays in sight among thousands of recoveries.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;

@@ -35,7 +35,7 @@ pub struct Activity {
     /// The newest of the finished ones, likewise.
     pub recent: Vec<Entry>,
     pub recent_total: usize,
-    /// The filter has no say in the rest.
+    /// This and the fields below ignore the filter.
     pub waiting_by_upstream: BTreeMap<Arc<str>, usize>,
     pub destinations: BTreeSet<Arc<str>>,
     pub recent_failures: u64,

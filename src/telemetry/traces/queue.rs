@@ -11,8 +11,8 @@ use prometheus::IntCounter;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-const CAPACITY: usize = 4096;
-const BATCH: usize = 512;
+const MAX_QUEUED_SPANS: usize = 4096;
+const BATCH_SIZE: usize = 512;
 /// How long a span waits for a batch to fill.
 const BATCH_DELAY: Duration = Duration::from_millis(500);
 
@@ -40,7 +40,7 @@ impl SpanQueue {
     /// Resolves once a batch is full, or a span has waited long enough. Only one task may wait here.
     pub async fn until_due(&self) {
         self.until_holds(1).await;
-        _ = timeout(BATCH_DELAY, self.until_holds(BATCH)).await;
+        _ = timeout(BATCH_DELAY, self.until_holds(BATCH_SIZE)).await;
     }
 
     async fn until_holds(&self, count: usize) {
@@ -60,11 +60,11 @@ impl SpanProcessor for SpanQueue {
 
     fn on_end(&self, span: SpanData) {
         let mut spans = self.0.spans.lock();
-        if spans.len() == CAPACITY {
+        if spans.len() == MAX_QUEUED_SPANS {
             return self.0.dropped.inc();
         }
         spans.push(span);
-        if matches!(spans.len(), 1 | BATCH) {
+        if matches!(spans.len(), 1 | BATCH_SIZE) {
             self.0.grown.notify_one();
         }
     }
