@@ -20,7 +20,7 @@ use crate::config::Timeouts;
 use crate::message::RequestHead;
 use crate::proxy::Shared;
 use crate::telemetry::traces::Tracer;
-use crate::upstream::{Endpoint, SendOptions};
+use crate::upstream::Endpoint;
 
 /// How much longer abide may take to exit because of a slow collector.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
@@ -113,14 +113,7 @@ impl Collector {
             response: config.timeout.saturating_mul(2),
             idle: None,
         };
-        // A pooled connection would count against the memory that requests share.
-        let options = SendOptions {
-            version: self.endpoint.version_for(&head),
-            timeouts: &timeouts,
-            idempotent: false,
-            pooled: None,
-        };
-        let sent = self.endpoint.send(|| head.clone(), &upload, options).await;
+        let sent = self.endpoint.send_once(head, &upload, &timeouts).await;
         let response = sent.map_err(|failure| failure.text)?;
         if !response.head.status.is_success() {
             return Err(format!("it answered {}", response.head.status));

@@ -80,7 +80,7 @@ pub fn copy_retried(request: &Request, answer: &Answer) {
 
 fn exchange(request: &Request, answer: &Answer, role: Role) -> Box<Exchange> {
     let took = request.started.elapsed();
-    let sent = request.upload.spool().map(|spool| spool.without_claims());
+    let sent = request.upload.start().map(|spool| spool.without_claims());
     let is_missing = role == Role::Error && answer.response.head.status == 404;
     Box::new(Exchange {
         role,

@@ -95,18 +95,6 @@ impl RequestTrace {
         }
     }
 
-    pub fn note_endpoint(&self, endpoint: &BaseUrl, _: &str) {
-        self.locate(self.latest(), endpoint);
-    }
-
-    pub fn propagate(&self, head: &mut RequestHead) {
-        self.inject(self.latest(), head);
-    }
-
-    fn latest(&self) -> u32 {
-        self.spans.lock().attempts.last().map_or(0, |(id, _)| *id)
-    }
-
     fn child(&self, name: &'static str, kind: SpanKind, attributes: Vec<KeyValue>) -> Span {
         SpanBuilder::from_name(name)
             .with_kind(kind)
