@@ -28,7 +28,7 @@ class Setup:
     intercept: bool = False
     """Clients speak TLS too: to abide through CONNECT, and to the peers directly."""
     endpoints: Sequence[int] = ()
-    """Ports in place of the backend's. abide then has its defaults, and each peer its best balancing."""
+    """Ports to balance over: abide by its defaults, and each peer as well as it can."""
     keys: Mapping[str, object] = field(default_factory=dict)
     """More keys for abide's upstream."""
 

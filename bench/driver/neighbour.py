@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 
-import mock
+import traffic
 from contenders import Contender, Setup
-from mock import Handler, Result
 from process import CORES, running, wait_until
 from rig import Rig
 from table import AtLeast, AtMost, Row
+from traffic import Handler
 
 PROBED = {"readiness": {"probes": [{"path": "/health"}], "passes": 1}}
 
@@ -28,7 +28,7 @@ async def behind(
     ports = [next(rig.ports) for _ in handlers]
     async with AsyncExitStack() as stack:
         for port, handler in zip(ports, handlers, strict=True):
-            await stack.enter_async_context(mock.serving(port, handler))
+            await stack.enter_async_context(traffic.serving(port, handler))
         if who is None:
             yield ports[0]
             return
@@ -53,12 +53,12 @@ def ailing(status: int, seconds: float = 0, only: str = "") -> Handler:
 
 
 def sick_endpoint(rig: Rig) -> Iterator[Row]:
-    """GETs and POSTs by turns, from four workers. A result is bad unless it is a 200 within 0.9 s."""
+    """GETs and POSTs by turns, from four workers. Only a 200 within 0.9 s is good."""
 
     async def bad_results(who: Contender, sick: Handler) -> list[float]:
         async with behind(rig, who, [healthy, sick, healthy], PROBED) as port:
-            results = await mock.by_workers(
-                300, 4, lambda n: mock.call(port, "POST" if n % 2 else "GET", f"/{n}", 5)
+            results = await traffic.by_workers(
+                300, 4, lambda n: traffic.call(port, "POST" if n % 2 else "GET", f"/{n}", 5)
             )
         return [sum(own.status != 200 or own.seconds > 0.9 for own in results)]
 
@@ -87,8 +87,8 @@ def frozen_follower(rig: Rig) -> Iterator[Row]:
 
     async def timeouts(port: int) -> list[float]:
         put = b'{"key": "aw==", "value": "dg=="}'
-        results = await mock.by_workers(
-            400, 4, lambda _: mock.call(port, "POST", "/v3/kv/put", 2, put)
+        results = await traffic.by_workers(
+            400, 4, lambda _: traffic.call(port, "POST", "/v3/kv/put", 2, put)
         )
         return [sum(own.status != 200 for own in results)]
 
@@ -138,7 +138,9 @@ def overloadable() -> Handler:
 def overload(rig: Rig) -> Iterator[Row]:
     async def successes(who: Contender | None) -> float:
         async with behind(rig, who, [overloadable()]) as port:
-            results = await mock.at_rate(32, 120, lambda n: mock.call(port, "GET", f"/{n}", 30))
+            results = await traffic.at_rate(
+                32, 120, lambda n: traffic.call(port, "GET", f"/{n}", 30)
+            )
         return sum(own.status == 200 for own in results) / len(results)
 
     async def side_by_side() -> list[float]:
@@ -162,8 +164,8 @@ def dead_path(rig: Rig) -> Iterator[Row]:
 
         async with behind(rig, who, [handle]) as port:
             _, results = await asyncio.gather(
-                mock.at_rate(20, 30, lambda n: mock.call(port, "GET", f"/dead/{n}", 30)),
-                mock.at_rate(1, 30, lambda n: mock.call(port, "GET", f"/flaky/{n}", 5)),
+                traffic.at_rate(20, 30, lambda n: traffic.call(port, "GET", f"/dead/{n}", 30)),
+                traffic.at_rate(1, 30, lambda n: traffic.call(port, "GET", f"/flaky/{n}", 5)),
             )
         return [sum(own.status == 200 for own in results)]
 
@@ -186,7 +188,9 @@ def hedge(rig: Rig) -> Iterator[Row]:
             return 200
 
         async with behind(rig, who, [handle], {"hedge": "100ms"}) as port:
-            results = await mock.at_rate(200, 10, lambda n: mock.call(port, "GET", f"/{n}", 30))
+            results = await traffic.at_rate(
+                200, 10, lambda n: traffic.call(port, "GET", f"/{n}", 30)
+            )
         return sorted(own.seconds for own in results)[count * 99 // 100], calls / count - 1
 
     p99, extra = asyncio.run(trial(rig.builds[0]))

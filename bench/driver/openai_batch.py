@@ -1,4 +1,4 @@
-"""Sends numbered chat completions with the openai SDK's defaults, and prints how many seconds they took.
+"""Sends numbered chat completions with the openai SDK, and prints the seconds that they took.
 
 Usage: openai_batch.py BASE_URL CALLS WORKERS
 """

@@ -1,4 +1,4 @@
-"""HTTP/1.1 servers and clients on asyncio, for trials in which behaviour counts and speed does not."""
+"""HTTP/1.1 servers and clients on asyncio, for trials of behaviour rather than speed."""
 
 import asyncio
 import time
