@@ -1,9 +1,10 @@
-//! Which hosts a preset claims: by its `hosts`, or by an `env` variable that is set.
+//! Which hosts a preset claims: by its `hosts`, or by an `env` variable that is set. Elsewhere it may be recognised.
 
 use std::env;
 use std::sync::LazyLock;
 
 use super::address::SocketPath;
+use super::file::values::{Located, Text};
 use super::load::diagnostic::Fault;
 use super::url::BaseUrl;
 use super::{file, presets};
@@ -12,7 +13,7 @@ use crate::policy::host::HostPattern;
 /// The claims of the built-in presets, in alphabetical order.
 pub static BUILT_IN: LazyLock<Vec<(&str, Claim)>> = LazyLock::new(|| {
     let claims = presets::all().map(|preset| {
-        let claim = preset.parse_keys(&["hosts", "env"]);
+        let claim = preset.parse_keys(&["hosts", "except_hosts", "env", "recognize"]);
         let claim = claim.and_then(|written| Claim::new(&written));
         (preset.name, claim.expect("a test checks every preset"))
     });
@@ -22,7 +23,9 @@ pub static BUILT_IN: LazyLock<Vec<(&str, Claim)>> = LazyLock::new(|| {
 #[derive(Debug, Clone, Default)]
 pub struct Claim {
     hosts: Vec<HostPattern>,
+    except_hosts: Vec<HostPattern>,
     pub variables: Vec<AddressVariable>,
+    pub(super) signs: Vec<Located<file::Sign>>,
 }
 
 /// A variable that holds a service's address, and the variables beside it that name its TLS files.
@@ -32,6 +35,7 @@ pub struct AddressVariable {
     default_scheme: String,
     list: bool,
     ignore_path: bool,
+    only_path: bool,
     pub ca: Option<String>,
     pub cert: Option<String>,
     pub key: Option<String>,
@@ -48,13 +52,17 @@ pub struct Address {
 
 impl Claim {
     pub(super) fn new(preset: &file::Preset) -> Result<Self, Fault> {
-        let mut claim = Self::default();
-        for host in &preset.hosts {
-            claim
-                .hosts
-                .push(host.parse().map_err(|why| host.fault(why))?);
-        }
-        let text = |text: &Option<file::values::Text>| text.as_deref().cloned();
+        let patterns = |hosts: &[Text]| {
+            let pattern = |host: &Text| host.parse().map_err(|why| host.fault(why));
+            hosts.iter().map(pattern).collect::<Result<_, _>>()
+        };
+        let mut claim = Self {
+            hosts: patterns(&preset.hosts)?,
+            except_hosts: patterns(&preset.except_hosts)?,
+            variables: Vec::new(),
+            signs: preset.recognize.clone(),
+        };
+        let text = |text: &Option<Text>| text.as_deref().cloned();
         for variable in &preset.env {
             let unnamed = || Fault::new("an `env` entry of a preset needs a `name`");
             claim.variables.push(AddressVariable {
@@ -62,6 +70,7 @@ impl Claim {
                 default_scheme: text(&variable.scheme).unwrap_or("https".into()),
                 list: variable.list,
                 ignore_path: variable.ignore_path,
+                only_path: variable.only_path,
                 ca: text(&variable.ca),
                 cert: text(&variable.cert),
                 key: text(&variable.key),
@@ -74,12 +83,56 @@ impl Claim {
         self.hosts.is_empty() && self.variables.is_empty()
     }
 
-    pub fn covers(&self, url: &BaseUrl) -> bool {
-        let host = url.host();
-        let mut addresses = self.variables.iter().flat_map(AddressVariable::addresses);
-        self.hosts.iter().any(|own| own.matches(&host, url.port()))
-            || addresses.any(|own| own.origin.host() == host && own.origin.port() == url.port())
+    pub(super) fn can_be_recognized(&self) -> bool {
+        !self.signs.is_empty() || self.variables.iter().any(|own| own.only_path)
     }
+
+    /// Whether it claims the host, or a path on it.
+    pub fn covers(&self, url: &BaseUrl) -> bool {
+        self.names(url) || self.variables.iter().any(|own| own.is_at(url))
+    }
+
+    /// Whether it claims whatever is sent to one of `urls`. A URL with a path was written for one service.
+    pub(super) fn covers_all_of(&self, urls: &[BaseUrl]) -> bool {
+        urls.iter().any(|url| {
+            let has_all =
+                |own: &AddressVariable| own.is_at(url) && !(own.only_path && url.path.is_empty());
+            self.names(url) || self.variables.iter().any(has_all)
+        })
+    }
+
+    /// The variables that claim only a path of this host, each with that path.
+    pub(super) fn own_paths(&self, url: &BaseUrl) -> impl Iterator<Item = (&str, String)> {
+        let partial = self
+            .variables
+            .iter()
+            .filter(|own| own.only_path && url.path.is_empty());
+        partial.flat_map(move |own| {
+            let here = own
+                .addresses()
+                .into_iter()
+                .filter(move |address| address.shares_host(url));
+            here.filter_map(|address| {
+                let (_, target) = BaseUrl::split(&address.url).ok()?;
+                let path = target.split('?').next()?.trim_end_matches('/');
+                Some((own.name.as_str(), path.to_owned()))
+            })
+        })
+    }
+
+    pub(super) fn excepts(&self, url: &BaseUrl) -> bool {
+        matches_any(&self.except_hosts, url)
+    }
+
+    fn names(&self, url: &BaseUrl) -> bool {
+        matches_any(&self.hosts, url) && !self.excepts(url)
+    }
+}
+
+fn matches_any(patterns: &[HostPattern], url: &BaseUrl) -> bool {
+    patterns
+        .iter()
+        .any(|own| own.matches(&url.host(), url.port()))
 }
 
 impl AddressVariable {
@@ -90,6 +143,10 @@ impl AddressVariable {
             .split(|c| self.list && c == ',')
             .filter_map(|entry| Address::parse(entry, &self.default_scheme).ok())
             .collect()
+    }
+
+    fn is_at(&self, url: &BaseUrl) -> bool {
+        self.addresses().iter().any(|own| own.shares_host(url))
     }
 
     /// The path under which the variable says that the service at `origin` lives.
@@ -138,6 +195,10 @@ impl Address {
             url,
             has_scheme,
         })
+    }
+
+    fn shares_host(&self, url: &BaseUrl) -> bool {
+        self.origin.host() == url.host() && self.origin.port() == url.port()
     }
 
     /// Whether it names the server of `url`. Without a scheme, the host and port are enough.

@@ -158,36 +158,58 @@ fn shadows(earlier: &Rule, later: &Rule) -> bool {
     // A match that may not resend falls through, so it hides only a rule that could do no more.
     let decisive = |rule: &Rule| rule.action == Action::Pass || rule.safe_to_resend;
     (decisive(earlier) || !decisive(later) || later.action == Action::Pass)
+        && earlier.after.is_none()
         && covers_request(&earlier.request, &later.request)
         && covers_response(&earlier.response, &later.response)
 }
 
+/// Whether `wide` matches every request that `narrow` does.
 fn covers_request(wide: &RequestMatcher, narrow: &RequestMatcher) -> bool {
-    let methods = wide.methods.is_empty()
-        || (!narrow.methods.is_empty()
-            && narrow
-                .methods
-                .iter()
-                .all(|method| wide.methods.contains(method)));
-    methods
-        && wide.not.is_empty()
-        && covers_patterns(&wide.host, &narrow.host)
-        && covers_keyed(&wide.json, &narrow.json)
-        && covers_patterns(&wide.path, &narrow.path)
-        && covers_patterns(&wide.query, &narrow.query)
-        && covers_patterns(&wide.body, &narrow.body)
-        && covers_keyed(&wide.headers, &narrow.headers)
+    let RequestMatcher {
+        methods,
+        host,
+        path,
+        query,
+        headers,
+        body,
+        json,
+        not,
+    } = wide;
+    not.is_empty()
+        && covers_items(methods, &narrow.methods)
+        && covers_patterns(host, &narrow.host)
+        && covers_keyed(json, &narrow.json)
+        && covers_patterns(path, &narrow.path)
+        && covers_patterns(query, &narrow.query)
+        && covers_patterns(body, &narrow.body)
+        && covers_keyed(headers, &narrow.headers)
 }
 
+/// Whether `wide` matches every response that `narrow` does.
 fn covers_response(wide: &ResponseMatcher, narrow: &ResponseMatcher) -> bool {
-    wide.not.is_empty()
-        && covers_patterns(&wide.reason, &narrow.reason)
-        && covers_items(&wide.codes, &narrow.codes)
-        && covers_items(&wide.message, &narrow.message)
-        && covers_items(&wide.errors, &narrow.errors)
-        && covers_patterns(&wide.body, &narrow.body)
-        && covers_keyed(&wide.headers, &narrow.headers)
-        && covers_keyed(&wide.json, &narrow.json)
+    let ResponseMatcher {
+        statuses: _,
+        reason,
+        headers,
+        codes,
+        message,
+        errors,
+        body,
+        json,
+        first_event,
+        grpc_statuses,
+        not,
+    } = wide;
+    not.is_empty()
+        && covers_patterns(reason, &narrow.reason)
+        && covers_items(codes, &narrow.codes)
+        && covers_items(message, &narrow.message)
+        && covers_items(errors, &narrow.errors)
+        && covers_patterns(body, &narrow.body)
+        && covers_patterns(first_event, &narrow.first_event)
+        && covers_items(grpc_statuses, &narrow.grpc_statuses)
+        && covers_keyed(headers, &narrow.headers)
+        && covers_keyed(json, &narrow.json)
         && (100..=599).all(|status| wide.allows_status(status) || !narrow.allows_status(status))
 }
 

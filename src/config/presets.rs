@@ -76,12 +76,10 @@ impl Preset {
 /// Without `Origin::Preset`, so that each regex is compiled and a fault has its line.
 #[test]
 fn every_preset_compiles() {
-    use super::compile::{route::Route, rules::rules};
+    use super::compile::preset_file;
     for preset in all() {
         let document = Document::parse(preset.name, preset.yaml.as_bytes()).unwrap();
-        let compiled = de::from_node(&document.root).and_then(|file: file::Preset| {
-            rules(&file.rules).and(Route::compile_all(&file.routes))
-        });
+        let compiled = de::from_node(&document.root).and_then(|file| preset_file::check(&file));
         assert_eq!(
             compiled
                 .err()

@@ -4,6 +4,7 @@
 pub mod allowance;
 pub mod backoff;
 pub mod budget;
+pub mod context;
 pub mod delay;
 pub mod envelope;
 pub mod event_stream;
@@ -22,6 +23,7 @@ pub mod reason;
 pub mod resume;
 pub mod retry;
 pub mod rule;
+pub mod sign;
 pub mod spacing;
 pub mod template;
 pub mod view;

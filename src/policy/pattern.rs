@@ -54,12 +54,11 @@ impl Pattern {
         }
     }
 
-    /// Compiles the regex now, or says what is wrong with it.
+    /// Says what is wrong with the regex, if anything. The compiled one is not kept: it takes tens of KiB, and most
+    /// rules never meet a response that needs it.
     pub fn checked(self) -> Result<Self, String> {
-        Ok(Self {
-            regex: compile(&self.source)?.into(),
-            ..self
-        })
+        compile(&self.source)?;
+        Ok(self)
     }
 
     pub fn source(&self) -> &str {

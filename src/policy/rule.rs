@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::Method;
 
+use super::context::After;
 use super::delay::Delay;
 use super::matcher::{RequestMatcher, RequestView, ResponseMatcher};
 
@@ -20,6 +21,8 @@ pub struct Rule {
     pub name: Arc<str>,
     pub request: RequestMatcher,
     pub response: ResponseMatcher,
+    /// Present if the rule holds only soon after a write.
+    pub after: Option<After>,
     pub action: Action,
     pub safe_to_resend: bool,
     /// Whether a match means "slow down". If the rule does not say, the response's status does.
@@ -41,6 +44,7 @@ impl Rule {
             name: name.into(),
             request,
             response,
+            after: None,
             action,
             safe_to_resend,
             throttling: None,

@@ -45,6 +45,8 @@ pub enum Place {
     /// Inside a JSON or JSONPath string.
     Quoted,
     Regex,
+    /// In an error's code or message.
+    Phrase,
     Raw,
 }
 
@@ -124,7 +126,11 @@ fn escape(value: Value, place: Place) -> Result<Vec<u8>, String> {
     };
     let mut text = String::new();
     match place {
-        Place::Raw => return Ok(plain),
+        // A phrase has no way to escape its wildcard, and an empty value would be found anywhere.
+        Place::Phrase if plain.is_empty() || plain.contains(&b'*') => {
+            return Err("it is empty or holds a `*`".into());
+        }
+        Place::Raw | Place::Phrase => return Ok(plain),
         // Some servers decode `%2F` before they resolve `..`, so encoding alone is not enough.
         Place::Url if plain.is_empty() || has_dot_segment(&plain) => {
             return Err("it is not a usable path segment".into());

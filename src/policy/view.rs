@@ -84,6 +84,10 @@ impl<'a> Content<'a> {
         }
     }
 
+    pub fn is_unread(self) -> bool {
+        matches!(self, Self::Unread)
+    }
+
     /// The sample, if it is all of the body.
     pub fn whole(self) -> Option<&'a Sample> {
         self.sample().filter(|sample| sample.complete)

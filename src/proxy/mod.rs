@@ -11,6 +11,7 @@ mod layers;
 mod outage;
 mod problem;
 mod reach;
+mod recent_writes;
 mod request;
 mod rewrite;
 mod service;

@@ -11,6 +11,7 @@ use super::headers;
 use super::upstream::Target;
 use crate::body::{Payload, Prefix, Quota, Upload};
 use crate::config::{self, Plan};
+use crate::destination::Guess;
 use crate::message::{Fields, RequestHead};
 use crate::policy::matcher::{Content, RequestView};
 use crate::policy::write_order::WriteId;
@@ -21,6 +22,8 @@ use crate::upstream::Endpoint;
 /// What a client has asked for, and of whom.
 pub struct Call {
     pub target: Arc<Target>,
+    /// Present if a preset has been recognised for this request.
+    pub guess: Option<Guess>,
     pub head: RequestHead,
     pub arrival: Arrival,
     /// Where an outer layer leaves something for an inner one.
@@ -77,6 +80,7 @@ impl Call {
     pub fn new(target: Arc<Target>, mut head: RequestHead, arrival: Arrival) -> Self {
         headers::normalize(&mut head);
         Self {
+            guess: (target.rules).for_request(&RequestView::new(&head, Content::Unread)),
             target,
             head,
             arrival,
@@ -86,7 +90,8 @@ impl Call {
     }
 
     pub fn config(&self) -> &config::Upstream {
-        &self.target.config
+        let guessed = self.guess.as_ref().map(|guess| &guess.config);
+        guessed.unwrap_or(&self.target.config)
     }
 
     pub fn quota(&self) -> &Arc<Quota> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::recent_writes::RecentWrites;
 use crate::body::Quota;
 use crate::config::{Config, Purpose};
 use crate::store::Store;
@@ -18,6 +19,7 @@ pub struct Shared {
     pub observes: bool,
     pub quota: Arc<Quota>,
     pub store: Store,
+    pub writes: RecentWrites,
     pub metrics: Metrics,
     pub errors: Arc<Errors>,
     pub history: Arc<History>,
@@ -52,6 +54,7 @@ impl Shared {
             observes: config.observe,
             store: Store::new(&config.data_dir, Some(quota.clone())),
             mirrors: config.purpose == Purpose::Private,
+            writes: RecentWrites::default(),
             quota,
             traces: Traces::new(&metrics),
             metrics,

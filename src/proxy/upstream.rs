@@ -33,6 +33,7 @@ impl Upstream {
         shared: &Arc<Shared>,
         previous: Option<&Self>,
     ) -> Arc<Self> {
+        shared.writes.keep_for(&config);
         let metrics = Arc::new(UpstreamMetrics::new(&shared.metrics, &config));
         let own: Arc<dyn Subscriber> = metrics.clone();
         let events = Events::new([own].into_iter().chain(shared.subscribers.iter().cloned()));

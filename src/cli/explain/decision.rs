@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::config::Upstream;
+use crate::policy::context::Recalled;
 use crate::policy::grpc::Pushback;
 use crate::policy::judge::{self, Finding, Judgement};
 use crate::policy::matcher::{RequestView, ResponseView};
@@ -11,6 +13,7 @@ use crate::policy::rule::Rule;
 
 pub struct Decision<'r> {
     pub rules: &'r [Rule],
+    pub recalled: &'r Recalled,
     pub terms: Terms,
     /// The rule that decided.
     pub rule: Option<&'r Rule>,
@@ -34,14 +37,15 @@ pub enum Verdict {
 impl<'r> Decision<'r> {
     /// The views must have nothing unread.
     pub fn new(
-        rules: &'r [Rule],
-        terms: Terms,
+        settings: &'r Upstream,
+        recalled: &'r Recalled,
         request: &RequestView<'_>,
         response: &ResponseView<'_>,
         replayable: bool,
     ) -> Self {
-        let finding =
-            judge::find(rules, request, terms.idempotent, response).unwrap_or(Finding::Unmatched);
+        let (rules, terms) = (&settings.rules[..], settings.plan(request).terms);
+        let finding = judge::find_after(Some(recalled), rules, request, terms.idempotent, response)
+            .unwrap_or(Finding::Unmatched);
         let rule = match finding {
             Finding::Unmatched => None,
             Finding::Permanent(rule) | Finding::Unsafe(rule) | Finding::Transient { rule, .. } => {
@@ -50,6 +54,7 @@ impl<'r> Decision<'r> {
         };
         let mut decision = Self {
             rules,
+            recalled,
             terms,
             rule,
             server_delay: None,

@@ -1,27 +1,27 @@
 //! `abide explain`: the proxy's own decision, on a response from a file.
 
 mod decision;
+mod exchange;
 mod report;
 pub mod transcript;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-
-use http::{Method, Request};
+use std::hash::RandomState;
+use std::mem::take;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
 
 use self::decision::Decision;
+use self::exchange::{Exchange, origin, read};
 use self::report::Report;
 use super::error::{Error, Result};
 use super::options::Options;
 use super::output;
-use crate::body;
-use crate::config::{Config, Purpose, Upstream};
+use crate::config::{BaseUrl, Config, Purpose, Upstream};
+use crate::destination::HostRules;
 use crate::message::RequestHead;
-use crate::policy::event_stream;
-use crate::policy::matcher::{Content, Opening, RequestView, ResponseView};
-
-const MAX_INPUT: u64 = 64 << 20;
+use crate::policy::context::{Change, Digester, Memory, Mentions, Recalled};
+use crate::policy::matcher::{Content, RequestView};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +46,23 @@ pub struct Args {
     /// A file that holds the request's body, which may be binary
     #[arg(long, value_name = "FILE", conflicts_with = "data")]
     data_file: Option<PathBuf>,
+    /// A call that came just before, such as 'POST /things'
+    #[arg(long, value_name = "METHOD URL")]
+    after: Option<String>,
+    /// A header of that call
+    #[arg(long, value_name = "NAME: VALUE", requires = "after")]
+    after_header: Vec<String>,
+    /// The body of that call
+    #[arg(
+        long,
+        value_name = "TEXT",
+        requires = "after",
+        allow_hyphen_values = true
+    )]
+    after_data: Option<String>,
+    /// What `curl -i` printed for that call [default: an empty 200]
+    #[arg(long, value_name = "FILE", requires = "after")]
+    after_response: Option<PathBuf>,
     /// Print JSON, with `action` and `rule`
     #[arg(long)]
     json: bool,
@@ -53,68 +70,62 @@ pub struct Args {
     options: Options,
 }
 
-pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
-    let head = request(&args.method, &args.path, &args.headers)?;
+pub fn explain(mut args: Args, file: Option<PathBuf>) -> Result {
+    let head = exchange::request(
+        &args.method,
+        &args.path,
+        &args.headers,
+        ["--method", "--path or --header"],
+    )?;
+    let host = origin(&head);
     // Rules can be tried without a server.
+    let unused = host
+        .as_ref()
+        .map_or("http://unused.invalid".into(), BaseUrl::to_string);
     let (config, _) =
-        args.options
-            .load(file, Purpose::Private, Some("http://unused.invalid".into()))?;
-    let upstream = choose(&config, args.name.as_deref())?;
+        take(&mut args.options).load_trusting(file, Purpose::Private, Some(unused))?;
+    let upstream = choose(&config, args.name.as_deref(), host.as_ref())?;
+    let rules = HostRules::new(upstream, host.as_ref().filter(|_| upstream.urls.is_empty()));
     let transcript = transcript::parse(&read(&args.response)?).map_err(Error::Usage)?;
-
+    let earlier = earlier_call(&args, &head, upstream)?;
     let data = match &args.data_file {
         Some(path) => read(path)?,
         None => args.data.unwrap_or_default().into_bytes(),
     };
     let size = data.len() as u64;
-    let sent = body::decode(
-        &head.fields,
-        data.into(),
-        true,
-        upstream.request_sample_size(),
-    );
-    let mut request = RequestView::new(&head, Content::Read(&sent));
+    let exchange = Exchange::new(head, data, transcript, upstream);
+    let (mut request, response) = (exchange.request(), exchange.response());
+
+    let mut signs = Vec::new();
+    if let Some(earlier) = &earlier
+        && earlier.request().host() == request.host()
+    {
+        // Only for what the host is remembered to be.
+        rules.for_exchange(&earlier.request(), &earlier.response());
+        signs = rules.signs_in(&earlier.request(), &earlier.response());
+        signs.retain(|sign| sign.is_lasting);
+    }
+    signs.extend(rules.signs_in(&request, &response));
+    let settings = rules.for_exchange(&request, &response);
+
     let mut most_kept = config.limits.body;
     // Matchers never see a streamed body, and less of it is kept for another attempt.
     if size > 0
-        && upstream
-            .plan(&RequestView::new(&head, Content::Unread))
+        && settings
+            .plan(&RequestView {
+                body: Content::Unread,
+                ..request
+            })
             .stream
     {
         request.body = Content::Opaque;
         most_kept = config.limits.body_memory;
     }
-    let sample = body::decode(
-        &transcript.headers,
-        transcript.body,
-        true,
-        upstream.inspect.max,
-    );
-    let is_event_stream = transcript.headers.is_event_stream();
-    let first_event = event_stream::first_event(&sample.bytes).filter(|_| is_event_stream);
-    let response = ResponseView {
-        status: transcript.status,
-        reason: &transcript.reason,
-        headers: &transcript.headers,
-        body: if is_event_stream {
-            Content::Opaque
-        } else {
-            Content::Read(&sample)
-        },
-        opening: first_event
-            .as_deref()
-            .map_or(Opening::Plain, Opening::Event),
-    };
-
-    let terms = upstream.plan(&request).terms;
-    let decision = Decision::new(
-        &upstream.rules,
-        terms,
-        &request,
-        &response,
-        size <= most_kept,
-    );
-    let report = Report::new(&decision, &request, &response);
+    let recalled = earlier
+        .map(|earlier| recall(&earlier, &exchange))
+        .unwrap_or_default();
+    let decision = Decision::new(&settings, &recalled, &request, &response, size <= most_kept);
+    let report = Report::new(&decision, &signs, &request, &response);
     if args.json {
         output::json(&report)
     } else {
@@ -122,56 +133,71 @@ pub fn explain(args: Args, file: Option<PathBuf>) -> Result {
     }
 }
 
-fn request(method: &str, path: &str, headers: &[String]) -> Result<RequestHead> {
-    let method: Method = method
-        .to_uppercase()
-        .parse()
-        .map_err(|_| Error::Usage("--method is not an HTTP method".into()))?;
-    let target = if path.starts_with('/') || path.contains("://") {
-        path.to_owned()
-    } else {
-        format!("/{path}")
+/// The call in `--after`. With only a path, it went to the same host as the `later` one.
+fn earlier_call(args: &Args, later: &RequestHead, upstream: &Upstream) -> Result<Option<Exchange>> {
+    let Some(line) = &args.after else {
+        return Ok(None);
     };
-    let mut request = Request::builder().method(method).uri(target);
-    for header in headers {
-        let (name, value) = header
-            .split_once(':')
-            .ok_or_else(|| Error::Usage("--header takes `Name: value`".into()))?;
-        request = request.header(name.trim(), value.trim());
+    let (method, url) = (line.trim().split_once(' ')).ok_or_else(|| {
+        Error::Usage("--after takes a method and a URL, as in 'POST /things'".into())
+    })?;
+    let flags = ["the first word of --after", "--after or --after-header"];
+    let mut head = exchange::request(method, url.trim(), &args.after_header, flags)?;
+    if let (None, Some(host)) = (origin(&head), origin(later)) {
+        head.fields.set("host", host.authority.as_str());
     }
-    match request.body(()) {
-        Ok(request) => Ok(request.into_parts().0.into()),
-        Err(error) => Err(Error::Usage(format!("--path or --header: {error}"))),
-    }
+    let response = match &args.after_response {
+        Some(path) => read(path)?,
+        None => b"HTTP/1.1 200 OK".to_vec(),
+    };
+    let transcript = transcript::parse(&response)
+        .map_err(|why| Error::Usage(format!("--after-response: {why}")))?;
+    let data = args.after_data.clone().unwrap_or_default().into_bytes();
+    Ok(Some(Exchange::new(head, data, transcript, upstream)))
 }
 
-fn choose<'c>(config: &'c Config, name: Option<&str>) -> Result<&'c Upstream> {
-    let problem = match (name, &config.upstreams[..]) {
+/// What the proxy would remember of `earlier` a moment later.
+fn recall(earlier: &Exchange, later: &Exchange) -> Recalled {
+    let (digester, now) = (Digester(RandomState::new()), Instant::now());
+    let mut memory = Memory::default();
+    if earlier.response().status.is_success() {
+        memory.note(
+            &Change::of(&earlier.request(), &earlier.response(), &digester),
+            now,
+        );
+    }
+    memory.recall(
+        Mentions::of(&later.request(), &later.response(), &digester),
+        now,
+    )
+}
+
+fn choose<'c>(
+    config: &'c Config,
+    name: Option<&str>,
+    host: Option<&BaseUrl>,
+) -> Result<&'c Arc<Upstream>> {
+    let all = || config.upstreams.iter();
+    let by_host = || {
+        let host = host?;
+        let has_url = |own: &&Arc<Upstream>| own.urls.iter().any(|url| url.same_origin(host));
+        (all().find(|own| own.names_host(&host.host(), host.port())))
+            .or_else(|| all().find(has_url))
+            .or_else(|| all().find(|own| own.intercepts_all()))
+    };
+    let (found, problem) = match (name, &config.upstreams[..]) {
         (None, [only]) => return Ok(only),
-        (None, _) => "there are several upstreams".to_owned(),
-        (Some(name), all) => match all.iter().find(|upstream| &*upstream.name == name) {
-            Some(upstream) => return Ok(upstream),
-            None => format!("unknown upstream `{name}`"),
-        },
+        (None, _) => (by_host(), "there are several upstreams".to_owned()),
+        (Some(name), _) => (
+            all().find(|own| &*own.name == name),
+            format!("unknown upstream `{name}`"),
+        ),
     };
-    let names = config.upstreams.iter().map(|upstream| &*upstream.name);
-    let names = names.collect::<Vec<_>>().join(", ");
-    Err(Error::Usage(format!(
-        "{problem}; give --name with one of: {names}"
-    )))
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let result = match path.to_str() {
-        Some("-") => io::stdin().take(MAX_INPUT).read_to_end(&mut bytes),
-        _ => File::open(path).and_then(|file| file.take(MAX_INPUT).read_to_end(&mut bytes)),
-    };
-    match result {
-        Ok(_) => Ok(bytes),
-        Err(error) => Err(Error::Usage(format!(
-            "cannot read {}: {error}",
-            path.display()
-        ))),
-    }
+    found.ok_or_else(|| {
+        let names = all()
+            .map(|upstream| &*upstream.name)
+            .collect::<Vec<_>>()
+            .join(", ");
+        Error::Usage(format!("{problem}; give --name with one of: {names}"))
+    })
 }

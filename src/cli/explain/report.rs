@@ -1,15 +1,18 @@
 //! A decision, put into words.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::decision::{Decision, Verdict};
 use crate::learn::Description;
-use crate::policy::matcher::{Opening, RequestView, ResponseMatcher, ResponseView};
+use crate::policy::context::{Earlier, Place, Recalled, Support};
+use crate::policy::matcher::{RequestView, ResponseView};
 use crate::policy::reason::Reason;
 use crate::policy::rule::{Action, Rule};
+use crate::policy::sign::Sign;
 use crate::telemetry::{human, printable};
 
 const MAX_QUOTED: usize = 160;
@@ -25,6 +28,10 @@ pub struct Report {
     gave_up: Option<&'static str>,
     why: String,
     matched: Option<String>,
+    /// What went before, if the rule asks.
+    after: Option<String>,
+    /// The signs that brought presets.
+    recognized: Vec<String>,
     /// The shortest and the longest that the first wait can be.
     wait_ms: Option<[u64; 2]>,
     near_misses: Vec<NearMiss>,
@@ -40,6 +47,7 @@ struct NearMiss {
 impl Report {
     pub fn new(
         decision: &Decision<'_>,
+        signs: &[Arc<Sign>],
         request: &RequestView<'_>,
         response: &ResponseView<'_>,
     ) -> Self {
@@ -52,12 +60,11 @@ impl Report {
         let near_miss = |other: &Rule| {
             Some(NearMiss {
                 rule: other.name.to_string(),
-                why: near_miss(other, decision.terms.idempotent, request, response)?,
+                why: near_miss(other, decision, request, response)?,
             })
         };
-        let matched = |rule: &Rule| {
-            matched_text(&rule.response, response).unwrap_or_else(|| format!("status {status}"))
-        };
+        let matched =
+            |rule: &Rule| quote(rule, response).unwrap_or_else(|| format!("status {status}"));
         let (action, gave_up, wait_ms) = match decision.verdict {
             Verdict::Pass => ("pass", None, None),
             Verdict::GiveUp(reason) => ("pass", Some(reason.as_str()), None),
@@ -73,6 +80,8 @@ impl Report {
             gave_up,
             why: why(decision, request, response),
             matched: rule.map(matched),
+            after: rule.and_then(|rule| what_went_before(rule, decision.recalled)),
+            recognized: signs.iter().map(|sign| sign.name.clone()).collect(),
             wait_ms,
             near_misses: others.filter_map(near_miss).collect(),
             suggested_rule: (rule.is_none() && status >= 400).then(|| suggest(response)),
@@ -124,65 +133,64 @@ fn why(decision: &Decision<'_>, request: &RequestView<'_>, response: &ResponseVi
     }
 }
 
-/// The text that a matcher found in the response.
-fn matched_text(matcher: &ResponseMatcher, response: &ResponseView<'_>) -> Option<String> {
-    let sample = response.body.sample();
-    let in_body = matcher
-        .body
-        .iter()
-        .find_map(|pattern| pattern.regex().find(&sample?.bytes));
-    let in_json = matcher.json.iter().find_map(|(path, patterns)| {
-        let text = sample?
-            .select(path)
-            .find(|text| crate::policy::pattern::any(patterns, text.as_bytes()))?;
-        Some(format!("{path} = {text}"))
-    });
-    let in_header = matcher.headers.iter().find_map(|(name, patterns)| {
-        let value = response
-            .headers
-            .get_all(name.as_str())
-            .find(|value| crate::policy::pattern::any(patterns, value))?;
-        Some(format!("{name}: {}", String::from_utf8_lossy(value)))
-    });
-    let in_reason = matcher
-        .reason
-        .iter()
-        .find_map(|pattern| pattern.regex().find(response.reason));
-    let in_event = match response.opening {
-        Opening::Event(event) => matcher
-            .first_event
-            .iter()
-            .find_map(|pattern| pattern.regex().find(event)),
-        _ => None,
-    };
-    let in_text = in_body
-        .or(in_event)
-        .or(in_reason)
-        .map(|found| String::from_utf8_lossy(found.as_bytes()).into_owned());
-    let text = matcher
-        .found_error(response)
-        .or(in_text)
-        .or(in_json)
-        .or(in_header)?;
-    Some(
-        text.trim_matches(|c: char| c.is_whitespace() || ":\">".contains(c))
-            .chars()
-            .take(MAX_QUOTED)
-            .collect(),
-    )
+fn what_went_before(rule: &Rule, recalled: &Recalled) -> Option<String> {
+    Some(match rule.after?.support(recalled)? {
+        Support::Write(seen) => match seen.place {
+            Place::Credential => "the earlier call created the request's credential".into(),
+            Place::Url => format!(
+                "the earlier call created `{}`, which the request is for",
+                seen.name
+            ),
+            Place::Error => format!(
+                "the earlier call created `{}`, which the error names",
+                seen.name
+            ),
+            Place::Any => format!(
+                "the earlier call created `{}`, which the request names",
+                seen.name
+            ),
+        },
+        Support::Delete => "the earlier call deleted something".into(),
+        Support::Unseen(most) => format!(
+            "no write that explains it was seen, so the rule holds for only {}",
+            human(most)
+        ),
+    })
+}
+
+/// What a rule found in the response, cut to fit a line.
+fn quote(rule: &Rule, response: &ResponseView<'_>) -> Option<String> {
+    let text = rule.response.found(response)?.text;
+    let text = text.trim_matches(|c: char| c.is_whitespace() || ":\">".contains(c));
+    Some(text.chars().take(MAX_QUOTED).collect())
 }
 
 /// Why a rule that found something in this response did not decide.
 fn near_miss(
     rule: &Rule,
-    idempotent: bool,
+    decision: &Decision<'_>,
     request: &RequestView<'_>,
     response: &ResponseView<'_>,
 ) -> Option<String> {
     let response_matches = rule.response.matches(response) == Some(true);
     let request_matches = rule.request.matches(request) == Some(true);
     if response_matches && request_matches {
-        let may_decide = rule.action == Action::Pass || rule.safe_to_resend || idempotent;
+        if let Some(after) = rule
+            .after
+            .filter(|after| after.support(decision.recalled).is_none())
+        {
+            return Some(
+                match after.earlier {
+                    Earlier::Write { .. } => {
+                        "matched, but only for something that was just created (see --after)"
+                    }
+                    Earlier::Delete => "matched, but only just after a delete (see --after)",
+                }
+                .into(),
+            );
+        }
+        let may_decide =
+            rule.action == Action::Pass || rule.safe_to_resend || decision.terms.idempotent;
         return Some(if may_decide {
             "matched, but an earlier rule comes first".into()
         } else {
@@ -193,7 +201,7 @@ fn near_miss(
         return None;
     }
     // A rule that only looks at the status would be a near miss too often to be worth naming.
-    let found = matched_text(&rule.response, response)?;
+    let found = quote(rule, response)?;
     if request_matches {
         let shortfall = rule.response.shortfall(response);
         return (!found.is_empty()).then(|| format!("found `{found}`, but {shortfall}"));
@@ -237,6 +245,11 @@ impl fmt::Display for Report {
             ("status", Some(self.status.to_string())),
             ("rule", self.rule.clone()),
             ("matched", self.matched.clone()),
+            ("after", self.after.clone()),
+            (
+                "sign",
+                (!self.recognized.is_empty()).then(|| self.recognized.join(", ")),
+            ),
             ("why", Some(self.why.clone())),
             ("wait", wait),
             ("header", gave_up),

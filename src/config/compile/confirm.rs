@@ -125,16 +125,31 @@ fn fill_text(text: &mut Text, place: Place, lookup: Lookup<'_>) -> Result<(), Fa
 }
 
 fn fill_matcher(matcher: &mut file::ResponseMatcher, lookup: Lookup<'_>) -> Result<(), Fault> {
-    for (path, _) in &mut matcher.json.0 {
+    let file::ResponseMatcher {
+        status: _,
+        reason,
+        headers,
+        code,
+        message,
+        errors,
+        body,
+        json,
+        first_event,
+        grpc_status,
+        not,
+    } = matcher;
+    for (path, _) in &mut json.0 {
         fill_text(path, Place::Quoted, lookup)?;
     }
-    let keyed = matcher.headers.0.iter_mut().chain(&mut matcher.json.0);
+    let keyed = headers.0.iter_mut().chain(&mut json.0);
     let keyed_regexes = keyed.flat_map(|(_, regexes)| regexes);
-    for regex in keyed_regexes.chain(&mut matcher.body) {
+    for regex in keyed_regexes.chain(reason).chain(body).chain(first_event) {
         fill_text(regex, Place::Regex, lookup)?;
     }
-    for excluded in &mut matcher.not {
-        fill_matcher(excluded, lookup)?;
+    let in_errors = errors.0.iter_mut();
+    let in_errors = in_errors.flat_map(|(code, phrases)| std::iter::once(code).chain(phrases));
+    for words in in_errors.chain(code).chain(message).chain(grpc_status) {
+        fill_text(words, Place::Phrase, lookup)?;
     }
-    Ok(())
+    not.iter_mut().try_for_each(|not| fill_matcher(not, lookup))
 }

@@ -13,31 +13,54 @@ use crate::policy::pattern::Pattern;
 use crate::policy::phrase::{Code, Phrase};
 
 pub fn request_matcher(written: &file::RequestMatcher) -> Result<RequestMatcher, Fault> {
+    let file::RequestMatcher {
+        method,
+        host: hosts,
+        path,
+        query,
+        headers,
+        body,
+        json,
+        not,
+    } = written;
     Ok(RequestMatcher {
-        methods: written.method.iter().map(|verb| verb.0.clone()).collect(),
-        host: each(&written.host, host)?,
-        path: each(&written.path, search)?,
-        query: each(&written.query, search)?,
-        headers: table(&written.headers, header_name, whole)?,
-        body: each(&written.body, search)?,
-        json: table(&written.json, json_path, whole)?,
-        not: each(&written.not, request_matcher)?,
+        methods: method.iter().map(|verb| verb.0.clone()).collect(),
+        host: each(hosts, host)?,
+        path: each(path, search)?,
+        query: each(query, search)?,
+        headers: table(headers, header_name, whole)?,
+        body: each(body, search)?,
+        json: table(json, json_path, whole)?,
+        not: each(not, request_matcher)?,
     })
 }
 
 pub fn response_matcher(written: &file::ResponseMatcher) -> Result<ResponseMatcher, Fault> {
+    let file::ResponseMatcher {
+        status,
+        reason,
+        headers,
+        code: codes,
+        message,
+        errors: by_code,
+        body,
+        json,
+        first_event,
+        grpc_status: grpc_statuses,
+        not,
+    } = written;
     Ok(ResponseMatcher {
-        statuses: written.status.iter().map(|range| range.0.clone()).collect(),
-        reason: each(&written.reason, search)?,
-        headers: table(&written.headers, header_name, whole)?,
-        codes: each(&written.code, code)?,
-        message: each(&written.message, phrase)?,
-        errors: errors(&written.errors)?,
-        body: each(&written.body, search)?,
-        json: table(&written.json, json_path, whole)?,
-        first_event: each(&written.first_event, search)?,
-        grpc_statuses: each(&written.grpc_status, grpc_status)?,
-        not: each(&written.not, response_matcher)?,
+        statuses: status.iter().map(|range| range.0.clone()).collect(),
+        reason: each(reason, search)?,
+        headers: table(headers, header_name, whole)?,
+        codes: each(codes, code)?,
+        message: each(message, phrase)?,
+        errors: errors(by_code)?,
+        body: each(body, search)?,
+        json: table(json, json_path, whole)?,
+        first_event: each(first_event, search)?,
+        grpc_statuses: each(grpc_statuses, grpc_status)?,
+        not: each(not, response_matcher)?,
     })
 }
 

@@ -38,7 +38,7 @@ impl Upstream {
         let matches = |index: &usize| self.routes[*index].request.matches(request) == Some(true);
         let routes: Vec<usize> = (0..self.routes.len()).filter(matches).collect();
         let says = |index: &usize| self.routes[*index].written.idempotent_methods;
-        let trusts_method = routes.iter().find_map(says).unwrap_or(true);
+        let trusts_method = routes.iter().find_map(says).unwrap_or(self.trusts_methods);
         let mut plan = Plan {
             terms: Terms {
                 backoff: self.backoff,
@@ -46,7 +46,8 @@ impl Upstream {
                 max_attempts: self.max_attempts,
                 idempotent: rule::is_idempotent(request, trusts_method),
                 gated: true,
-                endpoints: self.urls.len().max(1),
+                endpoints: self.urls.len().max(1)
+                    + self.fallback.as_ref().map_or(0, |own| own.urls.len()),
             },
             timeouts: self.timeouts,
             stream: is_grpc,

@@ -2,6 +2,7 @@
 
 use std::path::{self, PathBuf};
 
+use super::auto::signs;
 use super::route::Route;
 use super::rules;
 use crate::config::claims::{BUILT_IN, Claim};
@@ -52,6 +53,10 @@ pub fn claims(names: &[String]) -> Result<Vec<(String, Claim)>, Diagnostic> {
     Ok(claims)
 }
 
+pub fn is_auto(name: &Text) -> bool {
+    name.trim().eq_ignore_ascii_case("auto")
+}
+
 pub fn is_file(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.contains('/') || name.ends_with(".yaml") || name.ends_with(".yml")
@@ -68,10 +73,18 @@ fn parse(name: &str, bytes: &[u8], named_at: Origin) -> Result<file::Preset, Dia
     // Compiled here once, while a fault can still be given its line in this file.
     let explain = |fault| document.diagnose(fault);
     let preset: file::Preset = de::from_node(&document.root).map_err(explain)?;
-    rules::rules(&preset.rules).map_err(explain)?;
-    Route::compile_all(&preset.routes).map_err(explain)?;
+    check(&preset).map_err(explain)?;
 
     let mut root = document.root.clone();
     root.set_origin(named_at);
     de::from_node(&root).map_err(explain)
+}
+
+/// Finds any fault in a preset's rules, routes and matchers.
+pub fn check(preset: &file::Preset) -> Result<(), Fault> {
+    rules::rules(&preset.rules)?;
+    Route::compile_all(&preset.routes)?;
+    signs::compile("", 0, &preset.recognize)?;
+    let mut except = preset.except.iter();
+    except.try_for_each(|matcher| rules::request_matcher(matcher).map(drop))
 }

@@ -8,10 +8,10 @@ use super::error_members::ErrorMembers;
 use super::route::Route;
 use super::{preset_file, rules};
 use crate::config::file;
-use crate::config::file::values::{OrNone, Text};
+use crate::config::file::values::{Located, OrNone, Text};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
-use crate::policy::rule::Rule;
+use crate::policy::rule::{Action, Rule};
 
 /// Several presets as one, in the order in which they were named.
 #[derive(Default)]
@@ -28,24 +28,42 @@ pub struct Presets {
 }
 
 impl Presets {
-    pub fn compile(names: &[Text], inputs: &mut Inputs) -> Result<Self, Fault> {
+    /// Each name comes with whether the preset was only recognised by a sign.
+    pub fn compile<'n>(
+        names: impl Iterator<Item = (&'n Text, bool)>,
+        inputs: &mut Inputs,
+    ) -> Result<Self, Fault> {
         let mut all = Self::default();
         let mut seen = Vec::new();
-        for name in names {
+        for (name, is_guess) in names {
             let (identity, preset) = preset_file::load(name, inputs)?;
             if !seen.contains(&identity) {
                 seen.push(identity);
-                all.add(preset)?;
+                all.add(if is_guess { as_guess(preset) } else { preset })?;
             }
         }
         Ok(all)
     }
 
     fn add(&mut self, preset: file::Preset) -> Result<(), Fault> {
-        for rule in rules::rules(&preset.rules)? {
-            self.rules.push(rule.value);
+        let except = preset.except.iter().map(rules::request_matcher);
+        let except = except.collect::<Result<Vec<_>, _>>()?;
+        // What forbids a resend still holds for the excepted requests.
+        for Located {
+            value: mut rule, ..
+        } in rules::rules(&preset.rules)?
+        {
+            if rule.action != Action::Pass {
+                rule.request.not.extend_from_slice(&except);
+            }
+            self.rules.push(rule);
         }
-        self.routes.extend(Route::compile_all(&preset.routes)?);
+        for mut route in Route::compile_all(&preset.routes)? {
+            if route.written.idempotent != Some(false) {
+                route.request.not.extend_from_slice(&except);
+            }
+            self.routes.push(route);
+        }
         for name in &preset.rewrite_urls {
             self.rewrite_urls.push(rules::header_name(name)?);
         }
@@ -59,6 +77,21 @@ impl Presets {
             self.with_probes = Some(preset);
         }
         Ok(())
+    }
+}
+
+/// What a guess may bring. The host may be anyone's, so abide sends it no request of its own, which would carry the
+/// client's credentials, and saves none of its writes.
+fn as_guess(mut preset: file::Preset) -> file::Preset {
+    for route in &mut preset.routes {
+        route.value.confirm = None;
+        route.value.outlive_client = None;
+        route.value.check_redirects = None;
+    }
+    file::Preset {
+        readiness: file::Readiness::default(),
+        rewrite_urls: Vec::new(),
+        ..preset
     }
 }
 

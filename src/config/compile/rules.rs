@@ -1,6 +1,7 @@
 //! Compiles rules.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -9,9 +10,13 @@ pub use super::matchers::{header_name, request_matcher, response_matcher, succes
 use crate::config::file;
 use crate::config::file::values::{Either, Entries, Located, Span, Text};
 use crate::config::load::diagnostic::Fault;
+use crate::policy::context::{After, Earlier, Place};
 use crate::policy::delay::{Delay, Format};
 use crate::policy::matcher::ResponseMatcher;
 use crate::policy::rule::{Action, Rule};
+
+/// The longest that a rule may wait for a write that abide did not see. Most such errors are mistyped names.
+const MAX_UNSEEN_WAIT: Duration = Duration::from_secs(5);
 
 /// The user's own rules, in the order in which they are tried.
 pub fn own_rules(retry: &file::Retry) -> Result<Vec<Located<Rule>>, Fault> {
@@ -75,12 +80,61 @@ fn rule(name: &str, written: &file::Rule) -> Result<Rule, Fault> {
     };
     Ok(Rule {
         request: request_matcher(&written.request)?,
+        after: after(written)?,
         throttling: written.throttling,
         deadline: written.deadline.map(|deadline| deadline.0),
         max_attempts: written.max_attempts.map(|count| count.0),
         delays: written.delay.iter().map(delay).collect::<Result<_, _>>()?,
         ..Rule::new(name, response, action, written.safe_to_resend)
     })
+}
+
+fn after(rule: &file::Rule) -> Result<Option<After>, Fault> {
+    let written = match (&rule.after_write, &rule.after_delete) {
+        (None, None) => return Ok(None),
+        (Some(only), None) | (None, Some(only)) => only,
+        (Some(_), Some(second)) => {
+            return Err(second
+                .fault("`after_write` and `after_delete` do not go together\nwrite two rules"));
+        }
+    };
+    let long = match &written.value {
+        Either::Long(long) => long,
+        Either::Short(within) => &file::AfterWrite {
+            within: Some(*within),
+            ..Default::default()
+        },
+    };
+    let no_window = || {
+        written.fault(
+            "this needs `within`\nadd how long ago the write may have been, as in `within: 30s`",
+        )
+    };
+    if let Some(unseen) = long
+        .unseen
+        .as_ref()
+        .filter(|unseen| unseen.0 > MAX_UNSEEN_WAIT)
+    {
+        return Err(unseen.fault("`unseen` is at most 5s\nto wait longer whatever went before, write a rule with a `deadline`"));
+    }
+    let place = match long.named_in {
+        file::NamedIn::Any => Place::Any,
+        file::NamedIn::Url => Place::Url,
+        file::NamedIn::Error => Place::Error,
+        file::NamedIn::Credential => Place::Credential,
+    };
+    let same_host = long.same_host;
+    Ok(Some(After {
+        earlier: match rule.after_delete {
+            None => Earlier::Write { place, same_host },
+            Some(_) if place == Place::Any && !same_host => Earlier::Delete,
+            Some(_) => {
+                return Err(written.fault("`after_delete` holds after a delete of anything\nremove `named_in` and `same_host`"));
+            }
+        },
+        within: long.within.ok_or_else(no_window)?.0,
+        unseen: long.unseen.as_ref().map(|unseen| unseen.0),
+    }))
 }
 
 fn delay(written: &Located<Either<Span, file::Delay>>) -> Result<Delay, Fault> {

@@ -33,6 +33,8 @@ sections! {
         pub within: Option<Period>,
         /// Where the thing must be named. Default: any.
         pub named_in: NamedIn,
+        /// Whether the write must have gone to the same host. Default: false.
+        pub same_host: bool,
         /// How long to retry if abide saw no such write, 5s at most. Default: not at all.
         pub unseen: Option<Located<Period>>,
     }

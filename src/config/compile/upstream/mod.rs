@@ -10,9 +10,12 @@ use std::time::Duration;
 use http::{HeaderName, header};
 
 pub use self::pace::RetryBudget;
+pub(super) use self::transport::base_url;
+use self::transport::base_urls;
 pub use self::transport::{Fallback, Transport};
 use super::error_members::ErrorMembers;
 use super::listeners::{Listen, Purpose};
+use super::preset_file::is_auto;
 use super::presets::Presets;
 use super::readiness::Readiness;
 use super::route::{Route, Timeouts};
@@ -27,6 +30,7 @@ use crate::config::url::BaseUrl;
 use crate::policy::backoff::Backoff;
 use crate::policy::host::HostPattern;
 use crate::policy::rule::Rule;
+use crate::policy::sign::Signs;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(25);
 
@@ -64,17 +68,32 @@ pub struct Upstream {
     /// The silence that counts as a break in a download that can be resumed.
     pub download_idle: Option<Duration>,
     pub error_members: ErrorMembers,
-    /// Present with `intercept` and presets, since not every host gets the same ones.
+    /// Whether a PUT or a DELETE is taken for idempotent where no route says.
+    pub trusts_methods: bool,
+    /// How long ago a write may have been for any rule of any host to care. Zero if none does.
+    pub looks_back: Duration,
+    /// Present if not every host, or not every exchange, gets the same presets.
     pub per_host: Option<Arc<dyn PerHost>>,
 }
 
-/// What an intercepting upstream's presets say of one host.
+/// What an upstream's presets say of one host. `host` is absent for an upstream with a `url`.
 pub trait PerHost: fmt::Debug + Send + Sync {
-    /// Whether any of them claims it.
+    /// Whether any preset claims this intercepted host, or a path on it.
     fn is_claimed(&self, host: &BaseUrl) -> bool;
 
+    /// The signs to look for in its traffic.
+    fn signs(&self, host: Option<&BaseUrl>) -> Signs;
+
     /// The upstream as compiled with this host's presets, or `None` if that is the upstream itself.
-    fn settings(&self, host: &BaseUrl) -> Option<Arc<Upstream>>;
+    fn settings(&self, host: Option<&BaseUrl>) -> Option<Arc<Upstream>>;
+
+    /// `base`, which is what the host has without a guess, with the presets of these `Sign::preset` bits too.
+    fn guessed_settings(
+        &self,
+        base: &Upstream,
+        host: Option<&BaseUrl>,
+        guessed: u64,
+    ) -> Option<Arc<Upstream>>;
 }
 
 impl Upstream {
@@ -82,6 +101,7 @@ impl Upstream {
     pub(super) fn compile(
         name: &Text,
         written: &file::Upstream,
+        presets: Presets,
         purpose: Purpose,
         inputs: &mut Inputs,
         warnings: &mut Vec<Fault>,
@@ -91,7 +111,6 @@ impl Upstream {
         let retry = &written.retry;
         let own_rules = rules::own_rules(retry)?;
         let mut routes = Route::compile_all(&written.routes)?;
-        let presets = Presets::compile(&written.presets, inputs)?;
         let readiness = Readiness::compile(written, &presets, purpose)?;
         routes.extend(presets.routes);
 
@@ -109,7 +128,21 @@ impl Upstream {
         warnings.extend(lint::overlong_delays(&own_rules, &routes, deadline));
 
         let mut rules: Vec<Rule> = own_rules.into_iter().map(|rule| rule.value).collect();
-        rules.extend(built_in_rules(presets.rules, &retry.disable_rules)?);
+        let is_enabled = |rule: &Rule| {
+            retry
+                .disable_rules
+                .iter()
+                .all(|name| *rule.name != name.value)
+        };
+        rules.extend(
+            presets
+                .rules
+                .into_iter()
+                .chain(Rule::standard())
+                .filter(is_enabled),
+        );
+        let windows = rules.iter().filter_map(|rule| Some(rule.after?.within));
+        let looks_back = windows.max().unwrap_or_default();
         let urls = base_urls(&written.url, &[], inputs)?;
         assume_hosts(&urls, &mut rules, &mut routes);
         Ok(Self {
@@ -141,8 +174,19 @@ impl Upstream {
             download_idle: written.download_idle,
             rules,
             routes,
+            trusts_methods: !written.presets.iter().any(is_auto),
+            looks_back,
             per_host: None,
         })
+    }
+
+    /// Takes over what was settled for `base` after it had been compiled: its listener, and the certificates that `run`
+    /// found for it.
+    pub(super) fn connect_like(&mut self, base: &Self) {
+        self.urls.clone_from(&base.urls);
+        self.listen.clone_from(&base.listen);
+        self.listen_tls.clone_from(&base.listen_tls);
+        self.transport.clone_from(&base.transport);
     }
 
     /// Whether `intercept` has this host, other than by `'*'`.
@@ -246,19 +290,6 @@ fn check_destination(name: &Text, written: &file::Upstream) -> Result<(), Fault>
     }
 }
 
-/// The presets' rules and then the standard ones, less those that are disabled.
-fn built_in_rules(mut rules: Vec<Rule>, disabled: &[Text]) -> Result<Vec<Rule>, Fault> {
-    rules.extend(Rule::standard());
-    for name in disabled {
-        if !rules.iter().any(|rule| *rule.name == name.value) {
-            let fault = name.fault("no preset or standard rule has this name");
-            return Err(fault.suggest(name, rules.iter().map(|rule| &*rule.name)));
-        }
-    }
-    rules.retain(|rule| !disabled.iter().any(|name| *rule.name == name.value));
-    Ok(rules)
-}
-
 fn success_rules(rules: &[Rule]) -> Vec<Rule> {
     let can_match = |rule: &&Rule| (100..400).any(|status| rule.response.allows_status(status));
     rules.iter().filter(can_match).cloned().collect()
@@ -276,32 +307,6 @@ fn rewrite_urls(
     names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
     names.dedup();
     Ok(names)
-}
-
-pub(super) fn base_url(text: &Text, inputs: &Inputs) -> Result<BaseUrl, Fault> {
-    let mut url = BaseUrl::parse_endpoint(text).map_err(|why| text.fault(why))?;
-    url.secret_path = text.expanded;
-    if let Some(socket) = &mut url.socket {
-        let located = socket.located_in(inputs.folder_for(text.origin));
-        *socket = located.map_err(|why| text.fault(why))?;
-    }
-    Ok(url)
-}
-
-/// None may repeat another, or one that is `taken`.
-fn base_urls(written: &[Text], taken: &[BaseUrl], inputs: &Inputs) -> Result<Vec<BaseUrl>, Fault> {
-    let mut urls: Vec<BaseUrl> = Vec::new();
-    for text in written {
-        let url = base_url(text, inputs)?;
-        let same = |other: &BaseUrl| other.same_origin(&url) && other.path == url.path;
-        if urls.iter().chain(taken).any(same) {
-            return Err(text.fault(
-                "this endpoint is listed twice\nit would count twice toward the quorum; remove one",
-            ));
-        }
-        urls.push(url);
-    }
-    Ok(urls)
 }
 
 fn host_pattern(host: &Text) -> Result<HostPattern, Fault> {

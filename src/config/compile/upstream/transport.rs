@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
 
-use super::{base_urls, each};
 use crate::config::compile::rules;
 use crate::config::compile::tls::Tls;
+use crate::config::file::values::Text;
 use crate::config::file::{self, Protocol};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
@@ -25,13 +25,14 @@ pub struct Transport {
 
 impl Transport {
     pub(super) fn compile(written: &file::Upstream, inputs: &mut Inputs) -> Result<Self, Fault> {
+        let removed = (written.request_headers.remove.iter()).map(rules::end_to_end_header);
         Ok(Self {
             protocol: written.protocol,
             tls: Tls::compile(&written.tls, inputs)?,
             // An intercepted client wrote its Host for the real upstream, and may have signed it.
             preserve_host: written.preserve_host || !written.intercept.is_empty(),
             set_headers: rules::header_values(&written.request_headers.set)?,
-            remove_headers: each(&written.request_headers.remove, rules::end_to_end_header)?,
+            remove_headers: removed.collect::<Result<_, _>>()?,
         })
     }
 
@@ -77,4 +78,34 @@ impl Fallback {
             transport: Arc::new(Transport::compile(&own, inputs)?),
         }))
     }
+}
+
+pub fn base_url(text: &Text, inputs: &Inputs) -> Result<BaseUrl, Fault> {
+    let mut url = BaseUrl::parse_endpoint(text).map_err(|why| text.fault(why))?;
+    url.secret_path = text.expanded;
+    if let Some(socket) = &mut url.socket {
+        let located = socket.located_in(inputs.folder_for(text.origin));
+        *socket = located.map_err(|why| text.fault(why))?;
+    }
+    Ok(url)
+}
+
+/// None may repeat another, or one that is `taken`.
+pub(super) fn base_urls(
+    written: &[Text],
+    taken: &[BaseUrl],
+    inputs: &Inputs,
+) -> Result<Vec<BaseUrl>, Fault> {
+    let mut urls: Vec<BaseUrl> = Vec::new();
+    for text in written {
+        let url = base_url(text, inputs)?;
+        let same = |other: &BaseUrl| other.same_origin(&url) && other.path == url.path;
+        if urls.iter().chain(taken).any(same) {
+            return Err(text.fault(
+                "this endpoint is listed twice\nit would count twice toward the quorum; remove one",
+            ));
+        }
+        urls.push(url);
+    }
+    Ok(urls)
 }

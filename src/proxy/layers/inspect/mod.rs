@@ -1,5 +1,7 @@
 //! Reads as much of a response as the rules need in order to judge it, and no more.
 
+mod writes;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -9,13 +11,14 @@ use tower::service_fn;
 
 use crate::body::{self, Prefix};
 use crate::message::{Fields, ResponseHead};
+use crate::policy::context::Recalled;
 use crate::policy::event_stream;
 use crate::policy::judge::{self, Judgement, Missing};
 use crate::policy::matcher::{Content, Opening, ResponseView, Sample};
 use crate::proxy::answer::Judged;
 use crate::proxy::request::{Dispatch, Request};
 use crate::proxy::service::ProxyService;
-use crate::upstream::{Failure, FailureKind, Response};
+use crate::upstream::{Failure, Response};
 
 /// How long a head is kept back for its body to begin. A break in that time can still be retried.
 const SHORT_WAIT: Duration = Duration::from_millis(250);
@@ -40,7 +43,22 @@ pub fn layer(
                 Err(missing) => Box::pin(read_and_judge(&request, &mut response, missing)).await,
             };
             if judgement.rule().is_none() && !response.body.is_complete() {
-                Box::pin(wait_for_body(&request, &mut response)).await?;
+                Box::pin(wait_for_body(&request, &mut response)).await;
+                // Its head has not gone out yet, so this is still only a failed attempt.
+                if response.body.failure().is_some() {
+                    return Err(Failure::cut(response));
+                }
+            }
+            let call = &request.call;
+            if response.head.status.is_success()
+                && judgement.rule().is_none()
+                && call.target.shared.writes.wants(&call.head.method)
+            {
+                if call.head.method.is_safe() {
+                    writes::note_read(call, &response.head);
+                } else {
+                    Box::pin(writes::note_write(&request, &mut response)).await;
+                }
             }
             Ok(Judged {
                 response,
@@ -57,21 +75,38 @@ fn judge(
     [sent, received]: [Content<'_>; 2],
     opening: Opening<'_>,
 ) -> Result<Judgement, Missing> {
-    let rules = request.call.config().rules_for(head.status);
-    if rules.is_empty() {
-        return Ok(Judgement::Final(None));
-    }
+    let call = &request.call;
+    let asked = call.view(sent);
     let response = ResponseView {
         opening,
         ..ResponseView::new(head, received)
     };
-    let finding = judge::find(
-        rules,
-        &request.call.view(sent),
-        request.plan.terms.idempotent,
-        &response,
-    )?;
-    finding.into_judgement(&response, SystemTime::now)
+    let guess = (call.target.rules).for_response(call.guess.as_ref(), &asked, &response)?;
+    let config = guess.as_ref().map_or(call.config(), |guess| &guess.config);
+    let rules = config.rules_for(head.status);
+    if rules.is_empty() {
+        return Ok(Judgement::Final(None));
+    }
+    // The response has brought a preset whose routes the request's plan knows nothing of.
+    let idempotent = match guess {
+        None => request.plan.terms.idempotent,
+        Some(_) if sent.is_unread() && config.routes_need_body(&asked) => {
+            return Err(Missing::RequestBody);
+        }
+        Some(_) => config.plan(&asked).terms.idempotent,
+    };
+    let find = |recalled: Option<&Recalled>| {
+        judge::find_after(recalled, rules, &asked, idempotent, &response)
+    };
+    let writes = &call.target.shared.writes;
+    let finding = match find(None) {
+        Err(Missing::Writes) if !writes.is_fresh() => find(Some(&Recalled::default())),
+        Err(Missing::Writes) if sent.is_unread() => Err(Missing::RequestBody),
+        Err(Missing::Writes) if received.is_unread() => Err(Missing::ResponseBody),
+        Err(Missing::Writes) => find(Some(&writes.recall(&asked, &response))),
+        other => other,
+    };
+    finding?.into_judgement(&response, SystemTime::now)
 }
 
 /// How a stream began, once that has been read.
@@ -102,6 +137,7 @@ async fn read_and_judge(
                         .await,
                 );
             }
+            Missing::Writes => unreachable!("`judge` looks them up itself"),
             Missing::Opening => start = Some(read_start(request, response).await),
         }
         let were_read = bodies.each_ref().map(Option::is_some);
@@ -162,8 +198,8 @@ async fn read_start(request: &Request, response: &mut Response) -> Start {
     }
 }
 
-/// A body that breaks before its head has gone out is a failed attempt, and no broken response.
-async fn wait_for_body(request: &Request, response: &mut Response) -> Result<(), Failure> {
+/// Keeps a head back for a moment, if a break in the body could be mended by sending the request again.
+async fn wait_for_body(request: &Request, response: &mut Response) {
     let fields = &response.head.fields;
     let body = &mut response.body;
     let may_resend = request.plan.terms.idempotent && request.upload.is_replayable();
@@ -176,15 +212,5 @@ async fn wait_for_body(request: &Request, response: &mut Response) -> Result<(),
             }
             _ => body.wait_for_start(until).await,
         }
-    }
-    match body.failure() {
-        Some(_) => {
-            let text = format!(
-                "the upstream's {} response broke off",
-                response.head.status.as_u16()
-            );
-            Err(Failure::new(FailureKind::Closed, text))
-        }
-        None => Ok(()),
     }
 }

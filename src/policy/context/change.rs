@@ -1,0 +1,260 @@
+//! What a successful exchange shows: which things it made, used or deleted.
+//!
+//! A write also names things that it merely refers to. `CreateSubnet` has a `VpcId`, and its response an `OwnerId`. If
+//! those counted as new, every later "not found" in that VPC or account would be held. So a value is the write's own
+//! if its key is a bare `name` or `id`, or is of the kind that the operation speaks of, as `SubnetId` is here. Beyond
+//! those, only an id that first appears in the response is new, as the `principalId` that Azure gives a web app.
+
+use http::{Method, StatusCode};
+
+use super::fields::{self, Field};
+use super::names::{self, Address, Digester, Effect};
+use crate::message::Fields;
+use crate::policy::view::{RequestView, ResponseView};
+
+/// The most things that one exchange can be about, in each of its two messages.
+const MAX_NAMES: usize = 24;
+/// What lies deeper in a body describes a part of the thing.
+const MAX_DEPTH: usize = 4;
+
+/// Kinds of thing that a write names without making them, unless its operation speaks of them.
+const SURROUNDINGS: &str = "owner creator author sender tenant subscription project account org organization region zone \
+    location request trace correlation session tag tags tagset label labels filter type version display";
+/// The keys under which a response gives the URL of what it made.
+const LINK_KEYS: &str = "url self selflink targetlink href";
+
+/// What the memory should note of one digest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mark {
+    Created,
+    /// Created, under an id that the server made up, which no other thing has.
+    Minted,
+    /// Created or changed.
+    Written,
+    /// Shown to exist.
+    Used,
+    Deleted,
+}
+
+#[derive(Debug, Default)]
+pub struct Change {
+    pub(super) host: u32,
+    pub(super) marks: Vec<(u64, Mark)>,
+}
+
+/// A value under a naming key.
+struct Named {
+    name: String,
+    /// Whether it is what the operation is about.
+    is_own: bool,
+    is_id: bool,
+}
+
+/// Whether a request's body may be JSON, XML or a form, and not a file that is being uploaded.
+pub fn wants_request_body(headers: &Fields) -> bool {
+    let is_structured = |name: &str| {
+        ["json", "xml", "form-urlencoded", "text/plain"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
+    headers.text("content-type").is_none_or(is_structured)
+}
+
+impl Change {
+    /// `response` has a 2xx. Either body may be cut short or unread.
+    pub fn of(request: &RequestView<'_>, response: &ResponseView<'_>, digester: &Digester) -> Self {
+        let address = Address::of(request);
+        let (mut effect, subject) = names::operation(request, &address);
+        if response.status == StatusCode::CREATED {
+            effect = Effect::Create;
+        } else if request.method == Method::PATCH {
+            // It changed something that was there. It may even have let a deletion finish.
+            effect = Effect::Read;
+        }
+        let mut sent = Vec::new();
+        let mut is_dry_run = false;
+        names::walk_request(request, &mut |field| {
+            is_dry_run |= names::is_among(
+                field.key,
+                "dryrun dry_run dry-run validateonly validate_only",
+            ) && !field.value.eq_ignore_ascii_case("false");
+            collect(field, &subject, &mut sent);
+        });
+        if is_dry_run {
+            return Self::default();
+        }
+        if !sent.iter().any(|named| named.is_own) {
+            sent.iter_mut()
+                .for_each(|named| named.is_own = !named.is_id || effect == Effect::Delete);
+        }
+
+        let mark = match effect {
+            Effect::Read => Mark::Used,
+            Effect::Create => Mark::Created,
+            Effect::Update => Mark::Written,
+            Effect::Delete => Mark::Deleted,
+        };
+        let mut marks = Marks {
+            digester,
+            address: &address,
+            list: Vec::with_capacity(16),
+        };
+        let is_post = request.method == Method::POST;
+        if !is_post {
+            marks.list.push((address.digest(digester), mark));
+        }
+        // Vault creates with a POST to the thing's own URL, and answers with no content.
+        if !is_post || response.status == StatusCode::NO_CONTENT {
+            marks.name(
+                address.own_name(),
+                if address.part.is_empty() {
+                    mark
+                } else {
+                    Mark::Used
+                },
+            );
+        }
+        if !address.part.is_empty() {
+            marks.list.push((
+                digester.url(address.authority, [&address.path, "", ""]),
+                Mark::Used,
+            ));
+        }
+        if !address.path.is_empty() {
+            marks
+                .list
+                .push((digester.url(address.authority, [""; 3]), Mark::Used));
+        }
+        for parent in address.parents().take(MAX_NAMES) {
+            marks.name(parent, Mark::Used);
+        }
+        for named in sent.iter().filter(|named| named.is_own) {
+            marks.member(&named.name, mark, is_post);
+        }
+        if matches!(effect, Effect::Create | Effect::Update) {
+            marks.add_response(response, &subject, &sent, mark, is_post);
+        }
+        Self {
+            host: digester.host(request),
+            marks: marks.list,
+        }
+    }
+}
+
+fn collect(field: Field<'_>, subject: &str, found: &mut Vec<Named>) {
+    if found.len() >= MAX_NAMES || field.parents.len() > MAX_DEPTH {
+        return;
+    }
+    let Some(key) = names::naming_key(field.key) else {
+        return;
+    };
+    // Without its last letter, `policy` is found in `/policies`.
+    let is_subject = |kind: &str| subject.contains(kind.to_ascii_lowercase().trim_end_matches('y'));
+    let is_surrounding = |kind: &&str| names::is_among(kind, SURROUNDINGS) && !is_subject(kind);
+    if field.parents.iter().chain([&key.kind]).any(is_surrounding) {
+        return;
+    }
+    if let Some(name) = names::name_in(field.value) {
+        found.push(Named {
+            name: name.to_owned(),
+            is_own: is_subject(key.kind),
+            is_id: key.is_id,
+        });
+    }
+}
+
+struct Marks<'a> {
+    digester: &'a Digester,
+    address: &'a Address<'a>,
+    list: Vec<(u64, Mark)>,
+}
+
+impl Marks<'_> {
+    fn name(&mut self, name: &str, mark: Mark) {
+        self.list.push((self.digester.name(name), mark));
+    }
+
+    /// A thing that a body names. A POST puts it below the request's own URL.
+    fn member(&mut self, name: &str, mark: Mark, is_post: bool) {
+        let address = self.address;
+        if address
+            .parents()
+            .any(|parent| parent.eq_ignore_ascii_case(name))
+        {
+            return;
+        }
+        self.name(name, mark);
+        if is_post {
+            let url = self
+                .digester
+                .url(address.authority, [&address.path, "/", name]);
+            self.list.push((url, mark));
+        }
+    }
+
+    fn add_response(
+        &mut self,
+        response: &ResponseView<'_>,
+        subject: &str,
+        sent: &[Named],
+        mark: Mark,
+        is_post: bool,
+    ) {
+        if let Some(location) = response.headers.text("location") {
+            self.link(location, mark, is_post);
+        }
+        let Some(sample) = response.body.sample() else {
+            return;
+        };
+        let mut received = Vec::new();
+        let mut links = 0;
+        fields::walk(&sample.bytes, &mut |field| {
+            if field.parents.len() == 1 && links < 2 && names::is_among(field.key, LINK_KEYS) {
+                links += 1;
+                self.link(field.value, mark, is_post);
+            }
+            collect(field, subject, &mut received);
+        });
+        for named in received {
+            let was_sent = sent.iter().any(|own| own.name == named.name);
+            if was_sent || !(named.is_own || named.is_id) {
+                continue;
+            }
+            let looks_random =
+                named.name.len() >= 8 && named.name.bytes().any(|byte| byte.is_ascii_digit());
+            let is_minted = mark == Mark::Created && named.is_own && named.is_id && looks_random;
+            // An id of another kind may be of something that has long been there.
+            let mark = if named.is_own { mark } else { Mark::Written };
+            self.member(
+                &named.name,
+                if is_minted { Mark::Minted } else { mark },
+                is_post && named.is_own,
+            );
+        }
+    }
+
+    /// The URL of what was made. Behind a listener of its own, an upstream's name is not the one that its clients
+    /// use, so the path counts under both.
+    fn link(&mut self, url: &str, mark: Mark, is_post: bool) {
+        let url = url
+            .split(['?', '#'])
+            .next()
+            .unwrap_or_default()
+            .replace("\\/", "/");
+        let rest = url.split_once("://").map_or(&*url, |(_, rest)| rest);
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let path = fields::decode(path.trim_end_matches('/'));
+        for authority in [
+            self.address.authority,
+            names::without_default_port(authority),
+        ] {
+            if !authority.is_empty() && !path.is_empty() {
+                self.list
+                    .push((self.digester.url(authority, [&path, "", ""]), mark));
+            }
+        }
+        if let Some(name) = names::name_in(&path) {
+            self.member(name, mark, is_post);
+        }
+    }
+}
