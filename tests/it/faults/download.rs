@@ -35,6 +35,10 @@ pub enum RangeHandling {
     OtherLength,
     /// 206 of the file in another `Content-Encoding`, under the same validator.
     OtherEncoding,
+    /// 206 of other bytes, under the same validator and length. Only the overlap shows it.
+    OtherBytes,
+    /// 200 of a file that differs in two bytes, under the same validator. Only a digest shows it.
+    OtherWhole,
 }
 
 impl RangeHandling {
@@ -50,6 +54,8 @@ impl RangeHandling {
                 (4, Self::EndsEarly),
                 (4, Self::OtherLength),
                 (4, Self::OtherEncoding),
+                (8, Self::OtherBytes),
+                (8, Self::OtherWhole),
             ],
         )
     }
@@ -165,7 +171,25 @@ impl Download {
                 body: Bytes::from_static(b"past the end"),
             };
         }
+        let own_start = self
+            .range
+            .as_deref()
+            .map_or(0, |own| parse_range(own, self.contents[0].len()).0);
         match handling {
+            // With no byte passed on, any version would be a right one.
+            RangeHandling::OtherBytes | RangeHandling::OtherWhole if start <= own_start => {}
+            RangeHandling::OtherBytes => file = self.contents[2].slice(..file.len()),
+            RangeHandling::OtherWhole => {
+                let mut body = Vec::from(file);
+                body[own_start] ^= 1;
+                body[end - 1] ^= 1;
+                headers.extend(encoding.map(|name| ("content-encoding", name.into())));
+                return Response {
+                    status: 200,
+                    headers,
+                    body: body.into(),
+                };
+            }
             RangeHandling::StartsEarly => start /= 2,
             RangeHandling::StartsLate => start += (end - start) / 2,
             RangeHandling::EndsEarly => end -= (end - start) / 2,
@@ -257,6 +281,8 @@ fn a_careless_resume_gets_wrong_bytes_and_a_careful_one_can_tell() {
             OtherEncoding,
             r#"206 "v0", bytes 4-9/10, br: EFGHIJ"#,
         ),
+        (&same, OtherBytes, r#"206 "v0", bytes 4-9/10: EFGHIJ"#),
+        (&same, OtherWhole, r#"200 "v0": 1123456788"#),
         (&changed, Honours, r#"200 "v1": abcdefghij"#),
         (
             &changed,

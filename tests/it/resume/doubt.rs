@@ -3,16 +3,21 @@
 use std::io::ErrorKind;
 
 use super::{
-    CUT, ETAG, FILE, LENGTH, MODIFIED, RANGES, RESUMABLE, SIZED, asked, broken_off, noise,
-    partial_head, partly_read,
+    CUT, ETAG, FILE, LENGTH, MODIFIED, OVERLAP_START, RANGES, RESUMABLE, SIZED, asked, broken_off,
+    noise, partial_head, partly_read,
 };
 use crate::harness::origin::Exchange;
 use crate::harness::rig::{HTTP1, HTTP2, Pending, Rig};
 use crate::retries::EAGER;
 
-const REST: &str = "content-range: bytes 40000-99999/100000";
+const REST: &str = "content-range: bytes 16384-99999/100000";
 const CHANGED: &str = r#"etag: "v2""#;
 const GZIP: &str = "content-encoding: gzip";
+
+/// Another version, which no overlap can tell from the first. Only its head gives it away.
+pub fn changed_after_the_cut() -> Vec<u8> {
+    [&FILE[..CUT], &noise(2)[CUT..]].concat()
+}
 
 /// Serves the rest of `client`'s download with `serve`. Returns how many requests that took.
 #[track_caller]
@@ -63,8 +68,8 @@ fn check(first: &[&str], answers: &[(u16, &[&str], &[u8])]) {
 
 #[test]
 fn a_changed_file_is_not_spliced_on() {
-    let other = noise(2);
-    let rest = &other[CUT..];
+    let other = changed_after_the_cut();
+    let rest = &other[OVERLAP_START..];
     check(
         &[ETAG],
         &[
@@ -81,38 +86,55 @@ fn a_changed_file_is_not_spliced_on() {
 
 #[test]
 fn a_file_with_a_new_last_modified_is_not_spliced_on() {
-    let other = noise(2);
+    let other = changed_after_the_cut();
     let later = "last-modified: Mon, 01 Jan 2024 00:00:01 GMT";
     let date = "date: Mon, 01 Jan 2024 00:02:00 GMT";
     check(
         &[MODIFIED, date],
         &[
             (200, &[later, date, SIZED], &other),
-            (206, &[later, date, REST], &other[CUT..]),
-            (206, &[date, REST], &other[CUT..]),
+            (206, &[later, date, REST], &other[OVERLAP_START..]),
+            (200, &[date, SIZED], &other),
         ],
     );
     check(
         &[ETAG, MODIFIED, date],
-        &[(206, &[CHANGED, MODIFIED, date, REST], &other[CUT..])],
+        &[
+            (
+                206,
+                &[CHANGED, MODIFIED, date, REST],
+                &other[OVERLAP_START..],
+            ),
+            (206, &[ETAG, later, date, REST], &other[OVERLAP_START..]),
+            (200, &[ETAG, later, date, SIZED], &other),
+        ],
     );
 }
 
 #[test]
+fn a_file_with_a_new_digest_or_version_is_not_spliced_on() {
+    let rest = &changed_after_the_cut()[OVERLAP_START..];
+    for name in ["repr-digest", "x-amz-version-id"] {
+        let (old, new) = (format!("{name}: 1"), format!("{name}: 2"));
+        check(&[ETAG, &old], &[(206, &[ETAG, &new, REST], rest)]);
+    }
+}
+
+#[test]
 fn a_file_of_another_length_is_not_spliced_on_whatever_its_etag() {
-    let other = noise(2);
+    let other = changed_after_the_cut();
     let rig = Rig::start(HTTP1, EAGER);
     let answers: [(u16, &str, &[u8]); 3] = [
         (200, "content-length: 90000", &other[..90_000]),
         (
             206,
-            "content-range: bytes 40000-89999/90000",
-            &other[CUT..90_000],
+            "content-range: bytes 16384-89999/90000",
+            &other[OVERLAP_START..90_000],
         ),
         (
             206,
-            "content-range: bytes 40000-99999/200000",
-            &other[CUT..],
+            "content-range: bytes 16384-99999/200000",
+            &other[OVERLAP_START..],
         ),
     ];
     for (status, header, body) in answers {
@@ -132,8 +154,8 @@ fn a_wrong_content_range_is_not_believed() {
             (206, &[ETAG, "content-range: bytes 0-99999/100000"], &FILE),
             (
                 206,
-                &[ETAG, "content-range: bytes 39999-99999/100000"],
-                &FILE[CUT - 1..],
+                &[ETAG, "content-range: bytes 16383-99999/100000"],
+                &FILE[OVERLAP_START - 1..],
             ),
             (
                 206,
@@ -142,7 +164,7 @@ fn a_wrong_content_range_is_not_believed() {
             ),
             (
                 206,
-                &[ETAG, "content-range: items 40000-99999/100000"],
+                &[ETAG, "content-range: items 16384-99999/100000"],
                 &FILE[..60_000],
             ),
             (206, &[ETAG, "content-range: bytes 40000-39999/100000"], b""),
@@ -198,7 +220,7 @@ fn a_part_that_is_shorter_or_longer_than_what_was_asked_for_is_not_taken_for_it(
             };
             assert_right_or_aborted(&rig, broken_off(&rig, first), "short", short);
 
-            let overlong = [&FILE[CUT..], b"and more"].concat();
+            let overlong = [&FILE[OVERLAP_START..], b"and more"].concat();
             let long = |server| send(server, 206, &[ETAG, REST], &overlong);
             assert_right_or_aborted(&rig, broken_off(&rig, first), "long", long);
         }
@@ -207,8 +229,8 @@ fn a_part_that_is_shorter_or_longer_than_what_was_asked_for_is_not_taken_for_it(
 
 #[test]
 fn another_encoding_is_not_spliced_on() {
-    let other = noise(2);
-    let rest = &other[CUT..];
+    let other = changed_after_the_cut();
+    let rest = &other[OVERLAP_START..];
     check(
         &[ETAG],
         &[
@@ -229,7 +251,7 @@ fn another_encoding_is_not_spliced_on() {
 #[test]
 fn an_expired_signature_or_another_lasting_error_is_an_abort_at_once() {
     let expired = b"<Error><Code>AccessDenied</Code><Message>Request has expired</Message></Error>";
-    let page = noise(2);
+    let page = changed_after_the_cut();
     check(
         &[ETAG],
         &[
@@ -275,12 +297,19 @@ fn a_download_without_a_strong_validator_is_not_resumed() {
         // RFC 9110 13.1.5 allows a date only where there is no entity tag.
         &[weak, MODIFIED, "date: Mon, 01 Jan 2024 00:02:00 GMT"],
     ];
-    let other = noise(2);
+    let other = changed_after_the_cut();
     for transport in [HTTP1, HTTP2] {
         let rig = Rig::start(transport, EAGER);
         for validators in validators {
             let client = broken_off(&rig, &[validators, &[RANGES, SIZED]].concat());
-            let serve = |server| send(server, 206, &[validators, &[REST]].concat(), &other[CUT..]);
+            let serve = |server| {
+                send(
+                    server,
+                    206,
+                    &[validators, &[REST]].concat(),
+                    &other[OVERLAP_START..],
+                )
+            };
             let case = format!("{validators:?}");
             assert_eq!(
                 assert_right_or_aborted(&rig, client, &case, serve),
@@ -310,7 +339,7 @@ fn only_a_successful_get_of_one_range_is_resumed() {
         client.await_bytes(CUT);
         server.reset();
         let case = format!("{method} {target} {status}");
-        let serve = |server| send(server, 206, &[ETAG, REST], &FILE[CUT..]);
+        let serve = |server| send(server, 206, &[ETAG, REST], &FILE[OVERLAP_START..]);
         assert_eq!(
             assert_right_or_aborted(&rig, client, &case, serve),
             0,

@@ -1,6 +1,7 @@
 //! A download that breaks off goes on from the next byte, and its client sees one unbroken response.
 
 mod doubt;
+mod overlap;
 mod waiting;
 
 use std::ops::Range;
@@ -17,6 +18,8 @@ use crate::run::Wrapped;
 /// Too long for abide to wait until it is whole.
 const LENGTH: usize = 100_000;
 const CUT: usize = 40_000;
+/// Where the request for the rest starts after a break at `CUT`.
+const OVERLAP_START: usize = 16_384;
 
 const ETAG: &str = r#"etag: "v1""#;
 const RANGES: &str = "accept-ranges: bytes";
@@ -84,12 +87,20 @@ fn partial_head(server: &mut Exchange, range: &Range<usize>, length: usize, head
     server.head(206, &[headers, &[&content_range, &content_length]].concat());
 }
 
-/// Answers a request, which must ask for exactly this part of the file.
+/// Begins to answer a request, which must ask for this part of the file and a modest overlap.
 #[track_caller]
-fn send_part(mut server: Exchange, range: Range<usize>, headers: &[&str]) {
-    assert_eq!(asked(&server.request, LENGTH), range);
-    partial_head(&mut server, &range, LENGTH, headers);
-    server.data(&FILE[range]);
+fn begin_part(server: &mut Exchange, part: Range<usize>, headers: &[&str]) {
+    let range = asked(&server.request, LENGTH);
+    assert_eq!(range.end, part.end);
+    assert!((16 << 10..48 << 10).contains(&(part.start - range.start)));
+    partial_head(server, &range, LENGTH, headers);
+    server.data(&FILE[range.start..part.start]);
+}
+
+#[track_caller]
+fn send_part(mut server: Exchange, part: Range<usize>, headers: &[&str]) {
+    begin_part(&mut server, part.clone(), headers);
+    server.data(&FILE[part]);
     server.end();
 }
 
@@ -161,6 +172,10 @@ fn a_last_modified_that_is_well_before_the_date_is_validator_enough() {
     let validators = [MODIFIED, "date: Mon, 01 Jan 2024 00:02:00 GMT"];
     let mut client = broken_off(&rig, &[&validators[..], &[RANGES, SIZED]].concat());
     send_part(rig.origin.next(), CUT..LENGTH, &validators);
+    assert_whole(&mut client);
+    // RFC 9110, 15.3.7: a 206 for `If-Range` leaves out what the client has already.
+    let mut client = broken_off(&rig, &[&validators[..], &[RANGES, SIZED]].concat());
+    send_part(rig.origin.next(), CUT..LENGTH, &[]);
     assert_whole(&mut client);
 }
 
@@ -254,8 +269,7 @@ fn an_encoded_download_is_resumed_by_its_encoded_bytes() {
             Some("gzip, br, zstd")
         );
         let rest = asked(&server.request, encoded.len());
-        // It has no length, so it may be compressed on the fly. The last bytes are fetched again and compared.
-        assert_eq!(rest.start, CUT - 64);
+        assert_eq!(rest.start, OVERLAP_START);
         partial_head(&mut server, &rest, encoded.len(), &headers);
         server.data(&encoded[rest]);
         server.end();
@@ -271,8 +285,7 @@ fn one_download_is_resumed_many_times() {
         let mut client = broken_off(&rig, &RESUMABLE);
         for next in (CUT..LENGTH - STEP).step_by(STEP) {
             let mut server = rig.origin.next();
-            assert_eq!(asked(&server.request, LENGTH), next..LENGTH);
-            partial_head(&mut server, &(next..LENGTH), LENGTH, &[ETAG]);
+            begin_part(&mut server, next..LENGTH, &[ETAG]);
             server.data(&FILE[next..next + STEP]);
             client.await_bytes(next + STEP);
             server.reset();

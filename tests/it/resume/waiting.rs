@@ -6,8 +6,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::{
-    CUT, ETAG, FILE, LENGTH, RESUMABLE, assert_whole, broken_off, partial_head, partly_read,
-    send_part, send_rest,
+    CUT, ETAG, FILE, LENGTH, RESUMABLE, asked, assert_whole, begin_part, broken_off, partial_head,
+    partly_read, send_part, send_rest,
 };
 use crate::broken_responses::broken_count;
 use crate::harness::origin::{Origin, Version};
@@ -64,7 +64,7 @@ fn each_break_has_the_whole_deadline() {
     rig.origin.next().answer(503, "busy");
 
     let mut server = rig.origin.next();
-    partial_head(&mut server, &(CUT..LENGTH), LENGTH, &[ETAG]);
+    begin_part(&mut server, CUT..LENGTH, &[ETAG]);
     server.data(&FILE[CUT..LATER]);
     client.await_bytes(LATER);
     outlast_the_deadline();
@@ -88,7 +88,9 @@ fn breaks_with_no_new_byte_between_them_share_one_deadline() {
                 server.head(200, &RESUMABLE);
                 server.data(&FILE[..CUT / 2]);
             } else {
-                partial_head(&mut server, &(CUT..LENGTH), LENGTH, &[ETAG]);
+                let range = asked(&server.request, LENGTH);
+                partial_head(&mut server, &range, LENGTH, &[ETAG]);
+                server.data(&FILE[range.start..CUT]);
             }
         });
         assert!(ended.is_err() && client.response.body == FILE[..CUT]);
