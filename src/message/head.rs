@@ -9,6 +9,8 @@ use super::fields::Fields;
 pub struct RequestHead {
     pub method: Method,
     pub uri: Uri,
+    /// The target as it was sent, from the first byte that had to be percent-encoded to fit in `uri`.
+    pub raw_target_end: Option<Box<[u8]>>,
     pub version: Version,
     pub fields: Fields,
 }
@@ -37,6 +39,7 @@ impl RequestHead {
         Self {
             method: self.method.clone(),
             uri: self.uri.clone(),
+            raw_target_end: self.raw_target_end.clone(),
             version: self.version,
             fields: self.fields.copy_for_editing(),
         }
@@ -99,6 +102,7 @@ impl From<http::request::Parts> for RequestHead {
             fields: Fields::from(&parts.headers),
             method: parts.method,
             uri: parts.uri,
+            raw_target_end: None,
             version: parts.version,
         }
     }

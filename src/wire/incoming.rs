@@ -161,21 +161,3 @@ pub fn take_response(
     let framing = framing::of_response(head, method)?;
     Ok(Incoming::take(connection, head_length, framing))
 }
-
-pub fn response_framing(head: &ResponseHead, method: &Method) -> Framing {
-    match head.fields.content_length() {
-        _ if !head.allows_body(method) => Framing::Length(0),
-        Some(length) if !head.fields.contains("transfer-encoding") => Framing::Length(length),
-        _ => Framing::UntilClose,
-    }
-}
-
-pub async fn response_body(
-    connection: &Connection,
-    head: &mut ResponseHead,
-    head_length: usize,
-    method: &Method,
-) -> Result<BodyReader, FramingError> {
-    let framing = framing::of_response(head, method)?;
-    Ok(BodyReader::new(connection, head_length, framing))
-}

@@ -11,7 +11,6 @@ mod writer;
 pub use self::connection::{BodyState, Connection};
 pub use self::http1::framing::FramingError;
 pub use self::incoming::{HeadError, HeadReader, Incoming, take_request, take_response};
-pub use self::incoming::{response_body, response_framing};
 pub use self::reader::BodyReader;
 pub use self::socket::Socket;
 pub use self::writer::{Encoding, WriteError, write_at_once, write_message};

@@ -32,7 +32,11 @@ enum Left {
 
 impl BodyReader {
     /// Takes a head and its body off the connection, if the body is sized and has all arrived.
-    pub fn whole(connection: &Connection, head_length: usize, framing: Framing) -> Option<Bytes> {
+    pub(super) fn whole(
+        connection: &Connection,
+        head_length: usize,
+        framing: Framing,
+    ) -> Option<Bytes> {
         let Framing::Length(length) = framing else {
             return None;
         };

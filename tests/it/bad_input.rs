@@ -301,6 +301,15 @@ fn a_request_that_has_looped_or_is_a_connect_is_refused() {
 }
 
 #[test]
+fn a_target_with_unescaped_quotes_is_passed_on_as_it_was_typed() {
+    let upstream = ok();
+    let abide = Abide::proxy(&format!("{}/base", upstream.url()), "");
+    let target = "/a`b?q={\"é\":<1>}&r=%22";
+    assert_eq!(abide.get(target).status, 200);
+    assert_eq!(upstream.seen()[0].target, format!("/base{target}"));
+}
+
+#[test]
 fn a_trace_that_may_go_no_further_is_told_what_is_allowed() {
     let upstream = ok();
     let response = Abide::proxy(&upstream.url(), "").call("TRACE", "/", &["Max-Forwards: 0"], "");

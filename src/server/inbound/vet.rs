@@ -15,14 +15,18 @@ const ANSWERED_METHODS: &str = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
 
 /// abide's own answer, if the request is to go no further.
 pub fn vet(head: &mut RequestHead) -> Option<Box<Response>> {
-    match check(head) {
-        Ok(()) => count_hop(head),
-        Err(problem) => Some(problem.into_response()),
+    match check_host(head) {
+        Ok(()) => vet_for_mirror(head).or_else(|| count_hop(head)),
+        Err(why) => Some(Problem::bad_request(why).into_response()),
     }
 }
 
+/// The same under `run`, which leaves it to the upstream to judge `Host` and `Max-Forwards`.
+pub fn vet_for_mirror(head: &RequestHead) -> Option<Box<Response>> {
+    check(head).err().map(Problem::into_response)
+}
+
 fn check(head: &RequestHead) -> Result<(), Problem> {
-    check_host(head).map_err(Problem::bad_request)?;
     if head.uri.path_and_query().is_none() && head.method != Method::CONNECT {
         return Err(Problem::bad_request("the request's target is not a path"));
     }

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use http::Version;
 
+use super::parse;
 use crate::message::{Fields, RequestHead, ResponseHead};
 
 const LINE_END: &[u8] = b"\r\n";
@@ -29,7 +30,13 @@ pub fn request(head: &RequestHead, origin: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(head.method.as_str().as_bytes());
     out.push(b' ');
     out.extend_from_slice(origin.as_bytes());
-    out.extend_from_slice(head.target().as_bytes());
+    if let Some(raw_end) = &head.raw_target_end
+        && let Some(start) = head.target().strip_suffix(&parse::escape(raw_end))
+    {
+        out.extend_from_slice(&[start.as_bytes(), raw_end].concat());
+    } else {
+        out.extend_from_slice(head.target().as_bytes());
+    }
     out.extend_from_slice(match head.version {
         Version::HTTP_10 => b" HTTP/1.0\r\n",
         _ => b" HTTP/1.1\r\n",

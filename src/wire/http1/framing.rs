@@ -75,6 +75,7 @@ pub fn of_response(head: &mut ResponseHead, method: &Method) -> Result<Framing, 
     }
     match head.fields.content_length() {
         Some(length) if length < MAX_LENGTH => Ok(Framing::Length(length)),
+        None if !head.fields.contains("content-length") => Ok(Framing::UntilClose),
         _ => by_odd_length(&mut head.fields),
     }
 }
@@ -103,18 +104,15 @@ fn of_coded_response(head: &mut ResponseHead) -> Result<Framing, FramingError> {
     Ok(Framing::Chunked(Syntax::Lenient))
 }
 
-/// For a response with no length, or one like `5, 5`, `+5` or `5 bytes`. Lengths that differ are refused.
+/// For a length like `5, 5`, `+5` or `5 bytes`. Lengths that differ are refused.
 fn by_odd_length(fields: &mut Fields) -> Result<Framing, FramingError> {
     let leading_number = |item: &[u8]| {
         let item = item.strip_prefix(b"+").unwrap_or(item);
         let digits = item.iter().take_while(|byte| byte.is_ascii_digit()).count();
         (digits > 0).then(|| Fields::number(&item[..digits]).unwrap_or(MAX_LENGTH))
     };
-    let length = if fields.contains("content-length") {
-        unanimous(fields.items("content-length").map(leading_number)).ok_or(FramingError::Length)?
-    } else {
-        MAX_LENGTH
-    };
+    let length = unanimous(fields.items("content-length").map(leading_number));
+    let length = length.ok_or(FramingError::Length)?;
     fields.append("connection", "close");
     if length >= MAX_LENGTH {
         fields.remove("content-length");

@@ -55,6 +55,7 @@ fn plain_request(bytes: &[u8]) -> Parsed<RequestHead> {
     let head = RequestHead {
         method: method.map_err(|_| httparse::Error::Token)?,
         uri: Uri::try_from(parsed.path.unwrap_or_default()).map_err(|_| ParseError::Target)?,
+        raw_target_end: None,
         version: version(parsed.version),
         fields: fields(parsed.headers, &bytes[..length]),
     };
@@ -68,9 +69,21 @@ fn request_with_raw_target(bytes: &[u8], error: ParseError) -> Parsed<RequestHea
     let [method, target, rest] = parts[..] else {
         return Err(error);
     };
-    let escaped = percent_encode(target, UNESCAPED_BY_CLIENTS).to_string();
+    let escaped = escape(target);
     let parsed = plain_request(&[method, escaped.as_bytes(), rest].join(&b' '))?;
-    Ok(parsed.map(|(head, length)| (head, length + target.len() - escaped.len())))
+    let same = target
+        .iter()
+        .zip(escaped.bytes())
+        .take_while(|(raw, kept)| *raw == kept);
+    let raw_end = &target[same.count()..];
+    Ok(parsed.map(|(mut head, length)| {
+        head.raw_target_end = Some(raw_end.into());
+        (head, length + target.len() - escaped.len())
+    }))
+}
+
+pub(super) fn escape(target: &[u8]) -> String {
+    percent_encode(target, UNESCAPED_BY_CLIENTS).to_string()
 }
 
 #[inline]

@@ -1,4 +1,8 @@
 //! A client's HTTP/1 connection: one request after another.
+//!
+//! Each exchange reads a head, hands the request to the listener's handler, writes the response, and yields
+//! what comes `Next`. Another request is read only if both bodies were carried to their ends, since the next
+//! bytes could otherwise be part of one. The exchange is dropped as soon as the client leaves.
 
 mod departure;
 mod request;
@@ -12,9 +16,10 @@ use http::Version;
 use self::departure::unless_departed;
 use self::request::{Refusal, read_head};
 use self::response::{Asked, Sent, respond};
+use super::breakdown;
 use super::client::Client;
 use super::handler::{Handler, Reply, Replying, Takeover};
-use super::vet::vet;
+use super::vet::{vet, vet_for_mirror};
 use crate::wire::{self, BodyState};
 
 /// What follows a request.
@@ -55,12 +60,21 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
     };
     let _busy = client.registration.begin_request();
     let answering = pin!(async {
-        let Reply { response, takeover } = replying.await;
+        let Reply {
+            mut response,
+            takeover,
+        } = replying.await;
+        if client.mirrors
+            && let Some(how) = response.in_place_of.take()
+        {
+            return Next::Takeover(breakdown::takeover(how));
+        }
         match (
             respond(client, &asked, response, takeover.is_some()).await,
             takeover,
         ) {
             (Sent::Broken, _) => Next::Reset,
+            (Sent::Cut, _) => Next::Linger,
             (_, Some(takeover)) => Next::Takeover(takeover),
             (Sent::KeepAlive, None) => after_upload(client, Next::Request).await,
             (Sent::Close, None) if asked.is_last() => after_upload(client, Next::Close).await,
@@ -83,7 +97,12 @@ async fn begin(client: &Client, handler: &dyn Handler) -> Result<(Asked, Replyin
     {
         client.connection.lock().interim = response::CONTINUE;
     }
-    let replying = match vet(&mut head) {
+    let refusal = if client.mirrors {
+        vet_for_mirror(&head)
+    } else {
+        vet(&mut head)
+    };
+    let replying = match refusal {
         Some(response) => Reply::at_once(response),
         None => handler.handle(head, body, client),
     };

@@ -2,20 +2,21 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use http::{Method, StatusCode, Version};
 use http_body::Body;
+use http_body_util::BodyExt;
 
-use crate::body::Payload;
-use crate::message::RequestHead;
+use crate::body::{BodyError, Payload};
+use crate::message::{Fields, RequestHead};
 use crate::server::inbound::client::Client;
 use crate::upstream::Response;
 use crate::wire::http1::{encode, framing};
 use crate::wire::{self, BodyState, Encoding, WriteError};
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
-/// A client that takes nothing for this long is cut off.
+/// Under `serve`, a client that takes nothing for this long is cut off.
 const MAX_WRITE_STALL: Duration = Duration::from_secs(600);
 
 /// What a request's head says about how it is to be answered.
@@ -29,6 +30,8 @@ pub struct Asked {
 pub enum Sent {
     KeepAlive,
     Close,
+    /// The upstream closed before the end of the body, and the client is to see the same.
+    Cut,
     Broken,
 }
 
@@ -63,33 +66,44 @@ pub async fn respond(
     mut response: Box<Response>,
     is_takeover: bool,
 ) -> Sent {
-    let encoding = frame(asked, &mut response);
+    // A mirror keeps the version, the framing and the `Connection` of an HTTP/1 upstream.
+    let is_verbatim = client.mirrors && response.head.version != Version::HTTP_2;
+    let version = if is_verbatim {
+        response.head.version
+    } else {
+        asked.version
+    };
+    let encoding = frame(asked, &mut response, is_verbatim);
     let (is_reusable, unfinished_interim) = settle_upload(client, response.head.status);
-    let keep_alive =
-        is_reusable && encoding != Encoding::UntilClose && !client.registration.is_closing();
-    let keep_alive = is_takeover || announce_persistence(asked, &mut response, keep_alive);
-    if !response.head.fields.contains("date") {
-        response
-            .head
-            .fields
-            .append("date", httpdate::fmt_http_date(SystemTime::now()));
+    let fields = &mut response.head.fields;
+    let keep_alive = if is_takeover {
+        true
+    } else if is_verbatim
+        && (encoding == Encoding::UntilClose || !framing::keeps_alive(version, fields))
+    {
+        false
+    } else {
+        let is_possible =
+            is_reusable && encoding != Encoding::UntilClose && !client.registration.is_closing();
+        announce_persistence(asked, fields, is_possible)
+    };
+    if !client.mirrors && !fields.contains("date") {
+        fields.append("date", httpdate::fmt_http_date(SystemTime::now()));
     }
-    let result = match begin_writing(
-        client,
-        asked.version,
-        &mut response,
-        encoding,
-        unfinished_interim,
-    ) {
+    let result = match begin_writing(client, version, &mut response, encoding, unfinished_interim) {
         Ok(Some(rest)) => rest.await,
         Ok(None) => Ok(()),
-        Err(error) => Err(error),
+        Err(_) => Err(Sent::Broken),
     };
     match result {
         Ok(()) if keep_alive => Sent::KeepAlive,
         Ok(()) => Sent::Close,
-        Err(_) => Sent::Broken,
+        Err(sent) => sent,
     }
+}
+
+fn max_stall(client: &Client) -> Option<Duration> {
+    (!client.mirrors).then_some(MAX_WRITE_STALL)
 }
 
 /// Returns the writing that is left to do. A small response leaves none.
@@ -99,7 +113,7 @@ fn begin_writing<'c>(
     response: &mut Response,
     encoding: Encoding,
     unfinished_interim: &[u8],
-) -> Result<Option<BoxFuture<'c, Result<(), WriteError>>>, WriteError> {
+) -> Result<Option<BoxFuture<'c, Result<(), Sent>>>, WriteError> {
     let encode_head = |out: &mut Vec<u8>| {
         out.extend_from_slice(unfinished_interim);
         encode::response(&response.head, version, out);
@@ -109,7 +123,8 @@ fn begin_writing<'c>(
     {
         let unwritten = wire::write_at_once(&client.connection, encode_head, body)?;
         return Ok(unwritten.map(|rest| {
-            rest.finish(client.connection.clone(), Some(MAX_WRITE_STALL))
+            rest.finish(client.connection.clone(), max_stall(client))
+                .map_err(|_| Sent::Broken)
                 .boxed()
         }));
     }
@@ -123,33 +138,48 @@ fn begin_writing<'c>(
 async fn write_as_it_comes(
     client: &Client,
     head: Vec<u8>,
-    mut body: Payload,
+    body: Payload,
     encoding: Encoding,
-) -> Result<(), WriteError> {
+) -> Result<(), Sent> {
     // Every client notices chunks that stop short. Any other body needs a reset, even if abide is killed.
     let needs_reset = body.is_live() && !matches!(encoding, Encoding::Chunked { .. });
     if needs_reset {
         client.reset_on_close(true);
     }
-    wire::write_message(
+    let mut was_closed = false;
+    let mut body = body.map_err(|error| {
+        was_closed = error == BodyError::Closed;
+        error
+    });
+    let written = wire::write_message(
         &client.connection,
         head,
         &mut body,
         encoding,
-        Some(MAX_WRITE_STALL),
+        max_stall(client),
     )
-    .await?;
+    .await;
+    let result = match written {
+        Ok(()) => Ok(()),
+        // The framing shows the cut, and the client judges it as it would have without abide.
+        Err(WriteError::Body)
+            if client.mirrors && was_closed && encoding != Encoding::UntilClose =>
+        {
+            Err(Sent::Cut)
+        }
+        Err(_) => return Err(Sent::Broken),
+    };
     if needs_reset {
         client.reset_on_close(false);
     }
-    Ok(())
+    result
 }
 
 /// Keeps the upstream's framing if the client can read it.
-fn frame(asked: &Asked, response: &mut Response) -> Encoding {
+fn frame(asked: &Asked, response: &mut Response, is_verbatim: bool) -> Encoding {
     let has_body = response.head.allows_body(&asked.method);
     let fields = &mut response.head.fields;
-    if asked.version == Version::HTTP_10 || !has_body {
+    if asked.version == Version::HTTP_10 || !(has_body || is_verbatim) {
         fields.remove("transfer-encoding");
     }
     if !has_body {
@@ -157,6 +187,9 @@ fn frame(asked: &Asked, response: &mut Response) -> Encoding {
     }
     if let Some(length) = fields.content_length() {
         return Encoding::Length(length);
+    }
+    if is_verbatim && !fields.contains("transfer-encoding") {
+        return Encoding::UntilClose;
     }
     if response.body.is_end_stream() && !fields.contains("transfer-encoding") {
         fields.set("content-length", "0");
@@ -183,13 +216,15 @@ fn settle_upload(client: &Client, status: StatusCode) -> (bool, &'static [u8]) {
 }
 
 /// Says in the head whether the connection stays open, and returns that.
-fn announce_persistence(asked: &Asked, response: &mut Response, is_possible: bool) -> bool {
-    let fields = &mut response.head.fields;
+fn announce_persistence(asked: &Asked, fields: &mut Fields, is_possible: bool) -> bool {
     let says_close = fields.lists("connection", "close");
     let keep_alive = is_possible && asked.keep_alive && !says_close;
     if !keep_alive && !says_close {
         fields.append("connection", "close");
-    } else if keep_alive && asked.version == Version::HTTP_10 {
+    } else if keep_alive
+        && asked.version == Version::HTTP_10
+        && !fields.lists("connection", "keep-alive")
+    {
         fields.append("connection", "keep-alive");
     }
     keep_alive
