@@ -16,8 +16,9 @@ use crate::telemetry::Events;
 use crate::upstream;
 
 const LOOK_UP_EVERY: Duration = Duration::from_secs(4);
-/// A name that nobody has used for this long is no longer looked up, so its addresses are forgotten.
-const UNUSED_LIFE: Duration = Duration::from_secs(60);
+/// A name that nobody has used for this long is no longer looked up. Its several endpoints become one again, which
+/// resolves the name for each connection.
+const UNUSED_LIFE: Duration = Duration::from_secs(20);
 const MAX_ADDRESSES: usize = 16;
 
 pub struct Upkeep {
@@ -67,7 +68,7 @@ impl Upkeep {
             true => timeout(LOOK_UP_EVERY, upstream::addresses(&source.url))
                 .await
                 .ok()?,
-            false => Some(Vec::new()),
+            false => (source.addresses.len() > 1).then(Vec::new),
         };
         let found = join_all(self.sources.iter().map(look_up).collect::<Vec<_>>()).await;
         let mut has_changed = Vec::new();
