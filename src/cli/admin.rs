@@ -10,7 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use super::error::{Error, Result};
-use super::options::default_file;
+use super::options::{default_file, found_file};
 use super::{client, output};
 use crate::config::{ListenAddress, load_admin};
 use crate::destination::GateStatus;
@@ -33,8 +33,24 @@ pub struct Connection {
 
 impl Connection {
     /// With an address given, a file that merely lies here is not read: its token is not for that server.
-    fn file(&self, named: Option<PathBuf>) -> Option<PathBuf> {
-        named.or_else(|| default_file().filter(|_| self.admin.is_none()))
+    ///
+    /// Such a file may be a stranger's, and its token may be any variable of the user's. So it may name a listener
+    /// only on this machine.
+    fn file(&self, named: Option<PathBuf>) -> Result<Option<PathBuf>> {
+        if named.is_some() || self.admin.is_some() {
+            return Ok(named);
+        }
+        if let Some(found) = found_file()
+            && let Ok(Some(admin)) = load_admin(Some(&found))
+            && let Some(address) = admin.listen.address.tcp()
+            && !(address.ip().is_loopback() || address.ip().is_unspecified())
+        {
+            let found = found.display();
+            return Err(Error::Usage(format!(
+                "{found} was found, not named, and its `admin` is not on loopback; to trust it, give `-c {found}`"
+            )));
+        }
+        Ok(default_file())
     }
 }
 
@@ -73,7 +89,10 @@ pub async fn status(args: StatusArgs, file: Option<PathBuf>) -> Result {
         Some(proxy) => proxy.call::<Status>(&Request::Status).await.ok(),
         None => None,
     };
-    let file = args.connection.file(file);
+    let file = match enclosing {
+        Some(_) => None,
+        None => args.connection.file(file)?,
+    };
     if args.health {
         if enclosing.is_some() {
             return output::print("ok");
@@ -159,7 +178,7 @@ async fn change(
         "/upstreams/{}/{action}",
         utf8_percent_encode(&name, SPECIAL)
     );
-    let file = connection.file(file);
+    let file = connection.file(file)?;
     let admin = AdminClient::new(connection, file)?;
     let gate: GateStatus = admin.call_for_json(Method::POST, &target).await?;
     let line = format!("{name} is {}: {}", gate.state, gate.reason);

@@ -11,10 +11,10 @@ use tokio::time::timeout;
 use crate::body::Upload;
 use crate::config::{BaseUrl, SocketPath, Timeouts};
 use crate::message::{Fields, RequestHead};
-use crate::upstream::{Endpoint, Failure, FailureKind, Response, SendOptions};
+use crate::upstream::{Endpoint, Failure, FailureKind, Response};
 
 const MAX_BODY: usize = 8 << 20;
-const BODY_WAIT: Duration = Duration::from_secs(5);
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Fetched {
     pub status: StatusCode,
@@ -30,18 +30,9 @@ pub async fn send(
     upload: &Upload,
     timeouts: &Timeouts,
 ) -> Result<Box<Response>, Failure> {
-    let addressed = || {
-        let mut head = head.clone();
-        endpoint.address(&mut head);
-        head
-    };
-    let options = SendOptions {
-        version: endpoint.version_for(head),
-        timeouts,
-        idempotent: false,
-        pooled: None,
-    };
-    endpoint.send(addressed, upload, options).await
+    let mut head = head.clone();
+    endpoint.address(&mut head);
+    endpoint.send_once(head, upload, timeouts).await
 }
 
 /// A request without a body, to a plain HTTP `host:port` or a `unix:` address.
@@ -71,7 +62,12 @@ pub async fn call(
     };
     let endpoint = Endpoint::new(url, Arc::default(), None);
     let response = send(&endpoint, &head, &Upload::default(), &timeouts).await?;
-    let body = match timeout(BODY_WAIT, Limited::new(response.body, MAX_BODY).collect()).await {
+    let body = match timeout(
+        BODY_TIMEOUT,
+        Limited::new(response.body, MAX_BODY).collect(),
+    )
+    .await
+    {
         Ok(Ok(collected)) => collected.to_bytes(),
         _ => Bytes::new(),
     };

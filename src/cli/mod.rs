@@ -6,6 +6,7 @@ mod client;
 mod demo;
 mod error;
 mod explain;
+mod help;
 mod learn;
 mod options;
 mod output;
@@ -19,17 +20,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
-use clap::{Arg, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::error::{Error, Result};
 #[cfg(any(test, fuzzing))]
 pub use self::explain::transcript;
 use self::options::Options;
-use crate::config::{self, schema};
+use crate::config::schema;
 use crate::launch::child;
 use crate::launch::exec_plugin::EXEC_PLUGIN;
+use crate::redact;
 use crate::sys::process;
 use crate::telemetry::{log, printable};
 
@@ -56,7 +57,6 @@ struct Cli {
 enum Command {
     /// Run the proxy until SIGTERM or SIGINT
     #[command(
-        mut_args(|flag| show_briefly(flag, &["upstream", "listen", "probes"])),
         after_help = "Examples:\n  abide serve -c abide.yaml\n  abide serve --upstream http://localhost:9200 --preset elasticsearch"
     )]
     Serve(Options),
@@ -160,14 +160,6 @@ pub fn main() -> ExitCode {
     ExitCode::from(error.exit_code())
 }
 
-/// Puts these flags into `-h`, where most commands leave them to `--help`.
-fn show_briefly(flag: Arg, ids: &[&str]) -> Arg {
-    match ids.contains(&flag.get_id().as_str()) {
-        true => flag.hide_short_help(false),
-        false => flag,
-    }
-}
-
 /// Flags alone mean `serve`, so that the image can be started with nothing but `--upstream URL`.
 fn parse(mut arguments: Vec<OsString>) -> Result<Cli> {
     let error = match Cli::try_parse_from(&arguments) {
@@ -175,6 +167,10 @@ fn parse(mut arguments: Vec<OsString>) -> Result<Cli> {
         Err(error) => error,
     };
     let commands = Cli::command();
+    if error.kind() == ErrorKind::DisplayHelp {
+        let help = help::grouped(commands).try_get_matches_from(&arguments);
+        help.err().unwrap_or(error).exit();
+    }
     let mut own_words = arguments.iter().skip(1).take_while(|word| *word != "--");
     let names_a_command = own_words.any(|word| commands.find_subcommand(word).is_some());
     let first = arguments.get(1).map(|first| first.to_string_lossy());
@@ -192,31 +188,18 @@ fn parse(mut arguments: Vec<OsString>) -> Result<Cli> {
             .map(|word| word.to_string_lossy())
             .collect();
         let words = shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default();
+        let words = redact::text(&words);
         let dashes = if is_program { "-- " } else { "" };
         return Err(Error::Usage(format!(
             "abide has no such command (see `abide -h`); to run a program behind it, write: abide run {dashes}{words}"
         )));
     }
-    let asks_for_help = !error.use_stderr();
-    if names_a_command || !first.starts_with('-') || asks_for_help {
+    let asks_for_version = !error.use_stderr();
+    if names_a_command || !first.starts_with('-') || asks_for_version {
         error.exit();
     }
     arguments.insert(1, "serve".into());
     Ok(Cli::parse_from(arguments))
-}
-
-/// Only here are the presets' names the values of their flags: when parsing, a file or a list is one too.
-fn with_preset_names(command: clap::Command) -> clap::Command {
-    let is_listing = command.get_name() == "presets";
-    let offer = |flag: Arg| {
-        let names = config::presets::all().map(|preset| preset.name);
-        match flag.get_id().as_str() {
-            "presets" => flag.value_parser(PossibleValuesParser::new(names.chain(["auto"]))),
-            "name" if is_listing => flag.value_parser(PossibleValuesParser::new(names)),
-            _ => flag,
-        }
-    };
-    command.mut_args(offer).mut_subcommands(with_preset_names)
 }
 
 fn execute(command: impl Future<Output = Result>) -> Result {
@@ -247,7 +230,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result {
         Command::Schema => output::json(&schema::generate()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            let mut command = with_preset_names(Cli::command());
+            let mut command = help::with_preset_names(Cli::command());
             clap_complete::generate(shell, &mut command, "abide", &mut script);
             output::print(String::from_utf8_lossy(&script).trim_end())
         }

@@ -322,22 +322,24 @@ fn run_gives_a_variable_that_holds_a_socket_a_socket() {
     let first = format!("unix://{}", sandbox.path("a.sock").display());
     let sandbox = sandbox.env("A", first).env("B", "unix:b.sock");
     let seen = ["a.sock", "b.sock"].map(|name| upstream_at(sandbox.path(name), &[OK]));
+    let sandbox = sandbox.env("TMPDIR", "long".repeat(30));
     let script = r#"echo "$A"; echo "$B"; read -r done"#;
     let args = ["run", "--env", "A", "--env", "B", "--", "sh", "-c", script];
     let mut child = sandbox.command(&args).spawn().unwrap();
 
     let printed = std::io::BufRead::lines(BufReader::new(child.stdout.take().unwrap()));
+    let mut paths = Vec::new();
     for (seen, value) in seen.iter().zip(printed) {
         let value = value.unwrap();
         let path = value.strip_prefix("unix://").unwrap();
-        assert!(Path::new(path).starts_with(sandbox.path("tmp")), "{value}");
+        paths.push(path.to_owned());
         assert_eq!(connect(path).call(request("GET", "/", &[], "")).status, 200);
         assert_eq!(seen.iter().count(), 1);
     }
 
     child.stdin.take().unwrap().write_all(b"\n").unwrap();
     assert!(child.wait().unwrap().success());
-    assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
+    assert!(!paths.iter().any(|path| Path::new(path).exists()));
 }
 
 #[test]

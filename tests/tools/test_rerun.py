@@ -1,13 +1,11 @@
 """`abide run --rerun` with real tools: what no resend can rescue, and what must not be run again."""
 
 import json
-import os
 import random
 import sys
 import time
 
-import pytest
-
+from clusters import needs_slow_programs
 from harness import abide_run
 from standins.databricks_workspace import NO_ENVIRONMENT, TOKEN, Workspace, error
 from standins.git_cgi import http_backend
@@ -78,7 +76,7 @@ def test_the_databricks_sdk_outlasts_a_missing_name_and_then_the_flapping(
     assert outcome(sandbox) == (0, 3, False)
 
 
-@pytest.mark.skipif(not os.environ.get("ABIDE_TOOLS_SLOW"), reason="needs tests/tools/run --slow")
+@needs_slow_programs
 def test_the_databricks_sdk_with_its_own_patience_outlasts_seven_minutes(
     sandbox, certificates, cleanup
 ):

@@ -5,7 +5,7 @@
 //! one of these is true:
 //!
 //! - the address is in the environment that it started with;
-//! - its parent is a holder;
+//! - its parent is that shell, or a holder by these rules;
 //! - its child has the address. A subshell's own environment is older than its `export`s.
 //!
 //! A holder stays one until it ends, whatever becomes of its parent or its environment.
@@ -38,10 +38,6 @@ impl Holders {
     /// shows that it has the address by giving it to a child.
     pub fn note_start(&mut self, caller: u32) {
         let all = table::list();
-        let is_shell = |process: &&Process| {
-            let invocation = process.invocation();
-            (invocation.split(' ').next()).is_some_and(|program| program.ends_with("sh"))
-        };
         let shells = self.shell_of(caller, &all).into_iter().filter(is_shell);
         self.known.extend(shells.map(identity));
     }
@@ -97,11 +93,19 @@ impl Holders {
             if self.addresses.iter().any(|own| invocation.contains(own)) {
                 self.known.insert(identity(process));
                 self.known.extend(parent.filter(is_new).map(identity));
-            } else if parent.is_some_and(|parent| self.known.contains(&identity(parent))) {
+            } else if let Some(parent) = parent
+                && self.known.contains(&identity(parent))
+                && (is_new(&parent) || is_shell(&parent))
+            {
                 self.known.insert(identity(process));
             }
         }
     }
+}
+
+fn is_shell(process: &&Process) -> bool {
+    let invocation = process.invocation();
+    (invocation.split(' ').next()).is_some_and(|program| program.ends_with("sh"))
 }
 
 fn identity(process: &Process) -> (u32, u64) {

@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     /// For the command: if a transient failure ends it, keep running it again for this long
-    #[arg(long, value_name = "DURATION", value_parser = wait::parse_timeout, help_heading = "Time")]
+    #[arg(long, value_name = "DURATION", value_parser = wait::parse_timeout)]
     rerun: Option<Duration>,
     #[command(flatten)]
     proxy: ProxyArgs,

@@ -15,11 +15,10 @@ use super::holders::Holders;
 use super::recording::Recording;
 use super::report::{Conclusion, Report, ReportFile, Undelivered};
 use crate::cli::error::{Error, Result};
-use crate::cli::options::{self, Options};
+use crate::cli::options::Options;
 use crate::cli::output::{self, count};
 use crate::cli::wait;
-use crate::config::claims::Address;
-use crate::config::{Config, Flags, Identity, ListenAddress, Purpose, preset_claims};
+use crate::config::{Flags, Identity, ListenAddress, preset_claims};
 use crate::launch::child::{Interrupts, Received};
 use crate::launch::control::{self, Caller, ControlListener, Phase, Request};
 use crate::launch::{Environment, Setup};
@@ -47,33 +46,21 @@ pub struct ProxyArgs {
     wait: bool,
     /// For --wait: how long it may take
     #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = wait::parse_timeout, requires = "wait")]
-    #[arg(help_heading = "Time", hide_short_help = true)]
     timeout: Duration,
     /// A variable to point at the proxy; with no upstream given, the URL that it holds is the upstream
     #[arg(long, value_name = "NAME", value_parser = variable_name)]
-    #[arg(help_heading = "Upstream", hide_short_help = true)]
     env: Vec<String>,
     /// Print only the summary of a run that fails
-    #[arg(short, long, conflicts_with = "verbose", help_heading = "Output")]
+    #[arg(short, long, conflicts_with = "verbose")]
     quiet: bool,
     /// Log every request, and the words of every error (`run` only)
-    #[arg(short, long, help_heading = "Output")]
+    #[arg(short, long)]
     verbose: bool,
     /// At the end, write what happened to this file, as JSON
-    #[arg(
-        long,
-        value_name = "FILE",
-        help_heading = "Output",
-        hide_short_help = true
-    )]
+    #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Add the calls to this HAR file, for `abide learn`; it holds no credential, query value or request body
-    #[arg(
-        long,
-        value_name = "FILE",
-        help_heading = "Output",
-        hide_short_help = true
-    )]
+    #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
@@ -137,7 +124,7 @@ impl Session {
         options.flags.added = setup.additions(args.env);
         options.flags.verbose = args.verbose;
         let probing = options.flags.clone();
-        let (config, watcher) = load(options, file, args.wait)?;
+        let (config, watcher) = options.load_for_run(file, args.wait)?;
         log::configure(config.log);
         for warning in &config.warnings {
             say(format!("warning: {warning}"));
@@ -233,7 +220,9 @@ impl Session {
         loop {
             tokio::select! {
                 received = self.interrupts.next() => return Interruption::Signal(received),
-                () = self.watcher.changed(), if self.phase != Phase::Lingering => self.watcher.reload(&self.server),
+                () = self.watcher.changed(), if self.phase != Phase::Lingering => {
+                    self.watcher.reconfigure(&self.server).await;
+                }
                 (request, caller) = self.control.next() => match request {
                     Request::Stop { caller: id, unsets } => {
                         return Interruption::Stop { caller: id, unsets, reply_to: caller };
@@ -241,7 +230,7 @@ impl Session {
                     Request::Ping => caller.reply(&self.phase).await,
                     Request::Status => caller.reply(&self.server.status()).await,
                     Request::Credential { user, cert, key } => {
-                        caller.reply(&self.present_certificate(&user, &cert, &key)).await;
+                        caller.reply(&self.present_certificate(&user, &cert, &key).await).await;
                     }
                 },
             }
@@ -249,7 +238,7 @@ impl Session {
     }
 
     /// From now on, abide presents this client certificate for a user of the kubeconfig.
-    fn present_certificate(
+    async fn present_certificate(
         &mut self,
         user: &str,
         cert: &str,
@@ -263,7 +252,7 @@ impl Session {
                 upstream.tls.identity = Some(identity.clone());
             }
         }
-        self.watcher.reload(&self.server);
+        self.watcher.reconfigure(&self.server).await;
         Ok(())
     }
 
@@ -359,9 +348,10 @@ impl Session {
         if routes.any(|route| route.written.outlive_client == Some(true)) {
             sleep(LAST_BYTES).await;
         }
-        if !stays {
-            _ = timeout(CLOSING_TIME, self.server.drain()).await;
-        }
+        _ = match stays {
+            true => timeout(CLOSING_TIME, self.server.deliveries_done()).await,
+            false => timeout(CLOSING_TIME, self.server.drain()).await,
+        };
         if let unfinished @ 1.. = self.server.shared.detached.len() {
             self.interrupts.discard_pending().await;
             let writes = count(unfinished, "saved write");
@@ -382,43 +372,4 @@ impl Session {
 /// A proxy in the background outlives a terminal's hangup.
 pub fn ends_a_proxy(received: Received) -> bool {
     matches!(received.signal, Signal::TERM | Signal::INT | Signal::QUIT)
-}
-
-/// With no file, and no flag that names an upstream, every host is intercepted with the presets that claim it.
-fn load(mut options: Options, file: Option<PathBuf>, waits: bool) -> Result<(Config, Watcher)> {
-    let flags = &mut options.flags;
-    let has_upstream = !flags.upstream.is_empty()
-        || !flags.intercept.is_empty()
-        || file.is_some()
-        || options::default_file().is_some();
-    let Some(name) = flags.added.variables.first() else {
-        if !has_upstream {
-            flags.intercept.push("*".into());
-            flags.presets.push("auto".into());
-        }
-        if !flags.intercept.is_empty() && flags.shape_http_probes() {
-            if !waits {
-                return Err(Error::Usage(
-                    "--probe, --probe-header and --probe-body need --wait, --upstream or --env"
-                        .into(),
-                ));
-            }
-            flags.clear_http_probes();
-        }
-        return options.load(file, Purpose::Private, None);
-    };
-    let origin = match Address::in_variable(name) {
-        Some(Ok(address)) => Ok(address.origin.to_string()),
-        Some(Err(why)) => Err(format!(
-            "{name} does not hold a URL: {}",
-            why.replace('\n', "; ")
-        )),
-        None => Err(format!(
-            "{name} is not set, so there is no upstream; set it, or give --upstream"
-        )),
-    };
-    match origin {
-        Err(why) if !has_upstream => Err(Error::Usage(why)),
-        origin => options.load(file, Purpose::Private, origin.ok()),
-    }
 }

@@ -29,7 +29,7 @@ const IDLE_POLL: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 pub struct Args {
     /// Where the variables go
-    #[arg(long, value_enum, default_value_t, help_heading = "Output")]
+    #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Be the background process.
     #[arg(long, hide = true)]
@@ -89,15 +89,14 @@ pub async fn start(args: Args, file: Option<PathBuf>) -> Result {
         }
         None => output::print(exports::for_shell(&changes).trim_end()),
     };
+    let is_evaluated = args.format == Format::Shell && process::is_output_captured();
     let unwanted = match delivered {
         // Nobody has learned where it is, so nobody else could stop it.
         Err(_) => {
             (changes.get(control::VARIABLE).cloned().flatten()).and_then(|own| own.parse().ok())
         }
         // The shell is about to replace the variables that lead to it.
-        Ok(()) => {
-            earlier.filter(|_| phase == Some(Phase::Lingering) && process::is_output_captured())
-        }
+        Ok(()) => earlier.filter(|_| phase == Some(Phase::Lingering) && is_evaluated),
     };
     if let Some(address) = unwanted {
         _ = stop::ask(&address, true).await;

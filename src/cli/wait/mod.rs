@@ -15,6 +15,7 @@ use super::error::{Error, Result};
 use super::options::{Options, default_file};
 use crate::config::{FOREVER, Flags, Purpose, Target};
 use crate::policy::delay::parse_duration;
+use crate::redact;
 use crate::server::Server;
 use crate::sys::process;
 use crate::sys::signals::{self, Signal, Signals};
@@ -25,7 +26,7 @@ pub struct Args {
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
     /// For the whole wait: give up, with exit code 1, after this long
-    #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = parse_timeout, help_heading = "Time")]
+    #[arg(long, default_value = "30m", value_name = "DURATION", value_parser = parse_timeout)]
     timeout: Duration,
     /// The command that abide becomes once all is ready
     #[arg(last = true, value_name = "CMD")]
@@ -87,6 +88,9 @@ fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result
     let mut awaited = Vec::new();
     if configured {
         let (config, _) = options.load(file, Purpose::Private, None)?;
+        if config.is_bare && targets.is_empty() {
+            return services::required_from_environment(&flags);
+        }
         awaited = services::of_upstreams(services::start(&config)?, &flags)?;
     } else if flags.shape_http_probes() && !targets.iter().any(Target::is_http) {
         return Err(Error::Usage(
@@ -96,7 +100,7 @@ fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result
     }
     for target in targets {
         awaited.push(Awaited::from_flags(
-            target.label.clone(),
+            redact::text(&target.label).to_string(),
             flags.for_target(target),
         )?);
     }
@@ -117,7 +121,7 @@ fn parse_targets(texts: &[String]) -> Result<Vec<Target>> {
         let name = if text.contains(['@', '?']) {
             (index + 1).to_string()
         } else {
-            format!("`{text}`")
+            format!("`{}`", redact::text(text))
         };
         let hint = if text.contains(':') {
             ""

@@ -169,11 +169,13 @@ fn a_second_start_is_refused_until_the_first_is_stopped_and_then_does_not_lead_t
 fn on_github_the_variables_go_to_later_steps_and_stop_takes_the_proxy_out_of_them() {
     let upstream = failing_once();
     let sandbox = Sandbox::new().env("VAULT_ADDR", upstream.url());
+    let corporate = accepting();
+    let users_proxy = format!("http://me:s3cret-word@{}", corporate.address);
     let path = sandbox.write("env", "EARLIER=step\n");
     let roots = sandbox.write("roots.pem", crate::harness::tls::Ca::new().pem);
     let sandbox = sandbox
         .env("GITHUB_ENV", path.display())
-        .env("HTTP_PROXY", "http://me:s3cret-word@127.0.0.1:1")
+        .env("HTTP_PROXY", &users_proxy)
         .env("NO_PROXY", "127.0.0.1")
         .env("SSL_CERT_FILE", roots.display());
     let ran = sandbox.run(&["start", "--format", "github"]);
@@ -192,7 +194,7 @@ fn on_github_the_variables_go_to_later_steps_and_stop_takes_the_proxy_out_of_the
     let later = Started::with(&sandbox, &fs::read_to_string(&path).unwrap());
     assert_eq!(later.variable("HTTPS_PROXY"), "");
     for name in ["HTTP_PROXY", "http_proxy"] {
-        assert_eq!(later.variable(name), "http://me:s3cret-word@127.0.0.1:1");
+        assert_eq!(later.variable(name), users_proxy);
     }
     assert_eq!(later.address("VAULT_ADDR"), upstream.address);
     assert_eq!(later.variable("SSL_CERT_FILE"), roots.to_str().unwrap());

@@ -65,14 +65,14 @@ impl Steered {
     }
 }
 
-/// A path says how it fails. Only `/down` does so every time.
+/// A path says how it fails. `/blip`, `/later` and `/lost` do so only as the server's first request.
 pub fn failing() -> Upstream {
     Upstream::start(|request, earlier| match (&*request.target, earlier) {
         ("/missing", _) => Reply::new(404, r#"{"message": "no such thing"}"#),
         ("/down", _) | ("/blip", 0) => Reply::new(503, r#"{"message": "try later"}"#),
         ("/later", 0) => Reply::with(429, &["Retry-After: 4"], ""),
         ("/lost", 0) => Reply::close(),
-        ("/cut", 0) => Reply::script(|conn| {
+        ("/cut", _) => Reply::script(|conn| {
             conn.send("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf");
         }),
         _ => Reply::new(200, ""),

@@ -92,6 +92,24 @@ fn a_program_in_place_of_a_command_is_pointed_to_run() {
 }
 
 #[test]
+fn the_short_help_has_a_few_flags_and_the_long_one_all_in_groups() {
+    let help = |flag| Sandbox::new().run(&["run", flag]).stdout;
+    let (short, long) = (help("-h"), help("--help"));
+    let flags = short
+        .lines()
+        .filter(|line| line.trim_start().starts_with('-'));
+    assert!(flags.count() <= 8 && short.contains("--rerun"), "{short}");
+    assert!(
+        long.contains("--probe-body") && long.contains("\nTime:\n"),
+        "{long}"
+    );
+    assert!(
+        !long.contains("Instead of a file"),
+        "a flag has no group: {long}"
+    );
+}
+
+#[test]
 fn completions_offer_the_presets() {
     for shell in ["bash", "zsh", "fish"] {
         let ran = Sandbox::new().run(&["completions", shell]);

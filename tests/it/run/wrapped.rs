@@ -1,6 +1,6 @@
 //! A live `abide run`, in a process group of its own as a shell's job is.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
@@ -60,7 +60,7 @@ impl Wrapped {
         let run = Self::script(
             sandbox,
             flags,
-            "export -p; echo all-printed; read line; exit 0",
+            "export -p; echo all-printed; read code; exit ${code:-0}",
         );
         run.await_stdout("all-printed");
         run
@@ -149,6 +149,13 @@ impl Wrapped {
     pub fn finish(&mut self) -> i32 {
         self.let_go();
         self.await_exit()
+    }
+
+    /// Has the command of `start` fail.
+    #[track_caller]
+    pub fn fail(&mut self) {
+        writeln!(self.child.stdin.take().unwrap(), "1").unwrap();
+        assert_eq!(self.await_exit(), 1);
     }
 
     /// Afterwards the output is complete.
