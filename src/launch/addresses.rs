@@ -9,8 +9,11 @@ use super::trust::{self, Certificate};
 use super::{setting, tools};
 use crate::config::claims::{Address, AddressVariable, Claim};
 use crate::config::{AddedUpstream, BaseUrl, Identity, ListenAddress, ListenTls, Tls, Upstream};
-use crate::policy::host;
+use crate::policy::host::{self, HostPattern};
 use crate::sys::temp::Readers;
+
+/// The tools of this preset write their index's address into lock files, so it must never be a listener's.
+const PACKAGES: &str = "packages";
 
 /// An upstream that has a listener of its own.
 pub struct Listener<'a> {
@@ -81,6 +84,8 @@ pub enum Access {
     Listener(Box<AddedUpstream>),
     /// A forwarded port. The tool may know more of the service's TLS than abide does, and is then tunnelled.
     Port(BaseUrl),
+    /// The forward proxy, with this host taken out of `NO_PROXY`. The variable stays as it is.
+    ForwardProxy(HostPattern),
 }
 
 impl Unproxied {
@@ -122,10 +127,19 @@ impl Unproxied {
             return None;
         }
 
-        if is_tls && !has_own_tls && addresses.len() == 1 {
+        let access = match preset {
+            PACKAGES => Some(Access::ForwardProxy(
+                first.origin.authority.as_str().parse().ok()?,
+            )),
+            _ if is_tls && !has_own_tls && addresses.len() == 1 => {
+                Some(Access::Port(first.origin.clone()))
+            }
+            _ => None,
+        };
+        if let Some(access) = access {
             return Some(Self {
                 variable: variable.clone(),
-                access: Access::Port(first.origin.clone()),
+                access,
                 addresses,
             });
         }
@@ -168,7 +182,7 @@ impl Unproxied {
     pub fn upstream(&self) -> Option<&AddedUpstream> {
         match &self.access {
             Access::Listener(upstream) => Some(upstream),
-            Access::Port(_) => None,
+            Access::Port(_) | Access::ForwardProxy(_) => None,
         }
     }
 

@@ -1,6 +1,5 @@
 //! The JVM, which reads neither the proxy variables nor PEM. It gets system properties and a key store instead.
 
-use std::env;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,8 +10,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::environment::{Environment, inherited};
-use super::proxy::{ProxySettings, user_has_proxy};
-use super::setting;
+use super::proxy::{ProxySettings, users_proxy};
+use super::setting::{self, GLOBAL, Setting};
+use super::trust::der_element;
+use crate::policy::host;
 use crate::sys::temp::Readers;
 
 /// Every JVM reads this one, before its command line.
@@ -30,13 +31,29 @@ const STORE_PASSWORD: &str = "javax.net.ssl.trustStorePassword";
 const STORE_TYPE: &str = "javax.net.ssl.trustStoreType";
 const DEFAULT_PASSWORD: &str = "changeit";
 
-const BUILD_TOOL_PROPERTIES: [&str; 3] = [
-    // Maven 3.9 and Maven 4 otherwise ignore the proxy properties.
+/// Java 8 ignores the whole of a longer `JAVA_TOOL_OPTIONS`.
+const MAX_OPTIONS_LENGTH: usize = 1023;
+/// What abide adds to it at most, apart from the user's `NO_PROXY`.
+const MAX_ADDED_LENGTH: usize = 560;
+
+/// Maven 3.9 and Maven 4 otherwise ignore the proxy properties.
+const MAVEN_PROPERTIES: [&str; 2] = [
     "aether.connector.http.useSystemProperties=true",
     "aether.transport.apache.useSystemProperties=true",
-    // A daemon would outlive the run, and go on using its proxy.
-    "org.gradle.daemon=false",
 ];
+/// A proxy or a trust store in a place where abide cannot replace it.
+const BEYOND_REACH: Setting = Setting {
+    files: &[
+        ".mvn/jvm.config",
+        "~/.mavenrc",
+        "gradle.properties",
+        "$GRADLE_USER_HOME/gradle.properties",
+        "~/.gradle/gradle.properties",
+        "$JAVA_HOME/conf/net.properties",
+    ],
+    regex: r"^[^#]*?(socksProxyHost|https?\.proxyHost|javax\.net\.ssl\.trustStore)\s*=",
+    ..GLOBAL
+};
 
 /// What the user's JVM trusts.
 pub struct Jvm {
@@ -51,13 +68,14 @@ pub struct Jvm {
 impl Jvm {
     /// Fails, with the reason, if the JVM is better left alone.
     pub fn inspect() -> Result<Self, String> {
-        let has_own_proxy = ["http.proxyHost", "https.proxyHost", "socksProxyHost"]
-            .iter()
-            .any(|name| property(TOOL_OPTIONS, name).is_some());
-        if has_own_proxy && !user_has_proxy() {
-            return Err(format!(
-                "{TOOL_OPTIONS} names a proxy, which abide would use only if HTTPS_PROXY did too"
-            ));
+        if let Some(name) = own_way_out() {
+            return Err(format!("it has its own `{name}`"));
+        }
+        let length = inherited(TOOL_OPTIONS).map_or(0, |options| options.len());
+        if (MAX_OPTIONS_LENGTH - MAX_ADDED_LENGTH..=MAX_OPTIONS_LENGTH).contains(&length)
+            && is_java_8()
+        {
+            return Err(format!("{TOOL_OPTIONS} has no room left for Java 8"));
         }
         let mut roots = Vec::new();
         for variable in [TOOL_OPTIONS].into_iter().chain(OTHER_OPTIONS) {
@@ -110,9 +128,55 @@ impl Jvm {
             }
             let mut options = Vec::from_iter(inherited(variable));
             options.extend(properties.iter().map(|property| option(property)));
-            environment.set(variable, options.join(" "));
+            let mut options = options.join(" ");
+            if variable == TOOL_OPTIONS && proxy.address.is_some() {
+                options += &exemptions(proxy, MAX_OPTIONS_LENGTH.saturating_sub(options.len()));
+            }
+            environment.set(variable, options);
         }
         Ok(())
+    }
+}
+
+/// The property by which the JVM would leave otherwise than abide does. abide's own properties would outrank a SOCKS
+/// proxy, and would hide an HTTP proxy that the environment does not name too.
+fn own_way_out() -> Option<String> {
+    let is_shared = |host: &str| users_proxy("https").is_some_and(|url| url.contains(host));
+    let line = setting::command_line();
+    let names = ["socksProxyHost", "https.proxyHost", "http.proxyHost"];
+    let in_variables = |name: &&str| {
+        let mut others = OTHER_OPTIONS.into_iter();
+        others.any(|variable| property(variable, name).is_some())
+            || property(TOOL_OPTIONS, name)
+                .is_some_and(|host| *name == names[0] || !is_shared(&host))
+    };
+    let mut in_command = names.into_iter().chain([TRUST_STORE]);
+    let in_command = in_command.find(|name| line.contains(&format!("-D{name}=")));
+    let found = names.into_iter().find(in_variables).or(in_command);
+    found
+        .map(str::to_owned)
+        .or_else(|| Some(BEYOND_REACH.values().pop()?.0))
+}
+
+/// The option that leads hosts around abide, with as many of them as fit in `room`. The rest go to abide, which
+/// honours `NO_PROXY` too. Loopback and the metadata services are always listed.
+fn exemptions(proxy: &ProxySettings, room: usize) -> String {
+    let is_vital =
+        |entry: &&String| host::is_loopback(entry) || host::METADATA.contains(&entry.as_str());
+    let (vital, others): (Vec<_>, Vec<_>) = proxy.exempt.iter().partition(is_vital);
+    let mut patterns = Vec::from_iter(property(TOOL_OPTIONS, "http.nonProxyHosts"));
+    patterns.extend(vital.into_iter().flat_map(|entry| host_patterns(entry)));
+    let required = patterns.len();
+    patterns.extend(others.into_iter().flat_map(|entry| host_patterns(entry)));
+    loop {
+        let written = format!(
+            " {}",
+            option(&format!("http.nonProxyHosts={}", patterns.join("|")))
+        );
+        if written.len() <= room || patterns.len() == required {
+            return written;
+        }
+        patterns.pop();
     }
 }
 
@@ -146,10 +210,7 @@ fn proxy_properties(proxy: &ProxySettings) -> Vec<String> {
         properties.push(format!("{scheme}.proxyHost={}", address.ip()));
         properties.push(format!("{scheme}.proxyPort={}", address.port()));
     }
-    let mut exempt = Vec::from_iter(property(TOOL_OPTIONS, "http.nonProxyHosts"));
-    exempt.extend(proxy.exempt.iter().flat_map(|entry| host_patterns(entry)));
-    properties.push(format!("http.nonProxyHosts={}", exempt.join("|")));
-    properties.extend(BUILD_TOOL_PROPERTIES.map(String::from));
+    properties.extend(MAVEN_PROPERTIES.map(String::from));
     properties
 }
 
@@ -177,10 +238,13 @@ fn java_home() -> Option<PathBuf> {
     if let Some(home) = inherited("JAVA_HOME") {
         return Some(home.into());
     }
-    let path = env::var_os("PATH")?;
-    let java =
-        env::split_paths(&path).find_map(|folder| folder.join("java").canonicalize().ok())?;
+    let java = setting::on_path("java")?.canonicalize().ok()?;
     Some(java.parent()?.parent()?.to_owned())
+}
+
+/// Later versions have modules.
+fn is_java_8() -> bool {
+    java_home().is_some_and(|home| !home.join("lib/modules").exists())
 }
 
 fn cacerts() -> Option<PathBuf> {
@@ -225,9 +289,8 @@ fn plain_certificates(mut store: &[u8]) -> Vec<CertificateDer<'static>> {
     // A certificate is a DER sequence with a length of two bytes.
     while let Some(start) = memchr::memmem::find(store, &[0x30, 0x82]) {
         store = &store[start..];
-        let [_, _, high, low, ..] = *store else { break };
-        let length = 4 + usize::from(u16::from_be_bytes([high, low]));
-        let candidate = CertificateDer::from(store.get(..length).unwrap_or_default());
+        let length = der_element(store).map_or(0, |(_, _, rest)| store.len() - rest.len());
+        let candidate = CertificateDer::from(&store[..length]);
         if webpki::anchor_from_trusted_cert(&candidate).is_ok() {
             found.push(candidate.into_owned());
             store = &store[length..];

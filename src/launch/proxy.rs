@@ -21,7 +21,7 @@ impl ProxySettings {
         let lists = ["NO_PROXY", "no_proxy"].into_iter().filter_map(inherited);
         let users = lists.collect::<Vec<_>>().join(",");
         Self {
-            address,
+            address: address.filter(|_| unusable_proxy().is_none()),
             exempt: exemptions(&users, intercepted),
         }
     }
@@ -42,16 +42,34 @@ impl ProxySettings {
     }
 }
 
-/// Whether abide's own environment names a proxy.
+/// The proxy that the user's environment names for `http` or `https`.
+pub fn users_proxy(scheme: &str) -> Option<String> {
+    let either_case = |name: String| inherited(&name).or(inherited(&name.to_uppercase()));
+    either_case(format!("{scheme}_proxy")).or(either_case("all_proxy".into()))
+}
+
 pub fn user_has_proxy() -> bool {
-    let is_set = |name: &str| {
-        inherited(name)
-            .or(inherited(&name.to_lowercase()))
-            .is_some()
-    };
-    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"]
-        .into_iter()
-        .any(is_set)
+    users_proxy("http").or(users_proxy("https")).is_some()
+}
+
+/// Why abide cannot take the user's way out in the tools' place. The proxy variables then stay as they are.
+pub fn unusable_proxy() -> Option<String> {
+    ["https", "http"].into_iter().find_map(|scheme| {
+        let url = users_proxy(scheme)?;
+        let (lower, upper) = (
+            format!("{scheme}_proxy"),
+            format!("{scheme}_proxy").to_uppercase(),
+        );
+        let values = inherited(&lower).zip(inherited(&upper));
+        if url.to_lowercase().starts_with("socks4") {
+            Some("abide does not speak SOCKS 4".to_owned())
+        } else {
+            let differ =
+                values.is_some_and(|(a, b)| a.trim_end_matches('/') != b.trim_end_matches('/'));
+            differ
+                .then(|| format!("{lower} and {upper} differ, and tools disagree on which counts"))
+        }
+    })
 }
 
 /// The user's entries and loopback, less those that would lead an intercepted host around abide. abide itself

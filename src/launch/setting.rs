@@ -11,7 +11,8 @@ use super::environment::inherited;
 
 /// A key in a tool's configuration files.
 pub struct Setting {
-    /// The most important first. `~` and `$NAME` may begin a path; a relative one is also sought in parent folders.
+    /// The most important first. A path may begin as `expand` allows, and a relative one is also sought in parent
+    /// folders. In `$NAME|PATH`, the path counts only if the variable is unset.
     pub files: &'static [&'static str],
     /// Captures the value in a line.
     pub regex: &'static str,
@@ -19,9 +20,11 @@ pub struct Setting {
     pub scoped: Option<&'static str>,
     /// Captures the path in a line that includes another file.
     pub include: Option<&'static str>,
+    /// Values that the tool takes from its environment, ahead of any file.
+    pub overrides: fn() -> Vec<String>,
 }
 
-/// The `scoped` of a key that can always be.
+/// The `scoped` of a key that may apply to one host or profile in whichever file it is.
 pub const ANY_FILE: Option<&str> = Some("");
 
 pub const GLOBAL: Setting = Setting {
@@ -29,14 +32,18 @@ pub const GLOBAL: Setting = Setting {
     regex: "",
     scoped: None,
     include: None,
+    overrides: Vec::new,
 };
 
 impl Setting {
     /// Each value, and whether it is the user's own choice for every host.
     pub fn values(&self) -> Vec<(String, bool)> {
-        let mut values = Vec::new();
+        let mut values = Vec::from_iter((self.overrides)().into_iter().map(|value| (value, false)));
         for pattern in self.files {
-            let is_machines = pattern.starts_with('/');
+            let Some(pattern) = pattern.split('|').find(|own| expand(own).is_some()) else {
+                continue;
+            };
+            let is_machines = pattern.starts_with(['/', '@']);
             for path in locate(pattern) {
                 let text = self.text_with_includes(&path);
                 let found = captures(self.regex, &text);
@@ -82,10 +89,29 @@ fn captures(regex: &str, text: &str) -> Vec<String> {
     found.map(value).collect()
 }
 
-fn read_text(path: &Path) -> String {
+pub fn read_text(path: &Path) -> String {
     let content = read(path).unwrap_or_default();
     let text = String::from_utf8_lossy(&content);
     text.trim_start_matches('\u{feff}').to_owned()
+}
+
+/// The first of these files that exists, as an absolute path.
+pub fn first_file(patterns: &[&str]) -> Option<PathBuf> {
+    let mut paths = patterns.iter().filter_map(|pattern| expand(pattern));
+    std::path::absolute(paths.find(|path| path.exists())?).ok()
+}
+
+/// The program that this name runs.
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    let folders = env::var_os("PATH")?;
+    let mut paths = env::split_paths(&folders).map(|folder| folder.join(name));
+    paths.find(|path| path.is_file())
+}
+
+/// abide's own arguments, which end with the command and any script that it gives to a shell.
+pub fn command_line() -> String {
+    let words = env::args_os().map(|word| word.to_string_lossy().into_owned());
+    words.collect::<Vec<_>>().join(" ")
 }
 
 /// The files that an entry of `Setting::files` stands for. A folder stands for the files in it.
@@ -103,13 +129,15 @@ fn locate(pattern: &str) -> Vec<PathBuf> {
     here.ancestors().map(|folder| folder.join(&path)).collect()
 }
 
-/// Replaces a leading `~`, `$NAME` or `${NAME}`. `None` if that variable is unset.
+/// Replaces a leading `~`, `$NAME`, `${NAME}` or `@PROGRAM`, which is the folder above that program's `bin`. `None`
+/// if there is no such variable or program.
 pub fn expand(path: &str) -> Option<PathBuf> {
     let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-    let start = match first.strip_prefix('$') {
-        Some(name) => inherited(name.trim_matches(['{', '}']))?,
-        None if first == "~" => env::home_dir()?.to_str()?.to_owned(),
-        None => first.to_owned(),
+    let start = match first.split_at_checked(1) {
+        Some(("$", name)) => inherited(name.trim_matches(['{', '}']))?,
+        Some(("@", program)) => on_path(program)?.parent()?.parent()?.to_str()?.to_owned(),
+        Some(("~", "")) => env::home_dir()?.to_str()?.to_owned(),
+        _ => first.to_owned(),
     };
     Some(PathBuf::from(start + rest))
 }

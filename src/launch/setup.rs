@@ -9,8 +9,8 @@ use super::control::ControlAddress;
 use super::environment::Environment;
 use super::jvm::Jvm;
 use super::kubeconfig::Clusters;
-use super::proxy::ProxySettings;
-use super::trust::{self, Certificate, RunAuthorities, UserRoots};
+use super::proxy::{self, ProxySettings};
+use super::trust::{self, Certificate, RunAuthorities, UserRoots, delivery};
 use crate::config::claims::Claim;
 use crate::config::{Added, Config};
 use crate::policy::host::HostPattern;
@@ -29,8 +29,12 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Finds the services that the environment names.
     pub fn discover(claims: &[(String, Claim)], kubeconfig: bool) -> Result<Self, String> {
+        Ok(Self::new(claims, kubeconfig))
+    }
+
+    /// Finds the services that the environment names.
+    pub fn new(claims: &[(String, Claim)], kubeconfig: bool) -> Self {
         let default_roots = trust::default_roots();
         let mut clusters = None;
         let mut notes = Vec::new();
@@ -40,14 +44,14 @@ impl Setup {
                 Err(why) => notes.push(format!("Kubernetes goes around abide: {why}")),
             }
         }
-        Ok(Self {
+        Self {
             unproxied: Unproxied::find_all(claims, &default_roots),
             default_roots,
             clusters,
             jvm: None,
             authorities: None,
             notes,
-        })
+        }
     }
 
     /// `variables` are those given to `--env`.
@@ -82,7 +86,15 @@ impl Setup {
                 Err(why) => self.notes.push(format!("Java goes around abide: {why}")),
             }
         }
-        let users = UserRoots::load(&self.default_roots, self.jvm.as_ref());
+        let mut users = UserRoots::load(&self.default_roots, self.jvm.as_ref());
+        users.settle(config);
+        if config.forward_proxy.is_some() {
+            let unusable = proxy::unusable_proxy();
+            self.notes
+                .extend(unusable.map(|why| format!("the proxy variables stay as they are: {why}")));
+            self.notes.extend(delivery::notes());
+            self.notes.append(&mut users.notes);
+        }
         // abide verifies servers in the tools' place, so it trusts what they were told to.
         roots::replace_system(users.all());
         self.authorities = RunAuthorities::new(users, config)
@@ -110,6 +122,13 @@ impl Setup {
             listener.export(&mut environment);
         }
 
+        if intercepted.iter().any(|pattern| pattern.is_catch_all()) {
+            for service in &self.unproxied {
+                if let Access::ForwardProxy(host) = &service.access {
+                    intercepted.push(host);
+                }
+            }
+        }
         let proxy = ProxySettings::new(server.forward_proxy.map(reachable), &intercepted);
         proxy.export(&mut environment);
         match (&listeners[..], proxy.address) {
@@ -137,6 +156,7 @@ impl Setup {
                     named(&upstream.name).and_then(|own| own.address.tcp())
                 }
                 Access::Port(url) => server.forward_port(url),
+                Access::ForwardProxy(_) => None,
             };
             if let Some(address) = address {
                 service.export(reachable(address), run_ca, &mut environment)?;

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Process, Sandbox, abide_run
+from harness import Process, Sandbox, abide_run, wait_until
 from servers import Certificates, KubeApiserver
 
 ABIDE = abide_run("--kubeconfig --deadline 3m")
@@ -90,3 +90,75 @@ def test_helm_installs_across_a_kill(sandbox: Sandbox, kube_apiserver: KubeApise
 
     assert "STATUS: deployed" in upgrade.succeeds()
     assert "STATUS: deployed" in sandbox.start(helm, "status", "web").succeeds()
+
+
+CHANGES = """
+    kubectl config use-context bob
+    kubectl config set-context --current --namespace=web
+    kubectl config set-credentials token --token=renewed
+    kubectl config set-credentials token-plugin --exec-arg=other.json --exec-env=A=b
+    kubectl config set-cluster spare --server=https://spare.example.com
+    kubectl config set-cluster test --tls-server-name=localhost
+    kubectl config set-context new --cluster=test --user=alice
+    kubectl config rename-context certificate-plugin no
+    kubectl config delete-context token
+    kubectl config delete-user bob
+"""
+
+
+def test_kubectl_leaves_each_file_as_it_does_alone(sandbox: Sandbox) -> None:
+    files = [sandbox.dir / name for name in "ab"]
+    before = [path.read_text() for path in files]
+
+    def outcome(*front: str | Path) -> list[str]:
+        for path, text in zip(files, before, strict=True):
+            path.write_text(text)
+        sandbox.start(*front, "sh", "-ec", CHANGES).succeeds()
+        view = ["kubectl", "config", "view", "--raw", "--kubeconfig"]
+        return [sandbox.start(*view, path).succeeds() for path in files]
+
+    assert outcome(*ABIDE) == outcome()
+
+
+def test_what_works_alone_works(
+    sandbox: Sandbox, certificates: Certificates, kube_apiserver: KubeApiserver
+) -> None:
+    """One API server serves all of these, since it is slow to start."""
+
+    def config(name: str, cluster: str) -> dict[str, str]:
+        text = f"""
+            current-context: x
+            contexts: [{{name: x, context: {{cluster: c, user: u}}}}]
+            clusters: [{{name: c, cluster: {{server: '{kube_apiserver.url}', {cluster}}}}}]
+            users: [{{name: u, user: {{token: {kube_apiserver.token}}}}}]
+        """
+        return {"KUBECONFIG": str(sandbox.write(name, text))}
+
+    def whoami(script: str, env: dict[str, str] | None = None) -> str:
+        return sandbox.start(*ABIDE, "sh", "-ec", script, env=env).succeeds()
+
+    assert whoami(WHOAMI, config("leaf", f"certificate-authority: {certificates.cert}")) == "admin"
+    assert whoami(WHOAMI, config("yes", "insecure-skip-tls-verify: yes")) == "admin"
+    assert whoami(f"{WHOAMI} --insecure-skip-tls-verify", config("no-ca", "")) == "admin"
+    assert whoami(f"{WHOAMI} --certificate-authority {certificates.ca}") == "alice"
+    assert whoami(f"{WHOAMI} --client-certificate bob.crt --client-key bob.key") == "bob"
+    assert whoami(f"cp yes later; {WHOAMI}", {"KUBECONFIG": "later"}) == "admin"
+
+    dead = {
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": "v1beta1.metrics.k8s.io"},
+        "spec": {
+            "group": "metrics.k8s.io",
+            "version": "v1beta1",
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+            "service": {"namespace": "default", "name": "gone"},
+        },
+    }
+    sandbox.start("kubectl", "create", "-f", sandbox.write("dead.json", json.dumps(dead))).succeeds()
+    probe = ["kubectl", "get", "--raw", "/apis/metrics.k8s.io/v1beta1"]
+    wait_until(lambda: "ServiceUnavailable" in sandbox.start(*probe).fails(), "the API is down")
+    script = f"kubectl get pods; ! {' '.join(probe)}"
+    sandbox.start(*abide_run("--kubeconfig --report r.json"), "sh", "-ec", script).succeeds()
+    assert json.loads((sandbox.dir / "r.json").read_text())["waited_ms"] == 0

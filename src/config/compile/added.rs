@@ -103,8 +103,10 @@ fn policy_of(upstream: &file::Upstream) -> file::Upstream {
     file::Upstream {
         presets: upstream.presets.clone(),
         deadline: upstream.deadline.clone(),
+        rate: upstream.rate.clone(),
+        hedge: upstream.hedge.clone(),
         max_concurrent: upstream.max_concurrent.clone(),
-        resume: upstream.resume.clone(),
+        resume: upstream.resume,
         timeouts: upstream.timeouts.clone(),
         retry: upstream.retry.clone(),
         routes,

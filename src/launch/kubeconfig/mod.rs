@@ -20,7 +20,7 @@ use self::file::Kubeconfig;
 use self::routes::{Merged, Rewriter, Route};
 use super::control::ControlAddress;
 use super::environment::Environment;
-use super::setting::compile;
+use super::setting::{command_line, compile};
 use super::trust::Certificate;
 use crate::config::AddedUpstream;
 
@@ -186,8 +186,7 @@ fn users_paths() -> Vec<PathBuf> {
 
 /// The first such flag in the command, or in the script that the command gives to a shell.
 fn overriding_flag() -> Option<String> {
-    let words = env::args_os().map(|word| word.to_string_lossy().into_owned());
-    let line = words.collect::<Vec<_>>().join(" ");
+    let line = command_line();
     let found = compile(OVERRIDING_FLAG).captures(&line)?;
     Some(found.get(1).or(found.get(2))?.as_str().to_owned())
 }

@@ -1,6 +1,7 @@
 //! The variables that hold a service's address: each leads to its own server, and to no other.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::{Wrapped, accepting};
 use crate::harness::tls::{Ca, TlsFront, handshake};
@@ -314,4 +315,90 @@ fn a_probe_header_goes_to_one_service_of_a_bare_run_and_never_to_two() {
     assert_eq!(run(&["--wait", "--preset", "prometheus"]).code, Some(0));
     assert_eq!(prometheus.seen()[0].header("x-key"), Some("k"));
     assert!(grafana.seen().is_empty());
+}
+
+#[test]
+fn a_package_index_on_loopback_keeps_its_address_and_leaves_no_proxy() {
+    let index = "http://localhost:3141/simple";
+    let run = Wrapped::start(&Sandbox::new().env("UV_DEFAULT_INDEX", index), &[]);
+    assert_eq!(run.variable("UV_DEFAULT_INDEX").unwrap(), index);
+    assert!(
+        run.variable("NO_PROXY")
+            .unwrap()
+            .starts_with("127.0.0.1,::1,")
+    );
+}
+
+#[test]
+fn the_jvms_options_fit_java_8_and_still_exempt_loopback() {
+    let domains = (0..40).map(|n| format!("service-{n}.corp.invalid"));
+    let sandbox = Sandbox::new().env("NO_PROXY", domains.collect::<Vec<_>>().join(","));
+    let run = Wrapped::start(&sandbox, &[]);
+    let options = run.variable("JAVA_TOOL_OPTIONS").unwrap();
+    assert!(options.len() <= 1023, "{options}");
+    assert!(options.contains("localhost|") && options.contains("|service-0.corp.invalid|"));
+}
+
+#[test]
+fn what_has_a_way_out_that_abide_cannot_take_is_left_alone_with_one_note() {
+    let socks = "-DsocksProxyHost=127.0.0.1";
+    let proxy = "http://127.0.0.1:1";
+    for (variables, file, untouched) in [
+        (
+            &[("JDK_JAVA_OPTIONS", socks)][..],
+            None,
+            "JAVA_TOOL_OPTIONS",
+        ),
+        (&[("MAVEN_OPTS", socks)], None, "JAVA_TOOL_OPTIONS"),
+        (
+            &[],
+            Some("systemProp.socksProxyHost=a"),
+            "JAVA_TOOL_OPTIONS",
+        ),
+        (&[("ALL_PROXY", "socks4://127.0.0.1")], None, "HTTPS_PROXY"),
+        (
+            &[
+                ("https_proxy", proxy),
+                ("HTTPS_PROXY", "http://127.0.0.1:2"),
+            ],
+            None,
+            "https_proxy",
+        ),
+        (
+            &[("GIT_SSL_CAINFO", "fetched-later.pem")],
+            None,
+            "GIT_SSL_CAINFO",
+        ),
+    ] {
+        let with = |sandbox: Sandbox, (name, value): &(&str, &str)| sandbox.env(name, value);
+        let sandbox = variables.iter().fold(Sandbox::new(), with);
+        if let Some(text) = file {
+            sandbox.write("gradle.properties", text);
+        }
+        let mut run = Wrapped::start(&sandbox, &[]);
+        let own = variables.iter().find(|(name, _)| *name == untouched);
+        assert_eq!(
+            run.variable(untouched).as_deref(),
+            own.map(|(_, value)| *value)
+        );
+        assert_eq!(run.finish(), 0);
+        assert_eq!(run.stderr().lines().count(), 1, "{}", run.stderr());
+    }
+}
+
+#[test]
+fn a_copy_of_wgets_settings_is_private_only_if_it_may_hold_a_secret() {
+    for (line, mode) in [
+        ("tries = 1", 0o644),
+        ("# password = x", 0o644),
+        ("http_password = x", 0o600),
+        ("header = A: b", 0o600),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("own.pem", Ca::new().pem);
+        sandbox.write(".wgetrc", format!("ca_certificate = own.pem\n{line}"));
+        let run = Wrapped::start(&sandbox, &[]);
+        let copy = fs::metadata(run.variable("WGETRC").unwrap()).unwrap();
+        assert_eq!(copy.permissions().mode() & 0o777, mode, "{line}");
+    }
 }
