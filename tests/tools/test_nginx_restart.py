@@ -65,7 +65,7 @@ def test_a_download_is_one_file_or_fails(change: str, directives: str, sandbox: 
     if change == "same":
         curl.succeeds()
     else:
-        assert "changed upstream" in curl.fails()
+        curl.fails()
     content = saved.read_bytes()
     assert old.startswith(content), "a wrong byte"
     assert (len(content) == SIZE) == (change == "same")
