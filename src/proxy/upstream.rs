@@ -35,6 +35,9 @@ impl Upstream {
     ) -> Arc<Self> {
         shared.writes.keep_for(&config);
         let metrics = Arc::new(UpstreamMetrics::new(&shared.metrics, &config));
+        if let Some(previous) = previous {
+            previous.metrics.hand_over(&metrics, &shared.metrics);
+        }
         let own: Arc<dyn Subscriber> = metrics.clone();
         let events = Events::new([own].into_iter().chain(shared.subscribers.iter().cloned()));
         let previous = previous.map(|previous| &previous.destinations);

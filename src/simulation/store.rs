@@ -2,8 +2,6 @@
 
 use fastrand::Rng;
 
-use super::ledger::{Checked, Promise, check};
-
 const RESOURCES: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,18 +44,14 @@ impl Store {
         matches!(operation, Operation::Delete(resource) if !self.0[resource].0)
     }
 
-    /// Ids grow with the order in which requests arrive.
-    pub fn apply(&mut self, operation: Operation, id: u64, is_resend: bool) -> Checked {
+    /// Returns whether it has undone a later write. Ids grow with the order in which requests arrive.
+    pub fn apply(&mut self, operation: Operation, id: u64) -> bool {
         let Some(resource) = operation.resource() else {
-            return Ok(());
+            return false;
         };
         let (exists, newest) = &mut self.0[resource];
         *exists = operation == Operation::Put(resource);
         *newest = id.max(*newest);
-        check(
-            !is_resend || *newest == id,
-            Promise::NeverTwice,
-            "a resend undid a later write",
-        )
+        *newest > id
     }
 }

@@ -393,7 +393,12 @@ impl<'s> World<'s> {
         };
         if runs {
             request.ledger.has_run = true;
-            self.store.apply(operation, id, is_resend)?;
+            let has_undone = self.store.apply(operation, id);
+            check(
+                !(is_resend && has_undone),
+                Promise::NeverTwice,
+                "a resend undid a later write",
+            )?;
         }
         let took = if self.rng.u8(..50) == 0 {
             LONGEST_ATTEMPT
@@ -554,7 +559,9 @@ impl<'s> World<'s> {
                     || request.digest,
                     self.now,
                 );
-                self.given_up = Some(request.digest);
+                self.given_up = (request.machine.reached() > 0)
+                    .then_some(request.digest)
+                    .or(self.given_up);
                 reason.as_str()
             }
         };

@@ -152,15 +152,20 @@ pub enum WaitCause {
     Other(&'static str),
 }
 
+impl WaitCause {
+    pub const OTHERS: [&str; 4] = ["held", "paced", "queued", "confirm"];
+}
+
 impl Wait<'_> {
     pub fn cause(self) -> WaitCause {
-        WaitCause::Other(match self {
-            Self::Backoff => return WaitCause::Rule,
-            Self::Held(_) | Self::HeldUngated(_) => "held",
-            Self::Paced(_) => "paced",
-            Self::Queued => "queued",
-            Self::Confirm => "confirm",
-        })
+        let [held, paced, queued, confirm] = WaitCause::OTHERS.map(WaitCause::Other);
+        match self {
+            Self::Backoff => WaitCause::Rule,
+            Self::Held(_) | Self::HeldUngated(_) => held,
+            Self::Paced(_) => paced,
+            Self::Queued => queued,
+            Self::Confirm => confirm,
+        }
     }
 }
 

@@ -29,11 +29,14 @@ pub struct UpstreamMetrics {
     waited: CounterVec,
     hedges: [IntCounter; 2],
     observed: IntCounterVec,
-    /// One for each URL. Intercepted hosts come from traffic, so they have none.
+    /// One for each URL, if there are several. Intercepted hosts come from traffic, so they have none.
     endpoints: Vec<EndpointMetrics>,
 }
 
+const RESULTS: [&str; 2] = ["ok", "failed"];
+
 struct EndpointMetrics {
+    label: String,
     /// Those that were answered well, and those that failed.
     attempts: [IntCounter; 2],
     duration: Histogram,
@@ -66,11 +69,17 @@ impl UpstreamMetrics {
             .chain([NOT_SENT, NO_RESPONSE])
         {
             metrics.retries.with_label_values(&[name, rule]);
+            metrics.waited.with_label_values(&[name, rule]);
         }
+        for cause in WaitCause::OTHERS {
+            metrics.waited.with_label_values(&[name, cause]);
+        }
+        let labels = Some(endpoint_labels(&config.urls, config)).filter(|all| all.len() > 1);
         let series =
             |counters: &IntCounterVec, label: &str| counters.with_label_values(&[name, label]);
         let endpoint = |label: &String| EndpointMetrics {
-            attempts: ["ok", "failed"].map(|result| {
+            label: label.clone(),
+            attempts: RESULTS.map(|result| {
                 metrics
                     .endpoint_attempts
                     .with_label_values(&[name, label, result])
@@ -96,10 +105,27 @@ impl UpstreamMetrics {
             waited: metrics.waited.clone(),
             hedges: ["lost", "won"].map(|result| series(&metrics.hedges, result)),
             observed: metrics.observed.clone(),
-            endpoints: endpoint_labels(&config.urls, config)
-                .iter()
-                .map(endpoint)
-                .collect(),
+            endpoints: labels.iter().flatten().map(endpoint).collect(),
+        }
+    }
+
+    /// Removes the series of the endpoints that `next` no longer has.
+    pub fn hand_over(&self, next: &Self, metrics: &Metrics) {
+        let stays = |label: &str| next.endpoints.iter().any(|own| own.label == label);
+        for label in self
+            .endpoints
+            .iter()
+            .map(|own| &*own.label)
+            .filter(|own| !stays(own))
+        {
+            _ = metrics
+                .endpoint_duration
+                .remove_label_values(&[&*self.name, label]);
+            for result in RESULTS {
+                _ = metrics
+                    .endpoint_attempts
+                    .remove_label_values(&[&*self.name, label, result]);
+            }
         }
     }
 

@@ -106,7 +106,7 @@ fn every_reason_for_giving_up_has_a_row_in_the_troubleshooting_page() {
     );
     let reasons = Regex::new(r#"abide_give_ups_total\{reason="(\w+)""#).unwrap();
     let missing = |found: &regex::Captures<'_>| !text.contains(&format!("| `{}` |", &found[1]));
-    assert_eq!(reasons.find_iter(&metrics).count(), 10);
+    assert_eq!(reasons.find_iter(&metrics).count(), 14);
     assert_eq!(
         reasons
             .captures_iter(&metrics)

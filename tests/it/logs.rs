@@ -70,7 +70,8 @@ fn the_story_names_the_rule_the_attempts_the_wait_and_the_outcome() {
     abide.get("/jobs?page=2");
     let request = "upstream=api method=GET path=/jobs rule=unavailable";
     assert!(abide.await_log("retrying").ends_with(&format!(
-        "INFO  retrying {request} got=503 attempt=1 wait=10ms"
+        "INFO  retrying {request} got=503 attempt=1 wait=10ms endpoint={}",
+        upstream.url()
     )));
     assert!(
         abide
