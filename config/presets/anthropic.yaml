@@ -19,6 +19,11 @@ hosts: api.anthropic.com
 env:
   - {name: ANTHROPIC_BASE_URL}
 
+recognize:
+  - {request: {headers: {anthropic-version: '.+'}}, scope: request}
+  - request: {method: POST, path: '/v1/messages$'}
+    response: {json: {$.type: error, $.error.type: '\w+_error'}}
+
 rules:
   - name: anthropic-should-not-retry
     action: pass

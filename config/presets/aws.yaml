@@ -30,6 +30,15 @@ except:
   - host: '\.(execute-api|lambda-url|appsync-api|elb|mq|gateway\.bedrock-agentcore)\.|\.(eks|es|aoss|airflow|compute(-1)?)\.amazonaws|\.dkr\.ecr\.'
   - path: '^/(endpoints|runtimes)/.+/invocations|^/_aws/execute-api/|^/restapis/.+/_user_request_/' # hosted models; LocalStack
 
+recognize:
+  # A store that speaks S3.
+  - {request: {headers: {Authorization: 'AWS4-.*/s3/aws4_request.*'}}, scope: request}
+  - {request: {query: 'X-Amz-Credential=[^&]*s3%2Faws4_request'}, scope: request}
+  - response:
+      code: [SlowDown, InternalError, ServiceUnavailable, OperationAborted, RequestTimeout, NoSuchBucket]
+      body: '\A\s*(<\?xml[^>]*>\s*)?<Error>'
+    scope: request
+
 rules:
   # ---- Quotas and throttling
 
@@ -114,6 +123,11 @@ rules:
   - name: aws-no-capacity
     action: pass
     response: {status: 500, code: 'Insufficient*Capacity'}
+
+  - name: aws-name-just-freed
+    safe_to_resend: true
+    after_delete: 10s
+    response: {status: 409, code: [EntityAlreadyExists, BucketAlreadyExists]}
 
   # The codes and operations below also have permanent errors. These are their words.
   - name: aws-permanent
@@ -358,7 +372,7 @@ rules:
   # The resource is between two states. One that is at rest in the wrong state reads the same.
   - name: aws-wrong-state
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: POST
       headers: &form {Content-Type: 'application/x-www-form-urlencoded.*'}
@@ -396,7 +410,7 @@ rules:
 
   - name: aws-wrong-state-json
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     request:
       headers:
         X-Amz-Target:
@@ -412,7 +426,7 @@ rules:
         MailDomainStateException: '*'
         StateMachineDeleting: '*'
 
-  # The services' models mark these as retryable.
+  # The services' models mark these as retryable, or describe them so.
   - name: aws-retryable
     safe_to_resend: true
     deadline: 30s
@@ -422,7 +436,9 @@ rules:
         - DirectoryUnavailableException
         - InsufficientCapacityException
         - ModelNotReadyException
+        - ResourcePropagationDelayException
         - RetryableConflictException
+        - WAFUnavailableEntityException
         # generated: retryable
         - BulkLoadIdNotFoundException
         - ReplicatedWriteConflictException
@@ -440,12 +456,13 @@ rules:
       status: 4xx
       code: [ConflictException, ConcurrentModificationException, ConstraintViolationException, UnprocessableEntityException, InvalidTokenException]
 
-  # ---- Something new has not arrived everywhere yet. A typo reads the same, hence the deadlines.
+  # ---- Something new has not arrived everywhere yet. A typo reads the same, so these wait long only for
+  # what was just written.
 
   # A role that was passed to a service. The caller's own lack of rights is AccessDenied, not these.
   - name: aws-iam-propagation
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     response:
       status: 4xx
       code:
@@ -581,7 +598,7 @@ rules:
 
   - name: aws-propagation
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     response:
       status: 4xx
       errors:
@@ -627,7 +644,6 @@ rules:
         KeySigningKeyInParentDSRecord: '*'
         OrganizationAccessDeniedException: '*'
         ResourceNotFoundException: [The specified principalArn could not be found, Unable to find user with ARN]
-        ResourcePropagationDelayException: '*'
         UnsupportedOperation: is not monitored by IPAM
         ValidationError: update too many
         ValidationException:
@@ -639,13 +655,12 @@ rules:
           - No S3 objects found under S3 URL
           - You must create an organization
           - storage configuration provided is invalid
-        WAFUnavailableEntityException: '*'
       not: {message: No permissions revoked}
 
-  # "Not found" is an answer, except from a call that usually follows the creation at once.
+  # These calls usually follow a creation at once, even one that abide did not see.
   - name: aws-just-created
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: POST
       headers: *form
@@ -662,7 +677,7 @@ rules:
 
   - name: aws-just-created-json
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       headers:
         X-Amz-Target:
@@ -683,7 +698,7 @@ rules:
 
   - name: aws-just-created-rest
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: POST
       path:
@@ -697,7 +712,7 @@ rules:
 
   - name: aws-just-granted
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: POST
       path:
@@ -716,7 +731,7 @@ rules:
   # at least speak of rights.
   - name: aws-new-role-json
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       headers:
         X-Amz-Target:
@@ -735,7 +750,7 @@ rules:
 
   - name: aws-topic-role
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: POST
       headers: *form
@@ -746,7 +761,7 @@ rules:
 
   - name: aws-new-role-rest
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: [POST, PUT]
       path:
@@ -758,7 +773,7 @@ rules:
 
   - name: aws-new-role-host
     safe_to_resend: true
-    deadline: 15s
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: [POST, PUT]
       host: '^(dlm|(api\.)?airflow)\.'
@@ -766,17 +781,91 @@ rules:
     response: *new-role
 
   - name: aws-new-bucket
-    deadline: 15s
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
     request:
       method: PUT
       query: '^(abac|accelerate|acl|analytics|cors|encryption|intelligent-tiering|inventory|lifecycle|logging|metrics|notification|object-lock|policy|publicAccessBlock|replication|requestPayment|tagging|versioning|website)\b'
     response: {status: 404, code: NoSuchBucket}
 
-  # ---- Something that was just deleted has not let go yet. One that is still there reads the same.
+  # Any other call that names what was just created. A setting that a new resource lacks is an answer.
+  - name: aws-new-resource
+    safe_to_resend: true
+    after_write: {within: 30s, same_host: true}
+    request:
+      method: [POST, PUT, PATCH]
+      not:
+        - headers: {X-Amz-Target: '.*\.(Delete|Remove|Deregister|Disassociate)\w+'}
+        - {headers: *form, body: '(\A|&)Action=(Delete|Remove|Detach|Revoke|Deregister|Disassociate)'}
+    response: &not-found
+      status: [400, 404]
+      errors:
+        '*NotFound': '*'
+        '*NotFoundException': '*'
+        '*NotFoundFault': '*'
+        '*NonExistentQueue': '*'
+        '*DoesNotExist': '*'
+        '*DoesNotExistException': '*'
+        NoSuchEntity*: '*'
+        NoSuchHostedZone: '*'
+        Invalid*: &missing [does not exist, not found, could not be found]
+        Validation*: *missing
+      not:
+        - code: ['*PolicyNotFound', '*PolicyNotFoundException', '*ConfigurationNotFoundException', 'InvalidPermission.*']
+        - message: [login profile, policy not found, resource policy, resource-based policy, secret value]
+
+  # Only a write refers to another service's resource. Scripts give a role and a table one name, and ask
+  # for the table before they create it.
+  - name: aws-new-resource-elsewhere
+    safe_to_resend: true
+    after_write: 30s
+    request:
+      method: [POST, PUT, PATCH]
+      not:
+        - headers: {X-Amz-Target: '.*\.(Describe|List|Get|BatchGet|Query|Scan|Delete|Remove|Deregister|Disassociate)\w*'}
+        - {headers: *form, body: '(\A|&)Action=(Describe|List|Get|Delete|Remove|Detach|Revoke|Deregister|Disassociate)'}
+    response: *not-found
+
+  # The REST services read a resource at its own URL, and its settings below that.
+  - name: aws-new-resource-read
+    after_write: {within: 30s, named_in: url}
+    request: {method: [GET, HEAD]}
+    response: {status: 404}
+
+  - name: aws-new-bucket-use
+    safe_to_resend: true
+    after_write: 30s
+    request: {not: {method: DELETE}}
+    response: {status: 404, code: NoSuchBucket}
+
+  - name: aws-new-key
+    safe_to_resend: true
+    after_write: {within: 1m, named_in: credential}
+    response:
+      status: [400, 401, 403]
+      code: [InvalidClientTokenId, AuthFailure, InvalidAccessKeyId, UnrecognizedClientException]
+
+  # A new role's trust policy, the rights of a new role or user, or a bucket that was just opened to the public.
+  - name: aws-new-rights
+    safe_to_resend: true
+    after_write: 20s
+    response:
+      status: [400, 403]
+      code: [AccessDenied, AccessDeniedException]
+      message: [sts:AssumeRole, no identity-based policy allows, BlockPublicPolicy, BlockPublicAcls]
+
+  - name: aws-new-bucket-rights
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: PUT, query: '^(acl|policy|notification|logging|replication)\b'}
+    response: {status: [400, 403], code: [AccessDenied, AccessControlListNotSupported, InvalidArgument]}
+
+  # ---- Something that was just deleted has not let go yet. One that is still there reads the same, so
+  # these wait long only after a delete.
 
   - name: aws-still-in-use
     safe_to_resend: true
-    deadline: 30s
+    after_delete: {within: 1m, unseen: 4s}
     response:
       status: 4xx
       errors:
@@ -824,7 +913,7 @@ rules:
   # On a create, these codes mean that the name is taken.
   - name: aws-delete-in-use
     safe_to_resend: true
-    deadline: 30s
+    after_delete: {within: 1m, unseen: 4s}
     request:
       method: POST
       headers: *form
@@ -835,7 +924,7 @@ rules:
 
   - name: aws-delete-in-use-json
     safe_to_resend: true
-    deadline: 30s
+    after_delete: {within: 1m, unseen: 4s}
     request:
       headers:
         X-Amz-Target:
@@ -855,7 +944,8 @@ rules:
       not: {message: Table is being deleted}
 
   - name: aws-delete-in-use-rest
-    deadline: 30s
+    safe_to_resend: true
+    after_delete: {within: 1m, unseen: 4s}
     request:
       method: DELETE
       path: '^/(20[\d-]+/event-source-mappings|queues|ledgers|policies)/' # Lambda, Connect, QLDB, IoT
@@ -866,7 +956,7 @@ rules:
   # Secrets Manager deletes in the background, even when it is told to skip the recovery window.
   - name: aws-secret-just-deleted
     safe_to_resend: true
-    deadline: 15s
+    after_delete: {within: 1m, unseen: 4s}
     request: {headers: {X-Amz-Target: 'secretsmanager\.CreateSecret'}}
     response:
       status: 400
@@ -878,7 +968,7 @@ rules:
   - name: aws-model-unavailable
     safe_to_resend: true
     request: {method: POST, path: '^/model/.+/(converse|invoke)[\w-]*$'}
-    response: {status: [500, 503]}
+    response: {status: 503}
 
   # S3 commits to a 200 before it assembles or copies an object, and reports failure in the body.
   - name: aws-s3-complete-upload
@@ -936,12 +1026,11 @@ routes:
       headers: {X-Amz-Target: '.*\.((Describe|List|Get|BatchGet|BatchDescribe|TransactGet|Search|Lookup)[A-Z]\w*|Query|Scan|FilterLogEvents)'}
     idempotent: true
 
-  # Temporary credentials that nobody received do no harm.
   - name: aws-query-read
     request:
       method: POST
       headers: *form
-      body: '(\A|&)Action=((Describe|List|Get)[A-Z]|AssumeRole)'
+      body: '(\A|&)Action=(Describe|List|Get)[A-Z]'
     idempotent: true
 
   - name: aws-rest-read
@@ -973,12 +1062,13 @@ routes:
         - headers: {X-Amz-Target: 'DynamoDB_\d+\.(\w+Item|Query|Scan)|AmazonSQS\.\w+|\w+\.Put(Record\w*|LogEvents|Events)'}
         # Here the field is something else, or its purpose is not documented.
         - headers: {X-Amz-Target: '.*(ThirdPartyJob\w*|\.StartSandbox|StatisticAnnotation|\.RejectAccountLinkInvitation)'}
+        - path: '/lensReviews/.+/upgrade$'
         # Here the whole body is the caller's own data.
         - path: |-
             (?x) invocations | /invoke | /sample | /@?connections/ | /archives$ | /changesets$ | /shadow$ | /succeed$
               | /(content|utterance|publish|agentProfile|hostedconfigurationversions|documents/batch|lineage/events)$
               | ^/(topics|resource-positions)/ | ^/(v1|subscribe|apikeys|restapis|tables/rows|WriteGetObjectResponse)$
-              | /_(doc|create|update|bulk) | /graphql$
+              | /_(doc|create|update|bulk) | /graphql$ | ^/restapis/[^/]+(/documentation/parts)?$
     idempotent: true
 
   - name: aws-header-token
@@ -1079,7 +1169,3 @@ routes:
   - name: aws-delete
     request: {method: DELETE}
     idempotent_methods: true
-
-  - name: aws-s3-delete-objects
-    request: {method: POST, query: '^delete(=|&|$)'}
-    idempotent: true

@@ -28,6 +28,7 @@ hosts:
   - management.chinacloudapi.cn
   - graph.microsoft.com
   - graph.microsoft.us
+  - login.microsoftonline.com
   - '*.vault.azure.net'
   - '*.managedhsm.azure.net'
   - '*.azconfig.io'
@@ -211,10 +212,10 @@ rules:
           | \b in \ (an?\ |the\ )? [\\"']* (accepted|(creat|updat|provision|upgrad|scal|activat)ing) [\\"']* \ (provisioning\ )? state
       not: *permanent
 
-  # One that has failed reads the same, hence the deadline.
+  # One that has failed reads the same.
   - name: azure-not-succeeded
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     response:
       status: [400, 409]
       message: [not in succeeded, not in a succeeded, not in the succeeded, "not in 'succeeded'"]
@@ -228,11 +229,12 @@ rules:
     response: {status: 412}
     deadline: 1m
 
-  # ---- Something new has not arrived everywhere yet. A typo reads the same, hence the deadlines.
+  # ---- Something new has not arrived everywhere yet. A typo reads the same, so these wait long only for
+  # what was just written.
 
   - name: azure-principal-propagation
     safe_to_resend: true
-    deadline: 1m
+    after_write: {within: 2m, unseen: 4s}
     response:
       status: 400
       errors:
@@ -242,7 +244,7 @@ rules:
 
   - name: azure-propagation
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     response:
       status: [400, 403, 404, 409]
       errors:
@@ -261,21 +263,23 @@ rules:
         '*': It may take a few minutes after starting a VM
 
   - name: azure-new-parent
-    deadline: 15s
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
     request: {method: PUT}
     response: {status: 404, code: ParentResourceNotFound}
 
   - name: azure-role-assignment-propagation
-    deadline: 30s
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
     request: {method: PUT, path: '(?i)/providers/Microsoft\.Authorization/roleAssignments/'}
     response:
       status: [400, 403]
       code: [LinkedAuthorizationFailed, RoleDefinitionDoesNotExist]
 
-  # The directory behind Microsoft Graph has replicas. Only writes wait: to a read, 404 is an answer.
+  # The directory behind Microsoft Graph has replicas.
   - name: azure-graph-replication
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     request: {method: [POST, PUT, PATCH], path: '^/(v1\.0|beta)/'}
     response:
       status: [400, 403, 404]
@@ -292,19 +296,64 @@ rules:
 
   - name: azure-graph-synchronization
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 1m, unseen: 4s}
     request: {path: '^/(v1\.0|beta)/servicePrincipals/[^/]+/synchronization/'}
     response: {status: [403, 409], not: *permanent}
 
+  - name: azure-new-object
+    safe_to_resend: true
+    after_write: 1m
+    request: {not: {method: DELETE}}
+    response:
+      status: [400, 404]
+      code: [Request_ResourceNotFound, ResourceGroupNotFound, ParentResourceNotFound, SubscriptionNotFound, RoleDefinitionDoesNotExist]
+
+  # To a read, this message also names the resource group, which may be the only thing that is new.
+  - name: azure-new-resource
+    safe_to_resend: true
+    after_write: 30s
+    request: {method: [POST, PUT, PATCH]}
+    response: {status: [400, 404], code: ['*NotFound']}
+
+  - name: azure-new-resource-read
+    after_write: {within: 30s, named_in: url}
+    request: {method: [GET, HEAD]}
+    response: {status: 404}
+
+  # A role that was just assigned, or an access policy that was just set.
+  - name: azure-new-rights
+    safe_to_resend: true
+    after_write: 1m
+    response:
+      status: 403
+      errors:
+        AuthorizationFailed: '*'
+        LinkedAuthorizationFailed: '*'
+        AuthorizationPermissionMismatch: '*'
+        ForbiddenByRbac: '*'
+        Forbidden: [does not have * permission on key vault, Caller is not authorized to perform action]
+
+  # A sign-in with a new application, secret or federated credential.
+  - name: azure-new-sign-in
+    safe_to_resend: true
+    after_write: 1m
+    request: {method: POST, path: '/oauth2/(v2\.0/)?token$'}
+    response:
+      status: [400, 401]
+      message: [AADSTS700016, AADSTS7000215, AADSTS7000229, AADSTS70021, AADSTS70025, AADSTS500011]
+
   # Something that was just deleted has not let go yet. One that is still there reads the same.
   - name: azure-still-in-use
-    deadline: 30s
+    after_delete: {within: 1m, unseen: 4s}
     request: {method: DELETE}
     response:
       status: [400, 409]
       errors:
         NicReservedForAnotherVm: '*'
         CannotDeleteResource: '*'
+        InUse*CannotBeDeleted: '*'
+        '*InUse': '*'
+        PublicIPAddressCannotBeDeleted: '*'
         BadRequest: Ipam pool * has Azure resources associated
 
   # ---- Throttling and failures

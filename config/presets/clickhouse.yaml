@@ -17,6 +17,11 @@ hosts: '*.clickhouse.cloud'
 env:
   - {name: CLICKHOUSE_URL, scheme: http}
 
+recognize:
+  - response: {headers: {X-ClickHouse-Summary: '.+'}}
+  - response: {headers: {X-ClickHouse-Exception-Code: '\d+'}}
+  - response: {body: '\ACode: \d+[.,] .*DB::\w*Exception'}
+
 readiness:
   passes: 1
   probes:

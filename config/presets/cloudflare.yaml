@@ -36,7 +36,7 @@ rules:
 
   # A tunnel's connections, and a certificate's hostnames, take a while to go.
   - name: cloudflare-still-in-use
-    deadline: 2m
+    after_delete: {within: 2m, unseen: 4s}
     request: {method: DELETE}
     response:
       status: [400, 409]
@@ -72,6 +72,15 @@ rules:
     response:
       status: [409, 423]
       message: [is in progress, try again later]
+
+  # A new zone, script, bucket or namespace has not reached every service.
+  - name: cloudflare-just-created
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: [POST, PUT, PATCH]}
+    response:
+      status: [400, 404]
+      message: [not found, does not exist, could not find]
 
   # These come under any status, a 403 or a 404 included.
   - name: cloudflare-internal-error

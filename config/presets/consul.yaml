@@ -13,6 +13,14 @@ deadline: 1m # the Go client and the CLI set no timeout
 env:
   - {name: CONSUL_HTTP_ADDR, scheme: http, ca: CONSUL_CACERT, cert: CONSUL_CLIENT_CERT, key: CONSUL_CLIENT_KEY}
 
+recognize:
+  - request: {headers: {X-Consul-Token: '.+'}}
+  - response: {headers: {X-Consul-Index: '\d+'}}
+  - response: {headers: {X-Consul-Default-Acl-Policy: '.+'}}
+  # Nomad has the first of these messages too, and means the same.
+  - request: {path: '^/v1/'}
+    response: {body: '\A(rpc error: )*No cluster leader|\Arpc error (making call|getting client): |No known Consul servers|\AACL not found'}
+
 # The status is 200 even without a leader, and then the body is "". It needs no token.
 readiness:
   passes: 1
@@ -59,6 +67,14 @@ rules:
     response:
       status: 500
       body: '\A(rpc error making call: )*rpc error getting client: failed to get conn: '
+
+  # A new token has not reached this server.
+  - name: consul-new-token
+    safe_to_resend: true
+    after_write: {within: 30s, named_in: credential}
+    response:
+      status: [403, 500]
+      message: ACL not found
 
   # The write may have committed.
   - name: consul-interrupted

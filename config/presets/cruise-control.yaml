@@ -18,6 +18,10 @@ error_members: {errorMessage: '{{message}}'}
 env:
   - {name: CRUISE_CONTROL_URL, scheme: http, ignore_path: true}
 
+recognize:
+  - response: {headers: {Cruise-Control-Version: '.+'}}
+  - response: {body: 'linkedin\.(kafka\.)?cruisecontrol'}
+
 # The status is 200 even when it is not ready. isProposalReady is no guide: a goal that cannot be met
 # keeps it false, and would hold the call that repairs the cluster.
 readiness:

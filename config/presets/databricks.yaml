@@ -46,14 +46,23 @@ rules:
       status: 429
       body: '\bQUOTA_EXCEEDED\b|(?i:\b(daily|monthly) (\w+ )?(limit|quota)|\bper (day|month)\b)'
 
-  # AWS has not spread a new role or its policy yet. A wrong one reads the same, hence the deadline.
+  # AWS has not spread a new role or its policy yet. A wrong one reads the same.
   - name: databricks-role-propagation
     safe_to_resend: true
-    deadline: 20s
+    after_write: {within: 1m, unseen: 4s}
     request: {method: [POST, PATCH], path: '/(credentials|storage-credentials|external-locations|instance-profiles)(/|$)'}
     response:
       status: [400, 403]
-      message: [failed credential validation checks, non self-assuming, verification of the instance profile failed]
+      message: [failed credential validation checks, non self-assuming, verification of the instance profile failed, IAM role does not have]
+
+  # A new cluster, job, group or principal has not reached every service.
+  - name: databricks-just-created
+    safe_to_resend: true
+    after_write: {within: 20s, same_host: true}
+    request: {not: [{method: DELETE}, {path: '/(permanent-)?delete$|/get-status$'}]}
+    response:
+      status: [400, 404]
+      message: [does not exist, not found, could not find]
 
   # These codes settle the matter, whatever the message quotes.
   - name: databricks-permanent

@@ -55,6 +55,15 @@ rules:
       status: 409
       not: {message: already exists}
 
+  # A new monitor, role or user has not reached every service.
+  - name: datadog-just-created
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: [POST, PUT, PATCH]}
+    response:
+      status: [400, 404]
+      message: [not found, does not exist]
+
   - name: datadog-server-error
     deadline: 30s
     response: {status: [500, 512]}

@@ -44,7 +44,7 @@ rules:
 
   # What was just deleted takes a while to let go.
   - name: digitalocean-still-in-use
-    deadline: 1m
+    after_delete: {within: 1m, unseen: 4s}
     request: {method: DELETE}
     response:
       status: [403, 409, 412, 422]
@@ -59,6 +59,15 @@ rules:
     safe_to_resend: true
     request: {method: POST, path: '/v2/databases/[^/]+/replicas$'}
     response: {status: 412}
+
+  # A new resource has not reached every service.
+  - name: digitalocean-just-created
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: [POST, PUT, PATCH]}
+    response:
+      status: [404, 422]
+      message: [not be found, not found, does not exist, invalid key identifiers]
 
   - name: digitalocean-server-error
     deadline: 30s

@@ -27,6 +27,11 @@ env:
   - {name: ELASTICSEARCH_ENDPOINTS, scheme: http, list: true} # Terraform
   - {name: OPENSEARCH_URL, scheme: http, list: true}
 
+recognize:
+  - response: {headers: {X-Elastic-Product: Elasticsearch}}
+  - response: {body: '\A\s*\{\s*"error"\s*:\s*\{\s*"root_cause"|OpenSearch Security not initialized'}
+  - request: {path: '/_(m?search|count|mget|bulk|doc|update|reindex|(update|delete)_by_query|mapping|settings|cluster)(/|$)'}
+
 # The call needs a master. One lost index keeps a working cluster red, so red counts only while shards start.
 readiness:
   passes: 2

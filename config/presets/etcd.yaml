@@ -13,6 +13,9 @@ error_members: {error: '{{message}}'}
 env:
   - {name: ETCDCTL_ENDPOINTS, scheme: http, list: true, ca: ETCDCTL_CACERT, cert: ETCDCTL_CERT, key: ETCDCTL_KEY}
 
+recognize:
+  - request: {method: POST, path: '^/(v3(alpha|beta)?/(kv|lease|maintenance|cluster/member)/|etcdserverpb\.)'}
+
 # It fails without a leader. A full database must not fail it, or the calls that make room would be held.
 readiness:
   passes: 1

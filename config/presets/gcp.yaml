@@ -175,7 +175,8 @@ rules:
       status: 409
       message: [cross-transaction contention, too much contention, 'Please retry, underlying data changed']
 
-  # ---- Something new has not arrived everywhere yet. A typo reads the same, hence the deadlines.
+  # ---- Something new has not arrived everywhere yet. A typo reads the same, so most of these wait
+  # long only for what was just written.
 
   - name: gcp-propagation
     safe_to_resend: true
@@ -189,12 +190,20 @@ rules:
         - retry this operation
         - in RUNNING OR DRAINING state
         - External IP address network service is not active
+        - encountered internal error*160009
+      not: *permanent
+
+  - name: gcp-not-visible-yet
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
+    response:
+      status: [400, 403, 404]
+      message:
         - verification token could not be found
         - The action is not allowed on the Dataplex managed entry group
         - Entry `*@bigquery/entries/*` does not exist
         - Entry `*@dataplex/entries/*` does not exist
         - Permission 'orgpolicy.policy*' denied on resource*(or it may not exist)
-        - encountered internal error*160009
       not: *permanent
 
   # Google makes a service's own account when its API is first used.
@@ -209,7 +218,7 @@ rules:
 
   - name: gcp-service-account-propagation
     safe_to_resend: true
-    deadline: 20s
+    after_write: {within: 1m, unseen: 4s}
     request: {method: [POST, PUT, PATCH]}
     response:
       status: 400
@@ -219,17 +228,29 @@ rules:
         - gserviceaccount.com*is invalid or non-existent
         - Identity Pool does not exist
 
-  # IAM answers 403 for an account that it has not heard of yet.
+  # IAM answers 403 or 404 for an account or a key that it has not heard of yet.
   - name: gcp-new-service-account
-    deadline: 10s
-    request: {method: GET}
+    safe_to_resend: true
+    after_write: 1m
+    request: {path: '/serviceAccounts/[^/]+', not: {method: DELETE}}
+    response: {status: [403, 404]}
+
+  - name: gcp-new-resource
+    safe_to_resend: true
+    after_write: 30s
+    request: {method: [POST, PUT, PATCH]}
     response:
-      status: 403
-      message: Permission 'iam.serviceAccounts.get' denied on resource (or it may not exist)
+      status: [400, 403, 404]
+      message: [not found, does not exist, or it may not exist]
+
+  - name: gcp-new-resource-read
+    after_write: {within: 30s, named_in: url}
+    request: {method: GET}
+    response: {status: [403, 404]}
 
   - name: gcp-permission-propagation
     safe_to_resend: true
-    deadline: 20s
+    after_write: {within: 1m, unseen: 4s}
     request:
       path:
         - '/transferConfigs(/|$)' # BigQuery Data Transfer
@@ -243,15 +264,26 @@ rules:
   # Service Networking refuses a good token until its own account has arrived.
   - name: gcp-peering-agent
     safe_to_resend: true
-    deadline: 10s
+    after_write: {within: 1m, unseen: 4s}
     request: {method: [POST, PATCH], path: '^/v1/services/[^/]+/connections'}
     response: {status: 401, message: Request had invalid authentication credentials}
+
+  # Something that was just deleted has not let go yet.
+  - name: gcp-still-in-use
+    after_delete: 30s
+    request: {method: DELETE}
+    response: {status: 400, code: resourceInUseByAnotherResource}
 
   # An operation that has begun shows that its API is enabled.
   - name: gcp-api-just-enabled
     deadline: 30s
     request: {method: GET, path: '/operations/'}
     response: {status: 403, message: has not been used in project}
+
+  - name: gcp-api-disabled
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
+    response: {status: 403, message: If you enabled this API recently}
 
   # ---- Failures
 

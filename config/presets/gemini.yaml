@@ -14,6 +14,9 @@ hosts: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com]
 env:
   - {name: GOOGLE_GEMINI_BASE_URL}
 
+recognize:
+  - request: {method: POST, path: '/models/[^/]+(:|%3A)(generateContent|streamGenerateContent|countTokens|embedContent)$'}
+
 rules:
   # A limit of 0 means that the plan does not include the model.
   - name: gemini-quota-spent
@@ -55,7 +58,7 @@ rules:
   # An upload is processed for a while before it can be used. One that failed reads the same.
   - name: gemini-file-processing
     safe_to_resend: true
-    deadline: 30s
+    after_write: {within: 2m, unseen: 4s}
     response: {status: 400, message: is not in an ACTIVE state}
 
   - name: gemini-server-error

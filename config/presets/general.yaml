@@ -243,6 +243,35 @@ rules:
         - {body: '(?i)\b(may|might|could) (have|still)|\d of \d|"(created|succeeded|committed)"|(not |un)safe to'}
     delay: *delay
 
+  # A service has said "created", and another of its replicas has not heard yet.
+  - name: general-just-created
+    after_write: {within: 10s, named_in: url}
+    request: {method: [GET, HEAD]}
+    response: {status: [403, 404]}
+
+  # The same, of a write that refers to the new thing, on any host. Its message must name that thing.
+  - name: general-refers-to-new
+    safe_to_resend: true
+    after_write: {within: 10s, named_in: error}
+    request: &single-write
+      method: [POST, PUT, PATCH]
+      not:
+        - *batch
+        - {body: '\A\s*\['}
+        - {headers: {Authorization: 'AWS4-.*'}} # these are often reads, and `aws` knows which
+        - {headers: {X-Amz-Target: '.+'}}
+    response:
+      status: [400, 403, 404, 422]
+      message: [not found, not be found, not exist, doesn't exist, not find, couldn't find, unable to find, no such, 'unknown ']
+      not: &did-something [{body: *work-done}, {message: [' but ', already, skipped, succeeded, successfully]}]
+
+  # A 404 need not name it, if the request does: as POST /things/NEW/members.
+  - name: general-below-new
+    safe_to_resend: true
+    after_write: {within: 10s, same_host: true}
+    request: *single-write
+    response: {status: 404, not: *did-something}
+
   - name: general-not-yet
     deadline: 25s
     response:

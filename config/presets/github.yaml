@@ -19,6 +19,12 @@ env:
   - {name: GITHUB_BASE_URL} # Terraform
   - {name: GH_HOST}
 
+recognize:
+  # GitHub Enterprise Server.
+  - response: {headers: {X-GitHub-Enterprise-Version: '.+'}}
+  - request: {headers: {Accept: 'application/vnd\.github.*'}}
+  - response: {json: {$.documentation_url: 'https://(docs|developer)\.github\.com/.*'}}
+
 rules:
   # The reset time means something only when nothing remains. A reply to HEAD has no body.
   - name: github-primary-rate-limit
@@ -106,9 +112,42 @@ rules:
   # An issue or a pull request that was just opened has not reached every replica.
   - name: github-just-created
     safe_to_resend: true
-    deadline: 10s
+    after_write: {within: 20s, unseen: 4s}
     request: {method: POST, path: '/(issues|pulls)/\d+/(labels|assignees|requested_reviewers)$'}
     response: {status: 422, body: 'Could not resolve to a node with the global id'}
+
+  # The same, of a new repository, team, branch, commit or release. A read is left to `general`: tools
+  # ask a new repository for many things that it lacks.
+  - name: github-new-resource
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: [POST, PUT, PATCH]}
+    response:
+      status: [404, 409, 422]
+      body: '(?i)not found|does not exist|could not resolve to|no (commit|ref) found|repository is empty|"field"\s*:\s*"(head|base)"\s*,\s*"code"\s*:\s*"invalid"'
+
+  - name: github-graphql-new-resource
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: POST, path: '^(/api)?/graphql$'}
+    response:
+      status: 200
+      json: {'$.errors[0].message': 'Could not resolve to .*'}
+      not: {json: {'$.data[?@ != null]': '(?s).*'}}
+
+  # Whether a pull request can be merged is worked out in the background.
+  - name: github-mergeability-unknown
+    safe_to_resend: true
+    after_write: {within: 20s, unseen: 4s}
+    request: {method: PUT, path: '/pulls/\d+/merge$'}
+    response: {status: 405, message: pull request is not mergeable}
+
+  # A name stays taken for a moment after its owner is deleted.
+  - name: github-name-just-freed
+    safe_to_resend: true
+    after_delete: 10s
+    request: {method: POST}
+    response: {status: 422, body: name already exists}
 
   # A request that is too expensive fails this way every time, hence the deadline.
   - name: github-server-error

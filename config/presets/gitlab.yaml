@@ -19,6 +19,11 @@ env:
   - {name: GITLAB_BASE_URL, ignore_path: true} # Terraform
   - {name: CI_SERVER_URL}
 
+recognize:
+  - response: {headers: {X-Gitlab-Meta: '.+'}}
+  - request: {headers: {Private-Token: '.+'}}
+  - request: {path: '^/api/v4/(projects|groups)(/|$)'}
+
 # A caller that is not on the monitoring allowlist gets a 404, but only once Rails is up.
 readiness:
   passes: 2
@@ -68,12 +73,36 @@ rules:
     safe_to_resend: true
     response: {status: 400, body: 'is still being deleted'}
 
-  # A branch that was just pushed. A typo reads the same, hence the deadline.
+  # A branch that was just pushed. A typo reads the same.
   - name: gitlab-new-branch
     safe_to_resend: true
-    deadline: 10s
+    after_write: {within: 20s, unseen: 4s}
     request: {method: POST, path: '/merge_requests$'}
     response: {status: 400, body: '"source_branch"\s*:\s*\[\s*"does not exist'}
+
+  # A new project, group or branch, whose rights and repository are set up in the background.
+  - name: gitlab-just-created
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: [POST, PUT, PATCH]}
+    response:
+      status: [400, 404]
+      body: '(?i)not found|does not exist|invalid reference name|you can only create or edit files when you are on a branch'
+
+  # Whether a merge request can be merged is worked out in the background.
+  - name: gitlab-mergeability-unknown
+    safe_to_resend: true
+    after_write: {within: 20s, unseen: 4s}
+    request: {method: PUT, path: '/merge_requests/\d+/merge$'}
+    response:
+      status: [405, 406, 422]
+
+  # A name stays taken for a moment after its owner is deleted.
+  - name: gitlab-name-just-freed
+    safe_to_resend: true
+    after_delete: 10s
+    request: {method: POST}
+    response: {status: [400, 409], body: has already been taken}
 
   # A project can be created in spite of a 500, so this resends no POST.
   - name: gitlab-server-error

@@ -20,6 +20,11 @@ env:
 except:
   - {method: [POST, PUT, PATCH, DELETE], path: '/api/(datasources/proxy|plugin-proxy|(datasources|plugins)/.+/resources)/'}
 
+recognize:
+  - request: {headers: {X-Grafana-Org-Id: '.+'}}
+  - request: {path: '/api/(dashboards/(db/?$|uid/)|ds/query$|datasources/(uid|name)/|v1/provisioning/)'}
+  - response: {message: your instance is loading}
+
 readiness:
   passes: 1
   probes:
@@ -55,6 +60,15 @@ rules:
     response:
       status: 409
       not: {message: already}
+
+  # A new folder or team, whose rights are cached.
+  - name: grafana-just-created
+    safe_to_resend: true
+    after_write: 10s
+    request: {not: {method: DELETE}}
+    response:
+      status: [400, 403]
+      message: [folder not found, folder does not exist, access denied, additional permissions]
 
   # From a data source, a 500 is nearly always a bad query.
   - name: grafana-server-error

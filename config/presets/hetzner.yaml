@@ -26,10 +26,10 @@ rules:
     response:
       code: [conflict, locked, rate_limit_exceeded, robot_unavailable, maintenance]
 
-  # A subnet that was just added. A missing one reads the same, hence the deadline.
+  # A subnet that was just added. A missing one reads the same.
   - name: hetzner-new-subnet
     safe_to_resend: true
-    deadline: 20s
+    after_write: {within: 1m, unseen: 4s}
     request: {method: POST, path: '/actions/(attach_to_network|add_subnet)$'}
     response:
       code: [no_subnet_available, vswitch_id_already_used]
@@ -37,7 +37,7 @@ rules:
   # A deleted server takes a while to let go of its firewall and its subnet.
   - name: hetzner-still-in-use
     safe_to_resend: true
-    deadline: 1m
+    after_delete: {within: 1m, unseen: 4s}
     request: {method: [POST, DELETE], path: ['/firewalls/\d+$', '/actions/delete_subnet$']}
     response:
       errors:

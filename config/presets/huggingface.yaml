@@ -13,6 +13,9 @@ env:
   - {name: HF_ENDPOINT}
   - {name: HF_INFERENCE_ENDPOINT}
 
+recognize:
+  - {request: {headers: {User-Agent: '.*hf_hub/.*'}}, scope: request}
+
 rules:
   - name: huggingface-quota-spent
     action: pass

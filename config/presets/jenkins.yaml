@@ -11,6 +11,12 @@ deadline: 3m # a restart with many plugins takes minutes
 env:
   - {name: JENKINS_URL}
 
+recognize:
+  - response: {headers: {X-Jenkins: '.+'}}
+  - response: {status: 503, body: 'Jenkins is (getting ready to work|restarting)|<title>(Res|S)tarting Jenkins'}
+  # A trigger must be known before it is sent, since it can be a GET.
+  - request: {path: '/job/[^/]+/(build|buildWithParameters|polling)/?$'}
+
 # Every page is a 503 until it is up. With single sign-on, this one redirects.
 readiness:
   passes: 1

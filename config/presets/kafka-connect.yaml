@@ -13,6 +13,11 @@ deadline: 1m
 env:
   - {name: KAFKA_CONNECT_URL, scheme: http}
 
+recognize:
+  - request: {path: '^/connectors/[^/]+/(config|status|tasks|pause|resume|restart)/?$'}
+  - request: {path: '^/connectors(/|$)'}
+    response: {json: {$.error_code: '\d{3}'}}
+
 # Older workers have no /health, and answer 404 to everything while they start.
 readiness:
   passes: 2
@@ -50,6 +55,15 @@ rules:
         - trying to forward REST request*connection refused
         - trying to forward REST request*connect timeout
         - trying to forward REST request*no route to host
+
+  # A new connector has not reached this worker, or has no status yet.
+  - name: kafka-connect-just-created
+    safe_to_resend: true
+    after_write: 20s
+    request: {not: {method: DELETE}}
+    response:
+      status: 404
+      message: [no status found, connector * not found, unknown connector]
 
   - name: kafka-connect-server-error
     response:

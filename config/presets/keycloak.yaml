@@ -11,6 +11,9 @@ deadline: 1m
 env:
   - {name: KEYCLOAK_URL}
 
+recognize:
+  - request: {path: '/realms/[^/]+/protocol/openid-connect/|^(/auth)?/admin/realms(/|$)'}
+
 # The health checks are off by default, and on another port.
 readiness:
   passes: 1

@@ -31,6 +31,13 @@ hosts:
 except:
   - {method: [POST, PUT, PATCH, DELETE], path: '/(services|pods|nodes)/[^/]+/proxy(/|$)'}
 
+recognize:
+  - response: {headers: {X-Kubernetes-Pf-Flowschema-Uid: '.+'}}
+  - response: {json: {$.kind: Status, $.apiVersion: v1}}
+  - request: {headers: {User-Agent: '.*\) kubernetes/.*'}, path: '/(apis?|openapi)(/|$)'} # client-go
+  - request:
+      path: '/apis/(apps|batch|[\w.-]+\.k8s\.io)/v\d|/api/v1/namespaces/[^/]+/(pods|services|secrets|configmaps|serviceaccounts)(/|$)'
+
 # A starting server accepts connections, and answers 403 and 404 until this passes.
 readiness:
   give_up_after: 1m # client-go sends a request 11 times while it gets a Retry-After
@@ -80,13 +87,18 @@ rules:
       status: 500
       body: 'etcdserver: (leader changed|server stopped|request timed out(, [\w ]+)?)"'
 
-  # Admission comes before storage, so nothing was written. A bad certificate or a missing Service
-  # needs a person.
+  # Admission comes before storage, so nothing was written.
   - name: kubernetes-webhook-unreachable
     safe_to_resend: true
     response:
       status: 500
       body: 'Internal error occurred: failed calling (admission )?webhook .*(no endpoints available|No agent available|connection refused|connection reset|no route to host|i/o timeout|TLS handshake timeout|context deadline exceeded|: EOF)'
+
+  # A new webhook gets its Service and its certificate a moment later. An old one needs a person.
+  - name: kubernetes-new-webhook
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
+    response: {status: 500, body: 'Internal error occurred: failed calling (admission )?webhook '}
 
   # Two creates raced to update a ResourceQuota's usage. The stale version is the server's own.
   - name: kubernetes-quota-conflict
@@ -106,6 +118,21 @@ rules:
     response:
       status: 403
       body: 'error looking up service account [\w-]+/default: serviceaccount \S+ not found'
+
+  # Admission and authorization read from caches, which lag behind a new namespace, account or binding.
+  - name: kubernetes-just-created
+    safe_to_resend: true
+    after_write: {within: 5s, named_in: error}
+    response:
+      status: [403, 404]
+      body: 'namespaces \S+ not found|serviceaccount \S+ not found|no PriorityClass with name|is forbidden: User '
+
+  # A new custom resource's path is served once its definition is established.
+  - name: kubernetes-new-definition
+    safe_to_resend: true
+    after_write: 10s
+    request: {method: [POST, PUT, PATCH], path: '/apis/[^/]+\.[^/]+/v\d'}
+    response: {status: 404, body: '\A404 page not found|the server could not find the requested resource'}
 
   # An admission plugin's caches are still filling, or a new quota has not been counted yet.
   - name: kubernetes-admission-not-ready

@@ -13,6 +13,10 @@ hosts: play.min.io
 env:
   - {name: MINIO_ENDPOINT, scheme: http, ignore_path: true}
 
+recognize:
+  - response: {headers: {Server: 'MinIO.*'}}
+  - response: {code: 'XMinio*'}
+
 # /minio/health/ready is 200 even before there is any storage.
 readiness:
   passes: 1

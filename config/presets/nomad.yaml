@@ -12,6 +12,11 @@ deadline: 1m # the Go client and the CLI set no timeout
 env:
   - {name: NOMAD_ADDR, scheme: http, ca: NOMAD_CACERT, cert: NOMAD_CLIENT_CERT, key: NOMAD_CLIENT_KEY}
 
+recognize:
+  - request: {headers: {X-Nomad-Token: '.+'}}
+  - response: {headers: {X-Nomad-Index: '\d+'}}
+  - response: {body: '\A(rpc error: )*No path to node|keyring has not been initialized yet'}
+
 # Without a leader the body is "". Without `stale`, the answer would take five seconds. It needs no token.
 readiness:
   passes: 1
@@ -47,6 +52,14 @@ rules:
     response:
       status: [404, 500]
       body: '\A(rpc error: )*(No path to node|([\w ]+: )*keyring has not been initialized yet)\s*\z'
+
+  # A new token has not reached this server.
+  - name: nomad-new-token
+    safe_to_resend: true
+    after_write: {within: 30s, named_in: credential}
+    response:
+      status: [403, 500]
+      message: ACL token not found
 
   # The write may have committed.
   - name: nomad-interrupted

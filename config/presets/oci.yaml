@@ -27,6 +27,10 @@ hosts:
   - registry.gitlab.com
   - registry.digitalocean.com
 
+recognize:
+  - request: {path: '^/v2/.+/(manifests/[^/]+|blobs/(sha\d+(:|%3A)\w+|uploads/[^/]*)|tags/list)$'}
+  - {response: {headers: {Docker-Distribution-Api-Version: '.+'}}, scope: request}
+
 readiness:
   passes: 1
   probes:
@@ -39,7 +43,7 @@ rules:
     action: pass
     response:
       status: [403, 429]
-      message: [pull rate limit, data limit exceeded, per day, storage quota]
+      message: [pull rate limit, data limit exceeded, per day, storage quota, too many failed login]
 
   # The same limit in reply to a HEAD, which has no body. `w` is the window in seconds.
   - name: oci-pulls-spent
@@ -60,6 +64,15 @@ rules:
       status: 503
       code: UNAVAILABLE
       body: 'health check failed'
+
+  # A blob or a manifest that was just pushed has not reached every replica.
+  - name: oci-just-pushed
+    safe_to_resend: true
+    after_write: {within: 30s, unseen: 4s}
+    request: {method: PUT, path: '/manifests/'}
+    response:
+      status: [400, 404]
+      code: [MANIFEST_BLOB_UNKNOWN, BLOB_UNKNOWN, MANIFEST_UNKNOWN]
 
   # A full disk is a 500 too.
   - name: oci-server-error

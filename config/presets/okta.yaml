@@ -58,6 +58,22 @@ rules:
     safe_to_resend: true
     response: {status: 400, body: 'Wait until the data clean up process finishes'}
 
+  # A new user, group or application has not reached every node.
+  - name: okta-just-created
+    safe_to_resend: true
+    after_write: 20s
+    request: {method: [POST, PUT, PATCH]}
+    response:
+      status: 404
+      code: E0000007
+
+  # A name stays taken for a moment after its owner is deleted.
+  - name: okta-name-just-freed
+    safe_to_resend: true
+    after_delete: 10s
+    request: {method: POST}
+    response: {status: 400, body: already exists}
+
   - name: okta-server-error
     deadline: 30s
     response: {status: 500}

@@ -14,6 +14,11 @@ hosts: ollama.com
 env:
   - {name: OLLAMA_HOST, scheme: http}
 
+recognize:
+  # Many applications have an /api/chat, so the path is no sign.
+  - {request: {headers: {User-Agent: 'ollama[/-].*'}}, scope: request}
+  - response: {message: [maximum pending requests exceeded, llama runner, model runner has unexpectedly stopped, llm server loading model]}
+
 readiness:
   passes: 1
   probes:

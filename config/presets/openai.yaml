@@ -22,6 +22,10 @@ env:
   - {name: OPENAI_API_BASE}
   - {name: AZURE_OPENAI_ENDPOINT}
 
+recognize:
+  # A gateway, or a server that copies the API.
+  - request: {method: POST, path: '/(chat/completions|v1/(completions|embeddings|responses))$'}
+
 rules:
   - name: openai-should-not-retry
     action: pass
@@ -84,6 +88,18 @@ rules:
       status: [400-407, 409-499]
       headers: {x-should-retry: 'true'}
 
+  # A gateway also gives a 500 for a request or a model that will never work.
+  - name: openai-gateway-failed
+    safe_to_resend: true
+    deadline: 4s
+    request:
+      method: POST
+      path: '/completions$'
+      not: [{host: '(^|\.)openai(\.azure)?\.com$'}, &stored {body: '"store"\s*:\s*true'}]
+    response:
+      status: 500
+      not: {json: {'$.error.type': 'invalid_request_error|server_error'}}
+
   # A failed completion leaves nothing behind, unless it asked to be stored. After a 504 it may still be
   # running, and be billed. /responses is left out: it stores its result and can call tools.
   - name: openai-completion-failed
@@ -92,7 +108,7 @@ rules:
     request:
       method: POST
       path: '/completions$'
-      not: {body: '"store"\s*:\s*true'}
+      not: *stored
     response:
       status: [500, 502, 503]
       not: {json: {'$.error.type': 'invalid_request_error'}}

@@ -13,7 +13,7 @@ description: Package indexes' failed downloads and rate limits, without publishi
 deadline: 12s # pip waits 15 s
 client_timeout: 15s
 
-# There are no `hosts`: an index is chosen by one of these, or the preset by name.
+# There are no `hosts`: an index or a mirror is known by one of these, or by its clients' requests.
 env:
   - {name: PIP_INDEX_URL, ignore_path: true}
   - {name: UV_DEFAULT_INDEX, ignore_path: true}
@@ -21,6 +21,14 @@ env:
   - {name: TWINE_REPOSITORY_URL, ignore_path: true}
   - {name: NPM_CONFIG_REGISTRY, ignore_path: true}
   - {name: npm_config_registry, ignore_path: true}
+
+recognize:
+  - request:
+      headers: {User-Agent: '(pip|uv|twine|[pP]oetry|pdm|p?npm|yarn|Bun|cargo|Apache-Maven|Gradle|NuGet|conda|mamba|bundler|Ruby, RubyGems|Composer|Debian APT-HTTP|libdnf)[/ ].*'}
+    scope: request
+  - request:
+      method: [GET, HEAD]
+      path: '\.(whl|crate|gem|nupkg|conda|deb|rpm|apk|pom|jar)$|/-/[^/]+\.tgz$|/@v/[^/]+$|/(repodata\.json(\.zst)?|maven-metadata\.xml|index\.yaml)$|^/v1/(providers|modules)/.+/(versions$|download)'
 
 # Nexus's check and Artifactory's. Any other index answers 404 once it is up.
 readiness:
@@ -49,6 +57,18 @@ rules:
     response:
       status: 503
       message: [artifactory is starting, nexus*is starting]
+
+  # An index takes a while to list what was just published.
+  - name: packages-just-published
+    after_write: {within: 20s, same_host: true}
+    request: {method: [GET, HEAD], not: {path: '/maven-metadata\.xml'}}
+    response: {status: 404}
+
+  # A CDN turns away a few anonymous downloads from shared addresses. A lasting refusal reads the same.
+  - name: packages-turned-away
+    max_attempts: 3
+    request: {method: [GET, HEAD], not: {headers: {Authorization: '.+'}}}
+    response: {status: 403, headers: {Content-Type: 'text/html.*'}}
 
   - name: packages-server-error
     response: {status: [500, 520-524, 530]}

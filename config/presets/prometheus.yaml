@@ -13,6 +13,14 @@ deadline: 25s # Grafana waits 30 s
 env:
   - {name: PROMETHEUS_URL, scheme: http}
 
+recognize:
+  - {request: {headers: {X-Prometheus-Remote-Write-Version: '.+'}}, scope: request}
+  - request: {path: '/api/v1/(query_range|query_exemplars|label/[^/]+/values)$'}
+  # Other services take SQL at this path, but not in a form.
+  - request: {method: POST, path: '/api/v1/(query|series|labels)$', headers: {Content-Type: 'application/x-www-form-urlencoded.*'}}
+  - request: {path: '/api/v1/'}
+    response: {json: {$.status: error, $.errorType: '\w+'}}
+
 readiness:
   passes: 1
   probes:

@@ -16,6 +16,12 @@ env:
   - {name: SCHEMA_REGISTRY_URL, scheme: http, list: true}
   - {name: SCHEMA_REGISTRY_REST_ENDPOINT} # Terraform
 
+recognize:
+  - {request: {headers: {Content-Type: 'application/vnd\.schemaregistry.*'}}, scope: request}
+  - {response: {headers: {Content-Type: 'application/vnd\.schemaregistry.*'}}, scope: request}
+  - request: {path: '^/(subjects|schemas|compatibility)/'}
+    response: {json: {$.error_code: '[45]\d{4}'}}
+
 readiness:
   passes: 1
   probes:

@@ -19,6 +19,14 @@ env:
   - {name: VAULT_ADDR, ca: VAULT_CACERT, cert: VAULT_CLIENT_CERT, key: VAULT_CLIENT_KEY}
   - {name: BAO_ADDR, ca: BAO_CACERT, cert: BAO_CLIENT_CERT, key: BAO_CLIENT_KEY}
 
+recognize:
+  - request: {headers: {X-Vault-Token: '.+'}}
+  - request: {headers: {X-Vault-Request: 'true'}}
+  - request: {path: '^/v1/'}
+    response:
+      body: '\A\s*\{\s*"errors"\s*:\s*\[\s*"'
+      message: [Vault, active * node not found, required index state, non-versioned to versioned data, no handler for route, storage during setup]
+
 # A standby will do, so long as it knows of a leader to forward to.
 readiness:
   passes: 1
@@ -87,14 +95,23 @@ rules:
 
   # A namespace is deleted in the background. A child that is still there reads the same.
   - name: vault-namespace-still-deleting
-    deadline: 20s
+    after_delete: {within: 1m, unseen: 4s}
     request: {method: DELETE, path: '/sys/namespaces/'}
     response: {status: 400, message: [child namespaces exist, containing child namespaces]}
 
   # Google has not heard of a new roleset's key yet.
   - name: vault-new-roleset
-    deadline: 20s
+    after_write: {within: 1m, unseen: 4s}
     response: {status: 400, message: make sure your roleset service account and key are still valid}
+
+  # A new mount, namespace or role has not reached this node.
+  - name: vault-just-created
+    safe_to_resend: true
+    after_write: 10s
+    request: {not: {method: DELETE}}
+    response:
+      status: [400, 404]
+      message: [no handler for route, namespace not found, unknown role, invalid role name, role * could not be found]
 
   # Two credentials changed the same PostgreSQL grant, and the loser's transaction was rolled back.
   - name: vault-database-raced

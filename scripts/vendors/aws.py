@@ -40,8 +40,6 @@ READ_NAME = re.compile(r"Describe|List|Get|Batch(Get|Describe)|TransactGet|Searc
 OTHER_READS = ("Query", "Scan", "FilterLogEvents")
 # Named like a read, but each has an effect.
 NOT_READS = ("GetActivityTask", "GetId", "GetTokensFromRefreshToken")
-# Temporary credentials that nobody received do no harm.
-HARMLESS = re.compile("AssumeRole")
 # What a PUT or a DELETE must be called for a repeat to leave things as one call would.
 REPEATABLE = {
     "PUT": re.compile("Put|Update|Modify|Tag|Untag|Upload|Copy"),
@@ -51,7 +49,7 @@ REPEATABLE = {
     ),
 }
 # A repeat of these changes nothing. It is told that the name is taken, or that the source is gone.
-S3_REPEATABLE = re.compile("Create(Bucket|AccessPoint)|RenameObject|DeleteObjects")
+S3_REPEATABLE = re.compile("Create(Bucket|AccessPoint)|RenameObject")
 FAILURE = re.compile("Timeout|Internal|Unavailable")
 MISSING = re.compile("NotFound|NoSuch")
 SERVER_ERROR = Response(500)
@@ -152,7 +150,8 @@ def is_read(service: Service, operation: str) -> bool:
 def is_repeatable(service: Service, operation: str) -> bool:
     if service.name in ("s3", "s3control") and S3_REPEATABLE.match(operation):
         return True
-    return bool(REPEATABLE.get(service.method_of(operation), HARMLESS).match(operation))
+    names = REPEATABLE.get(service.method_of(operation))
+    return bool(names and names.match(operation))
 
 
 def is_token(member: Json) -> bool:

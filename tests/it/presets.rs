@@ -21,6 +21,7 @@ const PRESET_CASES: &str = concat!(
     include_str!("../fixtures/preset-cases.jsonl"),
     include_str!("../fixtures/service-cases.jsonl"),
     include_str!("../fixtures/cloud-cases.jsonl"),
+    include_str!("../fixtures/auto-cases.jsonl"),
 );
 
 #[derive(Default, Deserialize)]
@@ -28,6 +29,7 @@ const PRESET_CASES: &str = concat!(
 struct Case {
     id: String,
     preset: String,
+    host: String,
     method: String,
     path: String,
     request_headers: BTreeMap<String, String>,
@@ -39,10 +41,25 @@ struct Case {
     body: String,
     body_base64: String,
     verdict: String,
+    rule: Option<String>,
     kind: String,
+    before: Option<Box<Case>>,
 }
 
 impl Case {
+    /// The path, or the whole URL if the host matters.
+    fn target(&self) -> String {
+        match self.host.as_str() {
+            "" => self.path.clone(),
+            host => format!("https://{host}{}", self.path),
+        }
+    }
+
+    fn header_flags(&self, flag: &str) -> impl Iterator<Item = String> {
+        let headers = self.request_headers.iter();
+        headers.map(move |(name, value)| format!("{flag}={name}: {value}"))
+    }
+
     fn body(&self) -> Vec<u8> {
         [
             self.body.as_bytes(),
@@ -84,18 +101,30 @@ fn cases(lines: &str) -> Vec<Case> {
 }
 
 fn explain_case(sandbox: &Sandbox, case: &Case) -> serde_json::Value {
-    let headers: Vec<String> = case
-        .request_headers
-        .iter()
-        .map(|(name, value)| format!("-H{name}: {value}"))
-        .collect();
-    // A verdict says nothing about the wait, so any wait must fit.
-    let mut args = vec!["--preset", &case.preset, "--deadline", "24h"];
-    args.extend(["-X", &case.method, "--path", &case.path]);
-    args.extend(headers.iter().map(String::as_str));
-    args.extend(["--data-file", "request-body"]);
     sandbox.write("request-body", case.request_body());
-    explain(sandbox, &args, case.response())
+    let mut flags = vec![
+        format!("--preset={}", case.preset),
+        // A verdict says nothing about the wait, so any wait must fit.
+        "--deadline=24h".to_owned(),
+        format!("--method={}", case.method),
+        format!("--path={}", case.target()),
+        "--data-file=request-body".to_owned(),
+    ];
+    flags.extend(case.header_flags("--header"));
+    if case.preset == "auto" {
+        flags.push("--intercept=*".to_owned());
+    }
+    if let Some(before) = &case.before {
+        sandbox.write("earlier-response", before.response());
+        flags.extend([
+            format!("--after={} {}", before.method, before.target()),
+            format!("--after-data={}", before.request_body),
+            "--after-response=earlier-response".to_owned(),
+        ]);
+        flags.extend(before.header_flags("--after-header"));
+    }
+    let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
+    explain(sandbox, &flags, case.response())
 }
 
 /// Checks each verdict, and returns the rules that decided.
@@ -103,7 +132,9 @@ fn explain_all(cases: &[Case]) -> BTreeSet<String> {
     let (sandbox, mut rules, mut wrong) = (Sandbox::new(), BTreeSet::new(), Vec::new());
     for case in cases {
         let report = explain_case(&sandbox, case);
-        wrong.extend((report["action"] != case.verdict).then(|| format!("{}: {report}", case.id)));
+        let is_right = report["action"] == case.verdict
+            && (case.rule.as_ref()).is_none_or(|rule| report["rule"] == **rule);
+        wrong.extend((!is_right).then(|| format!("{}: {report}", case.id)));
         rules.extend(report["rule"].as_str().map(str::to_owned));
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -155,9 +186,11 @@ fn of_the_errors_that_users_reported_only_the_known_few_are_misjudged() {
         }
     }
     misjudged.sort();
-    // Terraform's provider retries the first. The others are a read's "not found", which is an answer.
+    // Terraform's provider retries the first, and the second is a POST that may have been billed.
+    // The others are a read's "not found", and come without the write before them.
     let known = [
         "permanent: aws-option-group-in-use",
+        "transient: aws-converse-500",
         "transient: aws-new-resource",
         "transient: aws-new-vpc",
         "transient: azure-new-group",
@@ -172,11 +205,9 @@ fn explain_gives_the_preset_cases_their_verdicts_and_every_rule_decides_one() {
     for (_, yaml) in listed() {
         let preset: serde_yaml::Value = serde_yaml::from_str(&yaml).unwrap();
         for rule in preset["rules"].as_sequence().into_iter().flatten() {
-            assert!(
-                decisive.contains(rule["name"].as_str().unwrap()),
-                "no case for {:?}",
-                rule["name"]
-            );
+            // The second of a pair only ends the search. The first is the one that is reported.
+            let name = rule["name"].as_str().unwrap().trim_end_matches("-once");
+            assert!(decisive.contains(name), "no case for {name}");
         }
     }
 }
