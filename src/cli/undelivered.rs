@@ -2,14 +2,14 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
 
 use super::options::default_file;
 use super::{Error, Options, Result, client, output};
 use crate::body::{self, Quota, Upload};
-use crate::config::{BaseUrl, Config, Purpose, Upstream, load_data_dir};
+use crate::config::{BaseUrl, Config, Purpose, load_data_dir};
+use crate::destination::HostRules;
 use crate::launch;
 use crate::learn::MAX_BODY;
 use crate::message::RequestHead;
@@ -166,7 +166,8 @@ async fn resend(store: &Store, config: &Config, args: &Resend) -> Result {
             head.shown_path()
         )));
     }
-    let (upstream, urls) = destination(config, &head, force)?;
+    let (rules, urls) = destination(config, &head, force)?;
+    let upstream = rules.current();
     let mut credentials = credentials_sent(&upstream, &urls[0], &request);
     credentials.add_body(&body_start(&request, &body, MAX_REQUEST_BODY).bytes);
     let upload = Upload::from_spool(body);
@@ -189,8 +190,7 @@ async fn resend(store: &Store, config: &Config, args: &Resend) -> Result {
         last = match answer {
             Ok(mut answer) => {
                 let answered = format!("{url} answered {}", answer.head.status);
-                if let Some(why) = refusal(config, &upstream, &view, &mut answer, credentials).await
-                {
+                if let Some(why) = refusal(config, &rules, &view, &mut answer, credentials).await {
                     return Err(Error::Failed(format!(
                         "the write is still saved: {answered}{why}"
                     )));
@@ -224,24 +224,21 @@ fn set_headers(request: &mut RequestHead, headers: &[String]) -> Result {
 /// What to tell of an answer that does not accept the write. It is judged as the proxy would judge it.
 async fn refusal(
     config: &Config,
-    upstream: &Upstream,
+    rules: &HostRules,
     request: &RequestView<'_>,
     answer: &mut Response,
     mut credentials: Credentials,
 ) -> Option<String> {
-    let quota = Quota::new(config.limits);
+    let (quota, inspect) = (Quota::new(config.limits), rules.current().inspect);
     let prefix = answer
         .body
-        .inspect(&answer.head.fields, &quota, upstream.inspect)
+        .inspect(&answer.head.fields, &quota, inspect)
         .await;
     let sample = body::search([prefix], |[sample]| sample).await;
-    let success = answer.is_success(&quota, upstream.inspect).await;
-    let finding = judge::find(
-        &upstream.rules,
-        request,
-        true,
-        &answer.view(sample.as_ref().into()),
-    );
+    let success = answer.is_success(&quota, inspect).await;
+    let response = answer.view(sample.as_ref().into());
+    let settings = rules.for_exchange(request, &response);
+    let finding = judge::find(&settings.rules, request, true, &response);
     let hint = match (finding, answer.head.status.as_u16()) {
         (Ok(Finding::Transient { rule, .. }), _) => format!(" (an error, by rule `{}`)", rule.name),
         _ if success => return None,
@@ -259,7 +256,7 @@ async fn refusal(
 }
 
 /// The same name in another project's file must not be taken for the same server.
-fn destination(config: &Config, head: &Head, force: bool) -> Result<(Arc<Upstream>, Vec<BaseUrl>)> {
+fn destination(config: &Config, head: &Head, force: bool) -> Result<(HostRules, Vec<BaseUrl>)> {
     let missing = || {
         Error::Failed(format!(
             "the write is for upstream `{}`, which this configuration does not have",
@@ -296,7 +293,8 @@ fn destination(config: &Config, head: &Head, force: bool) -> Result<(Arc<Upstrea
              sends the write to the new one"
         )));
     }
-    Ok((upstream.clone(), urls))
+    let host = urls.first().filter(|_| upstream.urls.is_empty());
+    Ok((HostRules::new(upstream, host), urls))
 }
 
 fn lock(store: &Store, id: &str) -> Result<SavedWrite> {

@@ -47,11 +47,6 @@ impl Credentials {
         credentials
     }
 
-    /// Whether this is one of them, or holds one.
-    pub fn holds(&self, value: &[u8]) -> bool {
-        self.blank(value) != value
-    }
-
     /// Those that are text, the longest first, so that one which holds another is blanked whole.
     pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
         let secrets = self.secrets.iter();

@@ -81,10 +81,11 @@ pub fn copy_retried(request: &Request, answer: &Answer) {
 fn exchange(request: &Request, answer: &Answer, role: Role) -> Box<Exchange> {
     let took = request.started.elapsed();
     let sent = request.upload.start().map(|spool| spool.without_claims());
+    let guessed = request.call.guess.as_ref().map(|guess| &guess.config);
     let is_missing = role == Role::Error && answer.response.head.status == 404;
     Box::new(Exchange {
         role,
-        config: request.call.target.config.clone(),
+        config: guessed.unwrap_or(&request.call.target.config).clone(),
         url: answer.endpoint.url.clone(),
         started: SystemTime::now() - took,
         took,

@@ -243,7 +243,7 @@ impl History {
         filter: &Filter,
         update_waits: impl FnOnce(&mut [Entry]),
     ) -> Activity {
-        let mut activity = self.activity(filter);
+        let mut activity = self.as_recorded(filter);
         if filter.terms.is_empty() {
             update_waits(&mut activity.waiting);
             return activity;
@@ -261,7 +261,7 @@ impl History {
         activity
     }
 
-    pub fn activity(&self, filter: &Filter) -> Activity {
+    fn as_recorded(&self, filter: &Filter) -> Activity {
         let records = self.0.lock();
         let open = || records.open.values().map(Box::as_ref);
         let finished = records.finished.newest_first();

@@ -318,3 +318,22 @@ fn the_pages_command_delivers_a_write_whose_upstream_came_from_a_flag() {
     assert_eq!(sandbox.run(&words).code, Some(0), "{line}");
     assert_eq!((in_file.count("/"), in_flag.count("/base/state/a")), (0, 1));
 }
+
+#[test]
+fn a_write_to_an_intercepted_host_is_judged_by_that_hosts_presets() {
+    let upstream = Upstream::start(|_, earlier| Reply::new(200, ["busy", "done"][earlier]));
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "team.yaml",
+        "hosts: [localhost]\nrules: {name: busy, response: {status: 200, body: busy}}",
+    );
+    sandbox.configure(
+        "upstreams: {api: {intercept: localhost, presets: [auto, ./team.yaml], deadline: 1h,
+  routes: {request: {method: POST}, outlive_client: true}}}
+forward_proxy: {listen: 0}",
+    );
+    let url = format!("http://localhost:{}/state/a", upstream.address.port());
+    let id = &strand(&sandbox, &[(&url, "state")])[0];
+    assert_fails(&sandbox.run(&["undelivered", "resend", id]), "busy`");
+    assert_eq!(sandbox.run(&["undelivered", "resend", id]).code, Some(0));
+}
