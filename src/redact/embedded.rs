@@ -57,10 +57,12 @@ pub(super) fn assignments(text: &[u8]) -> impl Iterator<Item = Assignment<'_>> {
 }
 
 /// The `user:password` of each URL. A password that was not escaped may hold a `/` or an `@`, and a proxy's address
-/// may lack its scheme.
+/// may lack its scheme, as Go's `user:password@tcp(host)` does.
 pub(super) fn logins(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-        compile(r#"(?-u)(?::\\?/\\?/|\A)([^\s"'{/:@]*(?::[^\s"/\\][^\s"@]*(?:@[^\s"@/,]*)*)?)@"#)
+        compile(
+            r#"(?-u)(?::\\?/\\?/|\A)([^\s"'{/:@]*(?::[^\s"/\\][^\s"@]*(?:@[^\s"@/,]*)*)?)@|([\w.-]+:[^\s"@]+)@tcp\("#,
+        )
     });
     let logins = LOGIN
         .captures_iter(text)

@@ -21,21 +21,26 @@ pub(super) struct Key {
 }
 
 pub(super) fn keys(path: &str) -> impl Iterator<Item = Key> {
-    // The key of a webhook may come several segments after the word, as in `/services/T01/B02/KEY`.
-    let hints = ["hook", "token", "/services/T", "/bot"];
-    let hinted_from = hints.iter().filter_map(|word| path.find(word)).min();
     let (mut start, mut previous) = (0, "");
+    // The key of a webhook may come several segments after the word, as in `/services/T01/B02/KEY`.
+    let mut is_hinted = false;
     path.split(['/', ':', ';', '=']).filter_map(move |segment| {
         let range = start..start + segment.len();
         start = range.end + 1;
         let before = std::mem::replace(&mut previous, segment);
-        if segment.len() < 8 {
+        is_hinted |= is_hook(before) || among("token tokens", before);
+        is_hinted |= path.starts_with("/services/T") && before.starts_with('B');
+        // Telegram's token follows `bot` and a number.
+        is_hinted |= before
+            .strip_prefix("bot")
+            .is_some_and(|id| id.parse::<u64>().is_ok());
+        if segment.len() < 6 {
             return None;
         }
-        let is_hinted = hinted_from.is_some_and(|hint| hint < range.start);
         let is_announced = before == "t"
             || announces_key(before) && !is_plain(segment)
-            || (is_hinted || is_root(before)) && looks_like_key(segment);
+            || is_hinted && (looks_like_key(segment) || is_code(segment, 6))
+            || is_root(before) && (looks_like_key(segment) || is_code(segment, 12));
         let is_key = is_announced
             || !is_collection(before) && looks_like_key(segment) && !is_ordinary_id(segment);
         is_key.then_some(Key {
@@ -48,7 +53,21 @@ pub(super) fn keys(path: &str) -> impl Iterator<Item = Key> {
 /// A word with a dot is a host or a gRPC service, such as `auth.v1.Tokens`.
 fn announces_key(word: &str) -> bool {
     let is_singular = !word.ends_with('s') || word == "tokens";
-    !word.contains('.') && (word.contains("hook") || is_singular && is_credential(word))
+    !word.contains('.') && (is_hook(word) || is_singular && is_credential(word))
+}
+
+fn is_hook(word: &str) -> bool {
+    word.trim_end_matches('s').ends_with("hook") || word.starts_with("webhook")
+}
+
+/// At least so many letters and digits in a row, which are no word: in capitals, or with several digits.
+fn is_code(segment: &str, least: usize) -> bool {
+    let is_word =
+        segment.contains(char::is_lowercase) && segment.matches(char::is_numeric).count() < 2;
+    segment.len() >= least
+        && segment.chars().all(char::is_alphanumeric)
+        && segment.contains(char::is_alphabetic)
+        && !is_word
 }
 
 fn is_root(word: &str) -> bool {

@@ -88,7 +88,8 @@ fn a_key_is_blanked_in_a_path_and_an_id_is_not() {
     let ids = "/v1/payments/pi_3MtwBwLkdIwHu7ix28a3tqPa /v1/auth/token/lookup-self /repos/a/b/hooks/123456789 \
                /v2/a/blobs/sha256:9aa3d95b3bc440fa88ea12eaa44561619aa3d95b3bc440fa88ea12eaa4456161 \
                /job/f81d4fae-7dec-11d0-a765-00a0c91e6bf6 /auth.v1.Store/ListObjectsV2Request \
-               /simple/PyYAML-6.0.1-cp311-cp311-manylinux_2_17_x86_64.whl /v1/secret/data/prod-db2";
+               /simple/PyYAML-6.0.1-cp311-cp311-manylinux_2_17_x86_64.whl /v1/secret/data/prod-db2 \
+               /react-hook-form/-/react-hook-form-7.50.0.tgz /v1/oauth2clients";
     for path in ids.split_whitespace() {
         assert_eq!(&*super::path(path), path);
     }
@@ -99,6 +100,7 @@ fn a_secret_in_any_text_is_blanked_and_prose_is_not() {
     for text in [
         "cannot reach postgres://ann:@@db:5432/main",
         r#"{"message":"bad redis:\/\/:@@cache"}"#,
+        "dial ann:@@tcp(db:3306)/main",
         "Server=db;Password=@;Timeout=5",
         "GET https://a.test/x?token=@ failed",
     ] {
