@@ -45,6 +45,7 @@ impl Description {
         if let Err(error) = str::from_utf8(body)
             && error.error_len().is_none()
             && !complete
+            && !body[..error.valid_up_to()].trim_ascii().is_empty()
         {
             // The cut fell within a character.
             body = &body[..error.valid_up_to()];
