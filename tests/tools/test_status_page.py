@@ -60,10 +60,10 @@ def test_it_tells_the_story_and_keeps_the_readers_place(
     assert browser.evaluate(in_place)
 
     # More than the journal keeps, so abide forgets the row that is being read.
-    upstream.app = lambda r: Response(200 if r.path == "/health" else 429)
+    upstream.app = lambda r: Response(200 if r.path == "/health" else 503)
     for n in range(60):
         with send(abide, "POST", f"/flood/{n}") as connection:
-            assert connection.getresponse().status == 429
+            assert connection.getresponse().status == 503
     browser.shows("#recent summary", "/flood/59")
     assert browser.count("#recent > li") == 50
     assert browser.evaluate(in_place)

@@ -164,7 +164,8 @@ def test_a_copied_rule_loads_as_a_flag_and_in_a_file_and_its_row_then_says_so(
     file = (sandbox.dir / "abide.yaml").read_text()
     retry = f"    retry:\n      transient_errors: [other]\n      rules:\n{items}"
     sandbox.write("abide.yaml", file + retry)
-    wait_until(lambda: "no rule" not in browser.text("main"), "the page knows of the rules")
+    wait_until(lambda: "no rule" not in browser.text("#errors"), "the page knows of the rules")
+    assert "no rule" not in browser.text("#verdict")
     assert browser.count("#errors > li") == 2
     assert [call(abide.address, "GET", path).status for path in ["/ledger/2", "/shard/2"]] == [200] * 2
 

@@ -10,7 +10,7 @@ function remedies({ rule, created, suggested_rule, suggested_flag, suggested_for
   return [
     copyable("If this error is transient, add this flag:", suggested_flag),
     copyable("Or in the file, add this item to the upstream's `retry.rules`:", `- ${suggested_rule}`),
-    suggested_for_write && element("p", {}, ...prose(suggested_for_write)),
+    suggested_for_write && element("p.sentence", {}, ...prose(`${suggested_for_write}.`)),
   ];
 }
 

@@ -73,7 +73,7 @@ function endpointRow(endpoint, usual, gate, said) {
   const label = `${passed} of the last ${count(probes.length, "round")} of probes passed; the tall marks failed`;
   const news = reason !== said && (state !== "ready" || probes.at(-1) === false);
   return element(
-    `div.row.endpoint${isOut(endpoint) && state !== usual ? ".down" : ""}`,
+    `div.row.endpoint${set_aside || (state !== "ready" && state !== usual) ? ".down" : ""}`,
     { "data-key": `${url} ${address}` },
     element(
       "div.quiet",
