@@ -277,6 +277,28 @@ impl Fields {
         map
     }
 
+    /// Trailers as a body carries them. A `HeaderMap` forgets how names were spelled, and `curl -i` prints them
+    /// with the body. So a value's one spare bit, `sensitive`, notes a name that came in lower case.
+    pub fn to_trailers(&self) -> HeaderMap {
+        let mut map = self.to_map();
+        for (name, value) in &mut map {
+            value.set_sensitive(self.iter().any(|(own, _)| own == name.as_str().as_bytes()));
+        }
+        map
+    }
+
+    pub fn from_trailers(map: &HeaderMap) -> Self {
+        let mut fields = Self::default();
+        for (name, value) in map {
+            if value.is_sensitive() {
+                fields.push(name.as_ref(), value.as_bytes());
+            } else {
+                fields.append(name.as_str(), value);
+            }
+        }
+        fields
+    }
+
     /// gRPC proper. gRPC-Web is ordinary HTTP.
     pub fn is_grpc(&self) -> bool {
         self.get("content-type")

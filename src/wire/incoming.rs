@@ -48,6 +48,7 @@ impl HeadReader {
         &mut self,
         connection: &Connection,
         cx: &mut Context<'_>,
+        max_length: usize,
     ) -> Polled<RequestHead> {
         let mut stream = connection.lock();
         loop {
@@ -63,7 +64,7 @@ impl HeadReader {
             }
             if parse::is_worth_parsing(&stream.unread, self.parsed_up_to)
                 && let Some(parsed) =
-                    parse::request(&stream.unread).map_err(HeadError::Malformed)?
+                    parse::request(&stream.unread, max_length).map_err(HeadError::Malformed)?
             {
                 return Poll::Ready(Ok(parsed));
             }

@@ -115,7 +115,7 @@ where
         let data = match frame.map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(data))) => data,
             Some(Ok(Err(frame))) => {
-                trailers = frame.trailers_ref().map(Fields::from);
+                trailers = frame.trailers_ref().map(Fields::from_trailers);
                 break;
             }
             Some(Err(_)) => {

@@ -4,8 +4,9 @@ use std::io::Read;
 
 use crate::bodies::encode;
 use crate::harness::http2::Client;
-use crate::harness::{Abide, Reply, Sandbox, Upstream, request};
+use crate::harness::{Abide, Conn, Reply, Sandbox, Upstream, request};
 use crate::retries::{EAGER, problem};
+use crate::run::Wrapped;
 
 fn ok() -> Upstream {
     Upstream::start(|_, _| Reply::new(200, "ok"))
@@ -307,6 +308,48 @@ fn a_target_with_unescaped_quotes_is_passed_on_as_it_was_typed() {
     let target = "/a`b?q={\"é\":<1>}&r=%22";
     assert_eq!(abide.get(target).status, 200);
     assert_eq!(upstream.seen()[0].target, format!("/base{target}"));
+}
+
+#[test]
+fn under_run_an_odd_request_is_the_upstreams_to_judge() {
+    let upstream = Upstream::start(|request, _| Reply::new(200, &request.body));
+    let run = Wrapped::start(&Sandbox::new(), &[]);
+    let (url, wide) = (upstream.url(), format!("X-Wide: {}", "x".repeat(100_000)));
+    for header in [&*wide, "Content-Length: 1", "Host: b", "Max-Forwards: 0"] {
+        let headers = [header, "Transfer-Encoding: chunked"];
+        let odd = request(
+            "OPTIONS",
+            &format!("{url}/"),
+            &headers,
+            "2\r\nhi\r\n0\r\n\r\n",
+        );
+        let response = Conn::open(run.address("HTTP_PROXY")).call(odd);
+        assert_eq!(response.text(), "hi", "{header:.20}");
+    }
+}
+
+#[test]
+fn under_run_trailers_keep_their_case_and_a_417_does_not_announce_a_close() {
+    let trailed =
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nx-a: 1\r\nX-B: 2\r\n\r\n";
+    let refusal = "HTTP/1.1 417 Expectation Failed\r\nContent-Length: 0\r\n\r\n";
+    let run = Wrapped::start(&Sandbox::new(), &[]);
+    for (headers, reply) in [
+        (&[][..], trailed),
+        (&["Expect: 100-continue", "Content-Length: 9"], refusal),
+    ] {
+        let upstream = Upstream::raw(move |mut conn| {
+            if conn.read_head().is_ok() {
+                conn.send(reply);
+                _ = conn.0.read(&mut [0]);
+            }
+        });
+        let mut client = Conn::open(run.address("HTTP_PROXY"));
+        client.send(request("PUT", &format!("{}/", upstream.url()), headers, ""));
+        let mut received = vec![0; reply.len()];
+        client.0.read_exact(&mut received).unwrap();
+        assert_eq!(String::from_utf8_lossy(&received), reply);
+    }
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! A response that breaks off is seen as broken by the client and the operator. One that is only slow is not.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufReader, ErrorKind, Read, Write};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use rustls::{ServerConnection, StreamOwned};
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::origin::{Exchange, Origin, Version};
 use crate::harness::rig::{HTTP1, HTTP2, Pending, Rig, TRANSPORTS};
+use crate::harness::tls::Ca;
 use crate::harness::{Abide, Conn, PATIENCE, Reply, Sandbox, Upstream, eventually, request};
 use crate::run::Wrapped;
 
@@ -66,6 +69,36 @@ fn a_body_that_ends_with_the_connection_is_broken_by_a_reset() {
     let abide = Abide::proxy(&upstream.url(), "");
     let error = abide.begin("POST", "/", "").read().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn an_unsized_body_may_end_without_a_tls_alert_but_not_inside_a_record() {
+    let ca = Ca::new();
+    let config = Arc::new(ca.issue(&["localhost"]).server());
+    let upstream = Upstream::raw(move |conn| {
+        let session = ServerConnection::new(config.clone()).unwrap();
+        let mut conn = Conn(BufReader::new(StreamOwned::new(
+            session,
+            conn.0.into_inner(),
+        )));
+        let Ok(request) = conn.read() else { return };
+        conn.send("HTTP/1.1 200 OK\r\n\r\nsome");
+        // The request's body is so much of a further record.
+        conn.stream().sock.write_all(&request.body).unwrap();
+    });
+    let sandbox = Sandbox::new();
+    sandbox.write("ca.pem", &ca.pem);
+    let url = format!("https://localhost:{}", upstream.address.port());
+    sandbox.configure_api(&url, "tls: {ca: ca.pem}", "");
+    let abide = sandbox.serve();
+    assert_eq!(abide.post("/", "").text(), "some");
+    for start in [
+        "\x17\x03",
+        "\x17\x03\x03\x00\x20",
+        "\x17\x03\x03\x00\x20abc",
+    ] {
+        assert!(abide.begin("POST", "/", start).read().is_err(), "{start:?}");
+    }
 }
 
 #[test]

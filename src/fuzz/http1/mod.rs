@@ -17,7 +17,7 @@ use http_body_util::BodyExt;
 
 use self::stream::{Pieces, block_on};
 use crate::body::Payload;
-use crate::message::{Fields, ResponseHead};
+use crate::message::{Fields, MAX_REQUEST_HEAD, ResponseHead};
 use crate::wire::http1::encode;
 use crate::wire::{self, Connection, HeadReader};
 
@@ -137,7 +137,7 @@ fn assert_unambiguous(head: &ResponseHead, message: &Message) {
 
 async fn read_request(connection: &Connection) -> Option<Message> {
     let mut reader = HeadReader::default();
-    let (mut head, length) = poll_fn(|cx| reader.poll_request(connection, cx))
+    let (mut head, length) = poll_fn(|cx| reader.poll_request(connection, cx, MAX_REQUEST_HEAD))
         .await
         .ok()?;
     let body = wire::take_request(connection, &mut head, length).ok()?;

@@ -125,7 +125,7 @@ fn take_end(input: &mut BytesMut, syntax: Syntax) -> Result<Option<Piece>, Malfo
         return wait_for_more(input, MAX_TRAILERS);
     };
     input.advance(length);
-    let trailers = Some(trailers.to_map()).filter(|map| !map.is_empty());
+    let trailers = Some(trailers.to_trailers()).filter(|map| !map.is_empty());
     Ok(Some(Piece::End(trailers)))
 }
 

@@ -109,15 +109,11 @@ fn by_odd_length(fields: &mut Fields) -> Result<Framing, FramingError> {
     let leading_number = |item: &[u8]| {
         let item = item.strip_prefix(b"+").unwrap_or(item);
         let digits = item.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (digits > 0).then(|| Fields::number(&item[..digits]).unwrap_or(MAX_LENGTH))
+        Fields::number(&item[..digits]).filter(|length| *length < MAX_LENGTH)
     };
     let length = unanimous(fields.items("content-length").map(leading_number));
     let length = length.ok_or(FramingError::Length)?;
     fields.append("connection", "close");
-    if length >= MAX_LENGTH {
-        fields.remove("content-length");
-        return Ok(Framing::UntilClose);
-    }
     fields.set("content-length", length.to_string());
     Ok(Framing::Length(length))
 }

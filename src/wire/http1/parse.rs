@@ -37,9 +37,9 @@ impl From<httparse::Error> for ParseError {
 pub type Parsed<H> = Result<Option<(H, usize)>, ParseError>;
 
 #[inline]
-pub fn request(bytes: &[u8]) -> Parsed<RequestHead> {
+pub fn request(bytes: &[u8], limit: usize) -> Parsed<RequestHead> {
     let parsed = plain_request(bytes).or_else(|error| request_with_raw_target(bytes, error));
-    within(MAX_REQUEST_HEAD, parsed?, bytes)
+    within(limit, parsed?, bytes)
 }
 
 fn plain_request(bytes: &[u8]) -> Parsed<RequestHead> {
@@ -48,13 +48,14 @@ fn plain_request(bytes: &[u8]) -> Parsed<RequestHead> {
     let Status::Complete(length) = parsed.parse_with_uninit_headers(bytes, &mut headers)? else {
         return Ok(None);
     };
-    if length > MAX_REQUEST_HEAD {
+    let target = parsed.path.unwrap_or_default();
+    if target.len() > MAX_REQUEST_HEAD {
         return Err(ParseError::TooLarge);
     }
     let method = Method::from_bytes(parsed.method.unwrap_or_default().as_bytes());
     let head = RequestHead {
         method: method.map_err(|_| httparse::Error::Token)?,
-        uri: Uri::try_from(parsed.path.unwrap_or_default()).map_err(|_| ParseError::Target)?,
+        uri: Uri::try_from(target).map_err(|_| ParseError::Target)?,
         raw_target_end: None,
         version: version(parsed.version),
         fields: fields(parsed.headers, &bytes[..length]),

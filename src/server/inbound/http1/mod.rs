@@ -74,7 +74,7 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
             takeover,
         ) {
             (Sent::Broken, _) => Next::Reset,
-            (Sent::Cut, _) => Next::Linger,
+            (Sent::HangUp, _) => Next::Linger,
             (_, Some(takeover)) => Next::Takeover(takeover),
             (Sent::KeepAlive, None) => after_upload(client, Next::Request).await,
             (Sent::Close, None) if asked.is_last() => after_upload(client, Next::Close).await,
@@ -90,6 +90,11 @@ async fn exchange(client: &Client, handler: &dyn Handler) -> Next {
 async fn begin(client: &Client, handler: &dyn Handler) -> Result<(Asked, Replying), Refusal> {
     let (mut head, head_length) = read_head(client).await?;
     let asked = Asked::by(&head);
+    // A server goes by the chunks if it is given a length too. Under `run` no other proxy stands before abide
+    // that could have gone by the length.
+    if client.mirrors && head.fields.contains("transfer-encoding") {
+        head.fields.remove("content-length");
+    }
     let body = wire::take_request(&client.connection, &mut head, head_length)?;
     if head.version == Version::HTTP_11
         && body.is_live()

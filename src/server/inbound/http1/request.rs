@@ -8,11 +8,14 @@ use std::task::{Poll, ready};
 use http::StatusCode;
 use tokio::time::sleep;
 
-use crate::message::RequestHead;
+use crate::message::{MAX_REQUEST_HEAD, RequestHead};
 use crate::proxy::Problem;
 use crate::server::inbound::client::Client;
 use crate::wire::http1::parse::ParseError;
 use crate::wire::{FramingError, HeadError, HeadReader};
+
+/// Under `run` the upstream is to judge a head's size. Few accept more than this, which is Go's limit.
+const MAX_MIRRORED_HEAD: usize = 1 << 20;
 
 /// Why there is no request.
 pub enum Refusal {
@@ -28,8 +31,13 @@ pub async fn read_head(client: &Client) -> Result<(RequestHead, usize), Refusal>
     let mut reader = HeadReader::default();
     let mut closing = pin!(client.registration.time_to_close());
     let mut stalled = None;
+    let max_length = if client.mirrors {
+        MAX_MIRRORED_HEAD
+    } else {
+        MAX_REQUEST_HEAD
+    };
     poll_fn(|cx| {
-        if let Poll::Ready(head) = reader.poll_request(&client.connection, cx) {
+        if let Poll::Ready(head) = reader.poll_request(&client.connection, cx, max_length) {
             return Poll::Ready(head.map_err(Refusal::from));
         }
         if reader.has_begun() {

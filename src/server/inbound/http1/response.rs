@@ -30,8 +30,8 @@ pub struct Asked {
 pub enum Sent {
     KeepAlive,
     Close,
-    /// The upstream closed before the end of the body, and the client is to see the same.
-    Cut,
+    /// The connection is to be closed at once, without a reset, although the head has not said so.
+    HangUp,
     Broken,
 }
 
@@ -75,8 +75,11 @@ pub async fn respond(
     };
     let encoding = frame(asked, &mut response, is_verbatim);
     let (is_reusable, unfinished_interim) = settle_upload(client, response.head.status);
+    // After a 417, curl sends its request again without `Expect`, unless it is told that the connection closes.
+    let hangs_up =
+        is_verbatim && !is_reusable && response.head.status == StatusCode::EXPECTATION_FAILED;
     let fields = &mut response.head.fields;
-    let keep_alive = if is_takeover {
+    let keep_alive = if is_takeover || hangs_up {
         true
     } else if is_verbatim
         && (encoding == Encoding::UntilClose || !framing::keeps_alive(version, fields))
@@ -96,6 +99,7 @@ pub async fn respond(
         Err(_) => Err(Sent::Broken),
     };
     match result {
+        Ok(()) if hangs_up => Sent::HangUp,
         Ok(()) if keep_alive => Sent::KeepAlive,
         Ok(()) => Sent::Close,
         Err(sent) => sent,
@@ -165,7 +169,7 @@ async fn write_as_it_comes(
         Err(WriteError::Body)
             if client.mirrors && was_closed && encoding != Encoding::UntilClose =>
         {
-            Err(Sent::Cut)
+            Err(Sent::HangUp)
         }
         Err(_) => return Err(Sent::Broken),
     };
