@@ -13,6 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::quota::{Claim, Quota, Resource};
@@ -160,6 +161,15 @@ impl Recording {
         });
         let rest = [&self.batch[..], &self.tail].concat();
         Spool::new(extent.map(Box::new), rest.into(), None)
+    }
+}
+
+/// Closing a large file frees its pages, and the response would have to wait for that.
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if let (Some(file), Ok(runtime)) = (self.file.take(), Handle::try_current()) {
+            runtime.spawn_blocking(|| drop(file));
+        }
     }
 }
 

@@ -110,14 +110,17 @@ pub fn admit_site(
     };
     let is_foreign =
         |value: &[u8]| !value.is_empty() && !is_literal_host(value) && !is_upstreams(value);
+    let has_foreign_host = is_on_loopback && named_host(head).is_some_and(is_foreign);
     let why = if is_cross_site(head) {
         "this listener adds credentials, so it refuses a request from a page on another origin"
-    } else if is_on_loopback && named_host(head).is_some_and(is_foreign) {
+    } else if has_foreign_host {
         "this listener adds credentials, so its Host must be an address, localhost or the upstream's"
     } else {
         return Ok(());
     };
-    if adds_credential(upstream) {
+    // The clients of a Unix socket make a Host up, so there only a browser's is refused.
+    let is_browser = head.fields.contains("origin") || head.fields.contains("sec-fetch-site");
+    if upstream.lends_credentials() || (is_browser && leads_to_socket(upstream)) {
         return Err(refuse(StatusCode::FORBIDDEN, why));
     }
     Ok(())
@@ -153,11 +156,12 @@ fn adds_anything(upstream: &config::Upstream) -> bool {
     let mut fallback = upstream.fallback.iter();
     !upstream.transport.set_headers.is_empty()
         || fallback.any(|own| !own.transport.set_headers.is_empty())
-        || adds_credential(upstream)
+        || upstream.lends_credentials()
+        || leads_to_socket(upstream)
 }
 
-fn adds_credential(upstream: &config::Upstream) -> bool {
-    upstream.lends_credentials() || all_urls(upstream).any(|url| url.socket.is_some())
+fn leads_to_socket(upstream: &config::Upstream) -> bool {
+    all_urls(upstream).any(|url| url.socket.is_some())
 }
 
 fn all_urls(upstream: &config::Upstream) -> impl Iterator<Item = &BaseUrl> {

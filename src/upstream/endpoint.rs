@@ -33,17 +33,6 @@ pub struct Endpoint {
     http1_only: AtomicBool,
 }
 
-/// How one request is to be sent.
-#[derive(Clone, Copy)]
-pub struct SendOptions<'a> {
-    pub version: HttpVersion,
-    pub timeouts: &'a Timeouts,
-    pub idempotent: bool,
-    /// Present if the request may use pooled connections, whose memory is counted against it. A probe
-    /// does without them, so that it also proves that a connection can be made.
-    pub pooled: Option<&'a Arc<Quota>>,
-}
-
 /// How a client's request is to be sent.
 #[derive(Clone, Copy)]
 pub struct Forwarding<'a> {
@@ -167,15 +156,6 @@ impl Endpoint {
             }
         }
         Ok(())
-    }
-
-    pub async fn send(
-        &self,
-        head: impl Fn() -> RequestHead,
-        upload: &Upload,
-        options: SendOptions<'_>,
-    ) -> Result<Box<Response>, Failure> {
-        self.send_once(head(), upload, options.timeouts).await
     }
 
     /// Sends a request of abide's own, on a connection that is made for it. So a probe also proves that one can be

@@ -20,7 +20,7 @@ mod upload_task;
 pub use self::client_pool::ClientPool;
 pub use self::connector::HttpVersion;
 pub use self::dial::{dial, dial_directly, refuses_connections};
-pub use self::endpoint::{Endpoint, Forwarding, SendOptions};
+pub use self::endpoint::{Endpoint, Forwarding};
 pub use self::failure::{Failure, FailureKind};
 pub use self::link::{Handshake, Link};
 pub use self::resolve::{addresses, is_known_loopback, resolves_to_loopback};

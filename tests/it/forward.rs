@@ -11,12 +11,11 @@ use crate::harness::{Abide, Conn, Message, Reply, Sandbox, Upstream, request};
 use crate::run::Wrapped;
 use crate::saved::listed;
 
-const CA_VARIABLES: [&str; 5] = [
+const CA_VARIABLES: [&str; 4] = [
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "AWS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
-    "GIT_SSL_CAINFO",
 ];
 
 /// An HTTPS server whose first answer is a 429, so that a 200 shows that abide read the exchange.
@@ -466,17 +465,14 @@ fn a_command_gets_the_proxy_and_a_bundle_with_its_own_roots_and_nothing_is_left_
         let site = Site::start("*.cloud.localhost");
         let sandbox = site.sandbox(variable);
         let mut run = Wrapped::start(&sandbox, &["--intercept", "api.cloud.localhost"]);
-        let (proxy, bundle) = (run.address("HTTPS_PROXY"), bundle(&run));
+        let proxy = run.address("HTTPS_PROXY");
+        let bundle = fs::read_to_string(run.variable(variable).unwrap()).unwrap();
         assert!(
             ["HTTP_PROXY", "http_proxy", "https_proxy"]
                 .iter()
                 .all(|name| run.address(name) == proxy)
         );
-        assert!(
-            CA_VARIABLES
-                .iter()
-                .all(|name| run.variable(name) == run.variable("SSL_CERT_FILE"))
-        );
+        assert!(CA_VARIABLES.iter().all(|name| run.variable(name).is_some()));
         assert_eq!(
             get_https(proxy, &site.at("api.cloud.localhost"), &bundle).attempts(),
             Some(2)

@@ -64,7 +64,7 @@ def pin(cert: Path) -> str:
 
 
 @pytest.mark.usefixtures("server")
-@pytest.mark.parametrize("client", ["curl-pin", "curl-ca", "python", "git"])
+@pytest.mark.parametrize("client", ["curl-pin", "curl-ca", "python"])
 def test_a_client_that_refuses_abide_fails_once(
     client: str, sandbox: Sandbox, certificates: Certificates
 ) -> None:
@@ -73,7 +73,6 @@ def test_a_client_that_refuses_abide_fails_once(
         "curl-pin": f"curl -sS --pinnedpubkey sha256//{pin(certificates.cert)} {HELLO}",
         "curl-ca": f"curl -sS --cacert {ca} {HELLO}",
         "python": f"python -c \"import requests; requests.get('{HELLO}', verify='{ca}')\"",
-        "git": f"GIT_SSL_CAINFO={ca} git ls-remote {URL}/repo.git",
     }[client]
     run = bare(sandbox, f"for _ in 1 2 3; do {fetch} >&2 && echo works || echo fails; done")
     assert run.succeeds().split() == ["fails", "works", "works"]

@@ -22,7 +22,7 @@ use super::client::Client;
 use super::handler::{Handler, Reply, Takeover};
 use super::registry::Busy;
 use super::stalled_frames::StallLimit;
-use super::vet::vet;
+use super::vet::{vet, vet_for_mirror};
 use crate::body::{BodyError, Payload};
 use crate::message::{Fields, MAX_REQUEST_HEAD, RequestHead};
 use crate::upstream::Response;
@@ -89,7 +89,12 @@ fn answer(
     let (parts, body) = request.into_parts();
     let mut head = RequestHead::from(parts);
     let method = head.method.clone();
-    let replying = match vet(&mut head) {
+    let refusal = if client.mirrors {
+        vet_for_mirror(&head)
+    } else {
+        vet(&mut head)
+    };
+    let replying = match refusal {
         Some(response) => Reply::at_once(response),
         None => handler.handle(head, Payload::live(body.map_err(BodyError::from)), client),
     };

@@ -1,10 +1,14 @@
 //! With no response of the upstream's to hand over, abide fails as the upstream did.
 
-use std::io::ErrorKind::ConnectionReset;
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
+use std::io::{BufReader, Write};
+use std::sync::Arc;
 
 use h2::Reason;
+use rustls::{ServerConnection, StreamOwned};
 
 use super::{Run, rest};
+use crate::harness::tls::{Ca, handshake};
 use crate::harness::{Conn, Reply, Sandbox, Upstream, http2, request};
 
 const BRIEFLY: [&str; 2] = ["--deadline", "200ms"];
@@ -101,4 +105,33 @@ fn under_serve_a_write_in_doubt_tells_sdks_not_to_resend_it() {
         (unsent.status, unsent.header("x-should-retry")),
         (503, None)
     );
+}
+
+#[test]
+fn an_unsized_body_ends_with_the_closing_alert_only_if_it_did_upstream() {
+    let ca = Ca::new();
+    let config = Arc::new(ca.issue(&["localhost"]).server());
+    let upstream = Upstream::raw(move |conn| {
+        let session = ServerConnection::new(config.clone()).unwrap();
+        let mut conn = Conn(BufReader::new(StreamOwned::new(
+            session,
+            conn.0.into_inner(),
+        )));
+        let Ok(request) = conn.read() else { return };
+        conn.send("HTTP/1.1 200 OK\r\n\r\nall of it");
+        if request.target == "/alert" {
+            conn.stream().conn.send_close_notify();
+        }
+        conn.stream().flush().unwrap();
+    });
+    let run = Run::trusting(&ca, &[]);
+    for (path, end) in [("/alert", Ok(())), ("/none", Err(UnexpectedEof))] {
+        let mut conn = handshake(run.connect(upstream.address), "localhost", &run.roots()).unwrap();
+        conn.send(request("GET", path, &[], ""));
+        assert_eq!(
+            rest(&mut conn),
+            ("HTTP/1.1 200 OK\r\n\r\nall of it".into(), end)
+        );
+    }
+    assert_eq!(run.finish(), "");
 }

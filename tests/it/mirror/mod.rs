@@ -63,7 +63,7 @@ impl Run {
 }
 
 /// All that is left on a connection, and how that ended.
-fn rest(conn: &mut Conn) -> (String, Result<(), io::ErrorKind>) {
+fn rest(conn: &mut Conn<impl Read>) -> (String, Result<(), io::ErrorKind>) {
     let mut bytes = Vec::new();
     let end = conn.0.read_to_end(&mut bytes);
     (

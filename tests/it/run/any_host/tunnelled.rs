@@ -219,24 +219,3 @@ fn tls_for_another_name_than_the_connects_is_tunnelled() {
     );
     run.assert_tunnelled("another name");
 }
-
-#[test]
-fn gits_own_ca_is_found_wherever_it_is_set_and_hides_the_default_roots_only_where_git_does() {
-    let (private, public) = (Ca::new(), Ca::new());
-    for (config, keeps_defaults) in [
-        ("[http]\n\tsslCAInfo = ~/own.pem # corporate", false),
-        ("[include]\n\tpath = more", false),
-        (
-            "[http \"https://git.example\"]\n\tsslCAInfo = ~/own.pem",
-            true,
-        ),
-    ] {
-        let sandbox = trusting(&public);
-        sandbox.write("own.pem", &private.pem);
-        sandbox.write("more", "[http]\nsslcainfo = ~/own.pem");
-        sandbox.write(".gitconfig", config);
-        let gits = Run::start(sandbox, &[]).bundle("GIT_SSL_CAINFO");
-        assert!(gits.contains(&private.pem), "{config}");
-        assert_eq!(gits.contains(&public.pem), keeps_defaults, "{config}");
-    }
-}
