@@ -49,8 +49,12 @@ impl Handler for ForwardProxy {
         };
         let upstream = self.0.intercepting(&url);
         let config = upstream.as_ref().map(|upstream| &*upstream.config);
-        if let Err(challenge) = lending::admit_proxy_user(&self.0, config, &url, &head, client) {
+        let is_guarded = |port| self.0.guards_port(port);
+        if let Err(challenge) = lending::admit_proxy_user(config, &url, is_guarded, &head, client) {
             return Reply::at_once(challenge);
+        }
+        if client.mirrors && head.method != Method::CONNECT {
+            client.pool().mark_plain();
         }
         let request = Proxied { url, head, body };
         match upstream {

@@ -18,7 +18,6 @@ use subtle::ConstantTimeEq;
 use tracing::error;
 
 use super::inbound::Client;
-use super::state::State;
 use crate::config::{self, BaseUrl};
 use crate::message::RequestHead;
 use crate::policy::host;
@@ -33,28 +32,12 @@ static SECRET: LazyLock<Option<String>> = LazyLock::new(|| {
     Some(format!("abide:{}", BASE64_URL_SAFE.encode(secret)))
 });
 
-impl State {
-    /// What goes before the `@` in the forward proxy's URL, if that proxy has something to lend. With it, a step that
-    /// runs as another user and keeps its environment still gets through.
-    pub fn proxy_user_info(&self) -> Option<String> {
-        let upstreams = self.upstreams();
-        let mut intercepting = upstreams.iter().filter(|own| own.address().is_none());
-        let lends = proxy_env::has_password()
-            || intercepting.any(|own| adds_anything(&own.upstream.config));
-        SECRET.clone().filter(|_| lends)
-    }
-
-    /// A connection that abide makes to one of its own listeners comes from the user, whoever asked for it. The host
-    /// is not looked at, since any name can be made to resolve to this machine.
-    fn guards_port(&self, port: u16) -> bool {
-        let upstreams = self.upstreams();
-        let lending = upstreams.iter().filter(|own| lends(&own.upstream.config));
-        let addresses = lending.filter_map(|own| own.address()).chain(&self.admin);
-        let mut addresses = addresses
-            .filter_map(|own| own.tcp())
-            .chain(self.forward_proxy);
-        addresses.any(|own| own.port() == port)
-    }
+/// What goes before the `@` in the URL of a forward proxy with these upstreams, if it has something to lend.
+pub fn user_info<'a>(
+    mut intercepting: impl Iterator<Item = &'a config::Upstream>,
+) -> Option<String> {
+    let lends = proxy_env::has_password() || intercepting.any(adds_anything);
+    SECRET.clone().filter(|_| lends)
 }
 
 /// For an upstream's own listener.
@@ -67,16 +50,16 @@ pub fn admit_user(upstream: &config::Upstream, client: &Client) -> Result<(), Pr
 
 /// For the forward proxy. `upstream` is the one that intercepts `url`. The refusal is a proxy's usual challenge.
 pub fn admit_proxy_user(
-    state: &State,
     upstream: Option<&config::Upstream>,
     url: &BaseUrl,
+    is_guarded_port: impl Fn(u16) -> bool,
     head: &RequestHead,
     client: &Client,
 ) -> Result<(), Box<Response>> {
     let lends = || {
         upstream.is_some_and(adds_anything)
             || proxy_env::needs_password(url)
-            || state.guards_port(url.port())
+            || is_guarded_port(url.port())
     };
     if !client.mirrors || !lends() || shows_secret(head) || client.is_users_own() {
         return Ok(());
@@ -119,7 +102,12 @@ pub fn admit_site(
         return Ok(());
     };
     // The clients of a Unix socket make a Host up, so there only a browser's is refused.
-    let is_browser = head.fields.contains("origin") || head.fields.contains("sec-fetch-site");
+    let is_browser = head.fields.contains("origin")
+        || head.fields.contains("sec-fetch-site")
+        || head
+            .fields
+            .text("user-agent")
+            .is_some_and(|agent| agent.starts_with("Mozilla/"));
     if upstream.lends_credentials() || (is_browser && leads_to_socket(upstream)) {
         return Err(refuse(StatusCode::FORBIDDEN, why));
     }
@@ -169,7 +157,7 @@ fn all_urls(upstream: &config::Upstream) -> impl Iterator<Item = &BaseUrl> {
     upstream.urls.iter().chain(fallback)
 }
 
-fn lends(upstream: &config::Upstream) -> bool {
+pub fn lends(upstream: &config::Upstream) -> bool {
     adds_anything(upstream) || all_urls(upstream).any(proxy_env::needs_password)
 }
 

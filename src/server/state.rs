@@ -12,6 +12,7 @@ use tracing::info;
 
 use super::authorities::ScopedAuthority;
 use super::error::StartError;
+use super::lending;
 use super::reverse::ReverseProxy;
 use crate::config::BaseUrl;
 use crate::config::ListenAddress;
@@ -70,6 +71,28 @@ impl BoundUpstream {
 impl State {
     pub fn upstreams(&self) -> Arc<Vec<BoundUpstream>> {
         self.upstreams.load_full()
+    }
+
+    /// What goes before the `@` in the forward proxy's URL, if that proxy has something to lend. With it, a step that
+    /// runs as another user and keeps its environment still gets through.
+    pub fn proxy_user_info(&self) -> Option<String> {
+        let upstreams = self.upstreams();
+        let intercepting = upstreams.iter().filter(|own| own.address().is_none());
+        lending::user_info(intercepting.map(|own| &*own.upstream.config))
+    }
+
+    /// Whether a listener that is for the user alone has this port. A connection that abide makes to it comes from the
+    /// user, whoever asked for it. The host is not looked at, since any name can be made to resolve to this machine.
+    pub(super) fn guards_port(&self, port: u16) -> bool {
+        let upstreams = self.upstreams.load();
+        let lending = upstreams
+            .iter()
+            .filter(|own| lending::lends(&own.upstream.config));
+        let addresses = lending.filter_map(|own| own.address()).chain(&self.admin);
+        let mut addresses = addresses
+            .filter_map(|own| own.tcp())
+            .chain(self.forward_proxy);
+        addresses.any(|own| own.port() == port)
     }
 
     pub(super) fn forwards_on_loopback(&self) -> bool {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::{StatusCode, Version};
 use tokio::time::timeout;
 
-use super::client_pool::ClientPool;
+use super::client_pool::{ClientPool, clearing_the_way};
 use super::connector::{Connector, HttpVersion};
 use super::failure::{Failure, FailureKind};
 use super::http2::Http2Error;
@@ -39,6 +39,8 @@ pub struct Forwarding<'a> {
     pub version: HttpVersion,
     pub timeouts: &'a Timeouts,
     pub idempotent: bool,
+    /// False if it must have a new connection.
+    pub may_reuse: bool,
     /// What the memory of pooled connections is counted against.
     pub quota: &'a Arc<Quota>,
     /// Present if the client does not share the endpoint's connections.
@@ -193,7 +195,7 @@ impl Endpoint {
     ) -> Result<Box<Response>, Failure> {
         let own = how.client_pool.map(|own| own.connections(&self.pool));
         let connections = own.as_deref().unwrap_or_else(|| self.pool.local());
-        let mut may_reuse = true;
+        let mut may_reuse = how.may_reuse;
         loop {
             let reused = may_reuse
                 .then(|| connections.reuse(how.version, how.idempotent, how.quota))
@@ -207,9 +209,13 @@ impl Endpoint {
             let mut result = match channel {
                 Channel::Http1(connection) => {
                     let idle = Some(&connections.http1);
-                    connection
-                        .send(head, &self.url, upload, how.timeouts, idle, how.go_ahead)
-                        .await
+                    let sending =
+                        connection.send(head, &self.url, upload, how.timeouts, idle, how.go_ahead);
+                    if !is_reused && how.client_pool.is_some_and(ClientPool::is_plain) {
+                        Box::pin(clearing_the_way(&self.pool, sending)).await
+                    } else {
+                        sending.await
+                    }
                 }
                 Channel::Http2(stream) => {
                     how.go_ahead.inspect(|go_ahead| go_ahead.give());

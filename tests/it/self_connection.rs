@@ -51,7 +51,11 @@ cat <&3"
     sandbox.write("client", client);
     let flags = format!("--upstream {CLOSED} --listen 127.0.0.1:8080 --env API --deadline 500ms");
     if let Some(output) = isolated(&sandbox, &format!("exec \"$0\" run {flags} -- bash client")) {
-        let response = String::from_utf8_lossy(&output.stdout);
-        assert!(response.contains("not_ready"), "{output:?}");
+        // Had it been sent, it would have come back as its own response, and been in doubt.
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.stdout.is_empty() && said.contains("connection refused"),
+            "{output:?}"
+        );
     }
 }

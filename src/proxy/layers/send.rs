@@ -35,6 +35,8 @@ pub fn service() -> impl ProxyService<Dispatch, Box<Response>, Failure> {
         );
         let how = Forwarding {
             idempotent: plan.terms.idempotent,
+            // An odd id is a hedge's. The client's one connection may be what holds its twin up.
+            may_reuse: !(call.arrival.mirrors && dispatch.id % 2 == 1),
             ..how
         };
         let head = || head(&dispatch, how.version);
@@ -78,6 +80,7 @@ fn forwarding<'a>(
         },
         timeouts,
         idempotent: false,
+        may_reuse: true,
         quota,
         client_pool: arrival.pool.as_deref(),
         go_ahead: arrival.go_ahead.as_deref(),

@@ -1,6 +1,5 @@
 //! A client's connection, and what is known of it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -37,7 +36,6 @@ pub struct Client {
 #[derive(Default)]
 pub(super) struct Peer {
     is_users_own: OnceLock<bool>,
-    has_logged_in: AtomicBool,
     pool: OnceLock<Arc<ClientPool>>,
 }
 
@@ -76,9 +74,10 @@ impl Client {
             self.socket.stream().local_addr()
         };
         if logs_in_for_connection(head) {
-            self.peer.has_logged_in.store(true, Relaxed);
+            self.pool().note_login();
         }
-        let has_own_pool = self.mirrors || self.peer.has_logged_in.load(Relaxed);
+        let has_own_pool =
+            self.mirrors || self.peer.pool.get().is_some_and(|pool| pool.has_login());
         let may_expect = self.mirrors && head.fields.contains("expect");
         Arrival {
             is_tls: self.is_tls,

@@ -68,6 +68,14 @@ fn a_server_that_serves_one_connection_at_a_time_serves_every_client() {
             scope.spawn(|| run.proxy().call(request("POST", &url, &[], "x")));
         }
     });
+    // A tool that keeps two connections to its proxy, and uses either.
+    let mut pooled = [run.proxy(), run.proxy()];
+    for index in [0, 1, 0] {
+        assert_eq!(
+            pooled[index].call(request("POST", &url, &[], "x")).status,
+            200
+        );
+    }
     assert_eq!(run.finish(), "");
 }
 
