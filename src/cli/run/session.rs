@@ -120,7 +120,7 @@ impl Session {
         let report_file = report_file.transpose().map_err(Error::Usage)?;
         let mut options = args.options;
         let claims = preset_claims(&options.flags.presets)?;
-        let mut setup = Setup::discover(&claims, args.kubeconfig).map_err(Error::Usage)?;
+        let mut setup = Setup::new(&claims, args.kubeconfig);
         options.flags.added = setup.additions(args.env);
         options.flags.verbose = args.verbose;
         let probing = options.flags.clone();

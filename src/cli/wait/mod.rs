@@ -92,6 +92,11 @@ fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result
             return services::required_from_environment(&flags);
         }
         awaited = services::of_upstreams(services::start(&config)?, &flags)?;
+        if awaited.is_empty() && targets.is_empty() && flags.shape_http_probes() {
+            return Err(Error::Usage(
+                "`intercept` and a probe do not go together, unless a variable such as VAULT_ADDR names a service".into(),
+            ));
+        }
     } else if flags.shape_http_probes() && !targets.iter().any(Target::is_http) {
         return Err(Error::Usage(
             "--probe, --probe-header and --probe-body need an HTTP target, and these only connect"

@@ -106,6 +106,7 @@ impl Subscriber for Totals {
             Event::Tunnelled { host, why } => {
                 let mut sums = self.0.lock();
                 sums.uses += 1;
+                sums.setbacks.on_tunnel(host);
                 let totals = sums.of_host(host);
                 totals.tunnelled = true;
                 if why != Unread::NotIntercepted {

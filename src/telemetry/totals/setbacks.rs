@@ -105,7 +105,7 @@ impl Setback {
 
     fn is_at_host_of(&self, request: &RequestInfo<'_>) -> bool {
         match (&self.host, request.host) {
-            (Some(own), Some(other)) => own.authority == other.authority,
+            (Some(own), Some(other)) => is_same_server(own, other),
             (own, other) => own.is_none() && other.is_none() && self.upstream == *request.upstream,
         }
     }
@@ -120,6 +120,11 @@ impl fmt::Display for Setback {
             Mishap::Abandoned(after) => write!(f, "{request} lost its client at {}", human(*after)),
         }
     }
+}
+
+/// A CONNECT does not say whether TLS will follow, so the scheme is left out.
+fn is_same_server(a: &BaseUrl, b: &BaseUrl) -> bool {
+    a.port() == b.port() && a.host() == b.host()
 }
 
 /// How a line on stderr names a request.
@@ -155,6 +160,14 @@ impl Setbacks {
             ];
             (self.0).retain(|old| !(remedies.contains(&old.remedy) && old.is_at_host_of(request)));
         }
+    }
+
+    /// A tunnel to this host has been opened, whose answers abide will not see.
+    pub(super) fn on_tunnel(&mut self, host: &BaseUrl) {
+        let is_there =
+            |old: &Setback| (old.host.as_ref()).is_some_and(|own| is_same_server(own, host));
+        self.0
+            .retain(|old| !(old.remedy == Remedy::Any && is_there(old)));
     }
 
     pub fn transient(&self) -> impl DoubleEndedIterator<Item = &Setback> {

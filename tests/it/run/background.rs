@@ -157,12 +157,11 @@ fn a_second_start_is_refused_until_the_first_is_stopped_and_then_does_not_lead_t
     let response = Conn::open(second.address("API")).call(request("GET", "/a", &[], ""));
     assert_eq!(response.status, 200);
 
-    let in_first = first.sandbox.clone();
+    let (in_first, listener) = (first.sandbox.clone(), first.address("API"));
     drop(first);
-    eventually("a run is warned of the first's variables", || {
-        let stale = in_first.run(&["run", "--", "true"]);
-        stale.stderr.contains("has ended")
-    });
+    eventually("the first ends", || TcpStream::connect(listener).is_err());
+    let stale = in_first.run(&["run", "--", "true"]);
+    assert!(stale.stderr.contains("has ended"), "{stale:?}");
 }
 
 #[test]

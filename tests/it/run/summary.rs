@@ -45,6 +45,17 @@ fn a_cause_that_the_tool_was_not_told_is_said_even_if_it_coped_unless_quiet() {
 }
 
 #[test]
+fn observing_says_by_rule_what_would_have_been_done_and_runs_nothing_again() {
+    let upstream = failing();
+    let flags = ["--observe", "--retry-on", "try later", "--rerun", "1m"];
+    let mut steered = Steered::start(&upstream, &flags);
+    steered.call("GET", "/blip");
+    assert_eq!((&steered.end(1)[1], upstream.count("/")), (&json!(1), 1));
+    let line = steered.run.await_stderr("without --observe, would have");
+    assert!(line.contains("transient_errors[0] x1"), "{line}");
+}
+
+#[test]
 fn switched_off_run_becomes_its_command_and_start_and_stop_do_nothing() {
     let sandbox = Sandbox::new().env("ABIDE_OFF", "1");
     sandbox.write("abide.yaml", "not: [valid");
