@@ -5,7 +5,8 @@
 //! one of these is true:
 //!
 //! - the address is in the environment that it started with;
-//! - its parent is that shell, or a holder by these rules;
+//! - its parent is a holder, and its own environment says nothing: it is a mere fork, or belongs to another user, or
+//!   has been overwritten with a title, as nginx's is;
 //! - its child has the address. A subshell's own environment is older than its `export`s.
 //!
 //! A holder stays one until it ends, whatever becomes of its parent or its environment.
@@ -95,7 +96,7 @@ impl Holders {
                 self.known.extend(parent.filter(is_new).map(identity));
             } else if let Some(parent) = parent
                 && self.known.contains(&identity(parent))
-                && (is_new(&parent) || is_shell(&parent))
+                && (!invocation.contains("PATH=") || invocation == parent.invocation())
             {
                 self.known.insert(identity(process));
             }

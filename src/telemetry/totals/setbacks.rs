@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::config::{BaseUrl, FOREVER};
 use crate::policy::reason::Reason;
 use crate::telemetry::event::{Outcome, RequestEvent, RequestInfo};
-use crate::telemetry::human;
+use crate::telemetry::text::human;
 
 /// Beyond this the oldest is forgotten.
 const MAX_SETBACKS: usize = 256;
