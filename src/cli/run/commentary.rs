@@ -92,9 +92,14 @@ impl Commentary {
     pub fn conclude(&self, summary: &[String], is_failure: bool) {
         self.ended.cancel();
         sum_up(summary, is_failure);
+        self.say_the_rest(summary);
+    }
+
+    /// Prints the lines that are waiting their turn, except those whose causes are `told` elsewhere.
+    pub fn say_the_rest(&self, told: &[String]) {
         let unsaid = std::mem::take(&mut self.remarks.lock().unsaid);
         for (line, cause) in unsaid {
-            if !summary.iter().any(|told| told.contains(&cause)) {
+            if !told.iter().any(|line| line.contains(&cause)) {
                 say(line);
             }
         }

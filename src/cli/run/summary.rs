@@ -53,7 +53,7 @@ pub fn lines(report: &Report, ending: Ending) -> Vec<String> {
     // The tool saw only a broken connection, so the cause is told even if the command coped.
     lines.extend(bounded(troubled().filter_map(|host| {
         let cause = host.totals.last_failure.as_ref()?;
-        let is_told = last_error.is_some_and(|error| error.contains(cause));
+        let is_told = troubled().count() == 1 && last_error.is_some_and(|own| own.contains(cause));
         (!is_told).then(|| named(host, format!("last failure: {cause}")))
     })));
     if has_failed {

@@ -166,8 +166,11 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn alone() -> Self {
-        Self::new(terminal().as_ref())
+    /// One that is wiped from the terminal at its end.
+    pub fn passing() -> Self {
+        let mut line = Self::new(terminal().as_ref());
+        line.bar = (line.bar).map(|bar| bar.with_finish(ProgressFinish::AndClear));
+        line
     }
 
     fn new(terminal: Option<&MultiProgress>) -> Self {

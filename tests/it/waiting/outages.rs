@@ -117,18 +117,20 @@ fn a_preset_gives_up_only_under_run_and_only_without_a_deadline_from_the_user() 
     let preset = "deadline: 2s\nreadiness: {give_up_after: 100ms}";
     let sandbox = Sandbox::new().env("API", server.url());
     sandbox.write("own.yaml", preset);
-    let status_under_run = |more: &[&str]| {
+    let reason_under_run = |more: &[&str]| {
         let mut run = Wrapped::start(
             &sandbox,
             &[&["--preset=./own.yaml", "--env=API"], more].concat(),
         );
-        let status = run.call("API", "GET", "/").status;
+        let mut client = Conn::open(run.address("API"));
+        client.send(request("GET", "/", &[], ""));
+        assert!(client.read().is_err());
         run.finish();
-        status
+        run.await_stderr("gave up on 1")
     };
-    assert_eq!(status_under_run(&[]), 502);
-    assert_eq!(status_under_run(&["--deadline=1s"]), 503);
-    assert_eq!(status_under_run(&["--give-up-after=none"]), 503);
+    assert!(reason_under_run(&[]).contains("(blocked x1)"));
+    assert!(reason_under_run(&["--deadline=1s"]).contains("(not_ready x1)"));
+    assert!(reason_under_run(&["--give-up-after=none"]).contains("(not_ready x1)"));
     sandbox.configure_api(&server.url(), "presets: ./own.yaml", "");
     assert_eq!(sandbox.serve().get("/").status, 503);
 }

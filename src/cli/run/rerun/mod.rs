@@ -52,6 +52,11 @@ impl Reruns {
         status: ExitStatus,
     ) -> bool {
         let server = session.server.clone();
+        // The next line, or else the summary, has the latest failure.
+        let latest = server.shared.totals.setbacks().0.pop();
+        session
+            .commentary
+            .say_the_rest(&Vec::from_iter(latest.map(|own| own.to_string())));
         let stopped = async {
             while !matches!(session.serve().await, Interruption::Signal(got) if got.is_stop()) {}
         };
@@ -130,7 +135,7 @@ fn hosts_of<'a>(
 /// such as a blocked collector of telemetry, may never be. So once some are back, the rest get a minute more.
 async fn until_ready(hosts: BTreeMap<String, Arc<Target>>, window: Window) -> Result<(), String> {
     let started = Instant::now();
-    let mut line = Line::alone();
+    let mut line = Line::passing();
     let _verifying: Vec<_> = hosts.values().map(|host| host.gate.verify()).collect();
     // Waiting cannot help a host that is blocked. The next run will say why it is.
     let why_down = |(name, host): (&String, &Arc<Target>)| {
