@@ -62,6 +62,7 @@ upstreams:
           after_write:                  # only for what a write through abide has just created; or only a duration
             within: 30s
             named_in: any               # url, error, credential
+            same_host: false            # true if the write must have gone to this host
             unseen: 2s                  # e.g.; how long to retry if abide saw no such write
           # after_delete: 1m            # only soon after a delete through abide
       transient_errors: ['not ready yet'] # e.g.; body regexes for a status of 400 or more: retry any method

@@ -55,12 +55,6 @@ impl Watcher {
         }
     }
 
-    /// Blocks the caller's thread. Use `reconfigure`.
-    pub fn reload(&mut self, server: &Server) {
-        let runtime = tokio::runtime::Handle::current();
-        std::thread::scope(|scope| _ = scope.spawn(|| runtime.block_on(self.reconfigure(server))));
-    }
-
     /// Loads the configuration again. One that cannot be used is reported, and the old one stays.
     ///
     /// Cancelling it loses nothing: `changed` then reports the same change again.

@@ -167,7 +167,9 @@ def test_a_copied_rule_loads_as_a_flag_and_in_a_file_and_its_row_then_says_so(
     wait_until(lambda: "no rule" not in browser.text("#errors"), "the page knows of the rules")
     assert "no rule" not in browser.text("#verdict")
     assert browser.count("#errors > li") == 2
-    assert [call(abide.address, "GET", path).status for path in ["/ledger/2", "/shard/2"]] == [200] * 2
+    assert [call(abide.address, "GET", path).status for path in ["/ledger/2", "/shard/2"]] == [
+        200
+    ] * 2
 
 
 def test_pacing_and_an_endpoint_that_is_set_aside_are_shown(

@@ -55,10 +55,10 @@ impl Config {
             Some(declared) if !declared.0.is_empty() => declared.value.0,
             _ => return Err(Fault::from_lines(NO_UPSTREAM).at(Origin::Node(0))),
         };
-        let written = declared.len();
+        let first_added = declared.len();
         added::extend(&mut declared, added)?;
         // These have the rest of `defaults` from the upstream whose policy they copy.
-        for (_, upstream) in declared.iter_mut().skip(written) {
+        for (_, upstream) in declared.iter_mut().skip(first_added) {
             upstream.request_headers = file.defaults.request_headers.clone();
             upstream.rate = upstream.rate.take().or(file.defaults.rate.clone());
             upstream.hedge = upstream.hedge.or(file.defaults.hedge);
@@ -79,9 +79,12 @@ impl Config {
             .filter(|(_, written)| written.intercept.is_empty());
         let several_listen = listening.count() > 1;
         let mut upstreams = Vec::new();
-        for (name, written) in &declared {
+        for (position, (name, written)) in declared.iter().enumerate() {
             let mut upstream = auto::compile(name, written, purpose, inputs, warnings)?;
-            added::set_tls(&mut upstream, added);
+            // An upstream in the file must not get the user's certificate by taking an added one's name.
+            if position >= first_added {
+                added::set_tls(&mut upstream, added);
+            }
             if upstream.intercept.is_empty() {
                 let listen = listeners.upstream(name, written, several_listen, inputs)?;
                 upstream.listen = Some(listen);

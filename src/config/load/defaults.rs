@@ -42,7 +42,7 @@ pub fn intercepts_all(upstream: &mut Node) -> bool {
         .any(|host| host.text().map(str::trim) == Some("*"))
 }
 
-/// An upstream with `intercept` and no `presets` gets `auto`.
+/// An upstream with `intercept` and no `presets` gets `auto`. One that says `presets: []` keeps none.
 pub fn add_auto(upstream: &mut Node) -> Result<(), Fault> {
     if has_key(upstream, "intercept") && !has_key(upstream, "presets") {
         Flag("--preset").set(upstream, &["presets"], "auto")?;
