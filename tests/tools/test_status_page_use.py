@@ -1,4 +1,4 @@
-"""The status page, in Chromium, as a person uses it in an incident: under traffic, and by keyboard."""
+"""The status page, in Chromium, as it is used in an incident: under traffic, and by keyboard."""
 
 import itertools
 import os
