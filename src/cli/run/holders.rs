@@ -5,8 +5,8 @@
 //! one of these is true:
 //!
 //! - the address is in the environment that it started with;
-//! - its parent is a holder, and its own environment says nothing: it is a mere fork, or belongs to another user, or
-//!   has been overwritten with a title, as nginx's is;
+//! - its parent is that shell or such a holder, and its own environment says nothing: it is a mere fork, or belongs to
+//!   another user, or has been overwritten with a title, as nginx's is;
 //! - its child has the address. A subshell's own environment is older than its `export`s.
 //!
 //! A holder stays one until it ends, whatever becomes of its parent or its environment.
@@ -24,6 +24,8 @@ pub struct Holders {
     addresses: Vec<String>,
     /// Each by its id and its start, since an id can be used again.
     known: BTreeSet<(u32, u64)>,
+    /// The shell that ran `start`, and its forks on the way there.
+    starters: Vec<(u32, u64)>,
 }
 
 impl Holders {
@@ -32,6 +34,7 @@ impl Holders {
             adopted: None,
             addresses,
             known: BTreeSet::new(),
+            starters: Vec::new(),
         }
     }
 
@@ -40,7 +43,8 @@ impl Holders {
     pub fn note_start(&mut self, caller: u32) {
         let all = table::list();
         let shells = self.shell_of(caller, &all).into_iter().filter(is_shell);
-        self.known.extend(shells.map(identity));
+        self.starters = shells.map(identity).collect();
+        self.known.extend(&self.starters);
     }
 
     /// `caller` is `abide stop`. If its shell `unsets` the variables, only what that shell has started holds them.
@@ -68,7 +72,7 @@ impl Holders {
     /// The parent of `caller`, and the shells of which that is only a fork, as in `$(...)`.
     fn shell_of<'a>(&self, caller: u32, all: &'a [Process]) -> Vec<&'a Process> {
         // A shell becomes its last command. Then there is no shell left, and the parent was given nothing.
-        let caller = find(all, caller).filter(|own| !self.known.contains(&identity(own)));
+        let caller = find(all, caller).filter(|own| !self.starters.contains(&identity(own)));
         let parent = caller.and_then(|caller| find(all, caller.parent));
         let forked_from = |fork: &&Process| {
             find(all, fork.parent).filter(|shell| shell.invocation() == fork.invocation())
@@ -96,6 +100,7 @@ impl Holders {
                 self.known.extend(parent.filter(is_new).map(identity));
             } else if let Some(parent) = parent
                 && self.known.contains(&identity(parent))
+                && (is_new(&parent) || is_shell(&parent))
                 && (!invocation.contains("PATH=") || invocation == parent.invocation())
             {
                 self.known.insert(identity(process));
