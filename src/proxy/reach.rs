@@ -121,6 +121,7 @@ impl Reaching {
             outcome,
             status,
             gave_up: problem.and_then(|problem| problem.gave_up),
+            is_host_down: false,
             cause: problem.map(|problem| &*problem.message),
             took: self.request.started.elapsed(),
         }));

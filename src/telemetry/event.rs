@@ -175,6 +175,8 @@ pub struct Ending<'a> {
     /// Absent if the client left.
     pub status: Option<StatusCode>,
     pub gave_up: Option<Reason>,
+    /// With `Blocked`: the gate has given up on a host that is down, rather than met a fault that waiting cannot mend.
+    pub is_host_down: bool,
     /// abide's own account of what went wrong.
     pub cause: Option<&'a str>,
     /// From the end of the upload.

@@ -11,6 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use tower::service_fn;
 
 use crate::body::{BodyError, Payload};
+use crate::policy::readiness::State;
 use crate::policy::reason::Reason;
 use crate::proxy::answer::Answer;
 use crate::proxy::problem::Problem;
@@ -92,6 +93,8 @@ fn emit_ending(
         outcome,
         status,
         gave_up,
+        is_host_down: gave_up == Some(Reason::Blocked)
+            && call.target.gate.state() == State::Waiting,
         cause,
         took,
     }));

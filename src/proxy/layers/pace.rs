@@ -56,6 +56,10 @@ async fn paced(
 
 async fn wait(attempt: &Attempt, line: &Line) -> Result<Option<Turn>, Reason> {
     let request = &attempt.request;
+    // Whoever asks for no holding or for no retries wants the upstream's answer now, whatever it is.
+    if !request.plan.terms.gated || request.plan.terms.max_attempts == Some(1) {
+        return Ok(None);
+    }
     if let Some(turn) = line.try_leave(request.started) {
         return Ok(turn);
     }
