@@ -122,6 +122,7 @@ impl Records {
         let host = request.host.map(|url| self.share(&host_name(url)));
         // A request that was healthy until its body broke has been answered already.
         let ending = request.counts.answered.map(|(status, took)| Ending {
+            is_host_down: false,
             outcome: Outcome::Direct,
             status: Some(status),
             gave_up: None,
