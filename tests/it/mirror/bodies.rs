@@ -112,6 +112,8 @@ fn a_large_body_is_resent_whole_after_an_answer_at_its_end_or_in_its_middle() {
 
 #[test]
 fn a_disk_without_room_costs_only_the_resend() {
+    // More than may wait in memory for the disk.
+    let body = large().repeat(3);
     let sandbox = Sandbox::new();
     sandbox.write(
         "small.yaml",
@@ -127,15 +129,10 @@ fn a_disk_without_room_costs_only_the_resend() {
         for status in [429, 200] {
             let response = run
                 .connect(upstream.address)
-                .call(request("POST", "/", &[], large()));
+                .call(request("POST", "/", &[], &body));
             assert_eq!(response.status, status);
         }
-        assert!(
-            upstream
-                .seen()
-                .iter()
-                .all(|request| request.body == large())
-        );
+        assert!(upstream.seen().iter().all(|request| request.body == body));
     }
 }
 
