@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use super::environment::{Environment, inherited};
 use super::proxy::{ProxySettings, users_proxy};
 use super::setting::{self, GLOBAL, Setting};
-use super::trust::der_element;
+use super::trust::certificates::der_element;
 use crate::policy::host;
 use crate::sys::temp::Readers;
 

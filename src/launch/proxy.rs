@@ -26,10 +26,12 @@ impl ProxySettings {
         }
     }
 
-    pub fn export(&self, environment: &mut Environment) {
+    /// `user_info` is the run's secret, by which a step under another user is lent the user's proxy password.
+    pub fn export(&self, user_info: Option<&str>, environment: &mut Environment) {
         if let Some(address) = self.address {
+            let user_info = user_info.map(|own| format!("{own}@")).unwrap_or_default();
             for name in ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"] {
-                environment.set(name, format!("http://{address}"));
+                environment.set(name, format!("http://{user_info}{address}"));
             }
             environment.set("NODE_USE_ENV_PROXY", "1");
         }

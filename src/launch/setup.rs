@@ -29,10 +29,6 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn discover(claims: &[(String, Claim)], kubeconfig: bool) -> Result<Self, String> {
-        Ok(Self::new(claims, kubeconfig))
-    }
-
     /// Finds the services that the environment names.
     pub fn new(claims: &[(String, Claim)], kubeconfig: bool) -> Self {
         let default_roots = trust::default_roots();
@@ -130,7 +126,7 @@ impl Setup {
             }
         }
         let proxy = ProxySettings::new(server.forward_proxy.map(reachable), &intercepted);
-        proxy.export(&mut environment);
+        proxy.export(server.proxy_user_info().as_deref(), &mut environment);
         match (&listeners[..], proxy.address) {
             ([only], _) => environment.set("ABIDE_URL", only.url()),
             ([], Some(address)) => environment.set("ABIDE_URL", format!("http://{address}")),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest;
 
-use super::{Certificate, to_pem};
+use super::certificates::{Certificate, to_pem};
 use crate::launch::environment::{Environment, inherited};
 use crate::launch::proxy::users_proxy;
 use crate::launch::setting::{command_line, compile, expand, first_file, read_text};

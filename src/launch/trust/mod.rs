@@ -16,7 +16,7 @@
 //! B, which Node accepts and curl refuses, as they would the real one. A host that verifies by neither is tunnelled,
 //! and the tool judges it by its own roots, which are in its bundle too.
 
-mod certificates;
+pub mod certificates;
 pub mod delivery;
 
 use std::cmp::Reverse;
@@ -26,7 +26,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::certificates::{
-    Certificate, certificates_from, certificates_in, default_roots, der_element, to_pem,
+    Certificate, certificates_from, certificates_in, default_roots, to_pem,
 };
 use self::certificates::{certificates_named, has_system_folder, hidden_system_roots};
 use self::delivery::Handover;

@@ -260,7 +260,7 @@ fn a_tls_service_on_loopback_is_read_if_it_verifies_and_is_otherwise_tunnelled()
                 .call(request("GET", "/v1/a", &[], ""));
 
         assert_eq!(response.status, if is_trusted { 200 } else { 412 });
-        assert_eq!(run.finish(), 0);
+        run.fail();
         assert_eq!(run.stderr().contains("localhost: tunnelled"), !is_trusted);
     }
 }
@@ -400,5 +400,29 @@ fn a_copy_of_wgets_settings_is_private_only_if_it_may_hold_a_secret() {
         let run = Wrapped::start(&sandbox, &[]);
         let copy = fs::metadata(run.variable("WGETRC").unwrap()).unwrap();
         assert_eq!(copy.permissions().mode() & 0o777, mode, "{line}");
+    }
+}
+
+#[test]
+fn gits_own_ca_is_found_wherever_it_is_set() {
+    let private = Ca::new();
+    for config in [
+        "[http]\n\tsslCAInfo = ~/own.pem # corporate",
+        "[include]\n\tpath = more",
+        "[http \"https://git.example\"]\n\tsslCAInfo = ~/own.pem",
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("own.pem", &private.pem);
+        sandbox.write("more", "[http]\nsslcainfo = ~/own.pem");
+        sandbox.write(".gitconfig", config);
+        let run = Wrapped::start(&sandbox, &[]);
+        let has_it = |name| {
+            let bundle = fs::read_to_string(run.variable(name).unwrap());
+            bundle.unwrap().contains(&private.pem)
+        };
+        assert!(
+            has_it("GIT_SSL_CAINFO") && !has_it("CURL_CA_BUNDLE"),
+            "{config}"
+        );
     }
 }
