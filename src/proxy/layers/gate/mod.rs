@@ -33,7 +33,8 @@ pub fn layer(
                     .await
                     .map_err(Interrupted::Unsent)?,
             };
-            let send = |permit, extra| send(&inner, &attempt, permit, extra);
+            // Boxed, so that a request which is held or between attempts does not keep room for it.
+            let send = |permit, extra| Box::pin(send(&inner, &attempt, permit, extra));
             if race::is_needed(&attempt.request, &permit) {
                 return Box::pin(race::run(&attempt, permit, send)).await;
             }

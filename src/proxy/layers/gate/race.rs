@@ -43,7 +43,7 @@ fn is_read(request: &Request) -> bool {
 }
 
 /// `send` makes an attempt with a permit, and takes 0 for the first attempt or 1 for the second.
-pub async fn run<'a, F: Future<Output = AttemptResult>>(
+pub async fn run<'a, F: Future<Output = AttemptResult> + Unpin>(
     attempt: &'a Attempt,
     permit: Permit<'a>,
     send: impl Fn(Permit<'a>, u32) -> F,
@@ -69,7 +69,7 @@ async fn name_if_slow(request: &Request) {
     request.call.emit(RequestEvent::Slow(SLOW));
 }
 
-async fn race<'a, F: Future<Output = AttemptResult>>(
+async fn race<'a, F: Future<Output = AttemptResult> + Unpin>(
     attempt: &'a Attempt,
     permit: Permit<'a>,
     send: impl Fn(Permit<'a>, u32) -> F,
@@ -82,7 +82,7 @@ async fn race<'a, F: Future<Output = AttemptResult>>(
     let (endpoint, endpoint_id) = (permit.endpoint().clone(), permit.endpoint_id());
     let has_peers = permit.url_index().is_some();
     let began = Instant::now();
-    let mut first = pin!(send(permit, 0));
+    let mut first = send(permit, 0);
     let hedge = async {
         sleep(request.plan.hedge?).await;
         second_permit(attempt, endpoint_id, HEDGE)
@@ -99,7 +99,7 @@ async fn race<'a, F: Future<Output = AttemptResult>>(
             let Some(second) = has_peers.then(|| after_500(attempt, &result)).flatten() else {
                 return result;
             };
-            return Box::pin(send(second, 1)).await.map(|second| better(second, result));
+            return send(second, 1).await.map(|second| better(second, result));
         }
         Some(second) = hedge, if request.plan.hedge.is_some() => second,
         () = gone_bad, if has_peers => {
@@ -111,7 +111,7 @@ async fn race<'a, F: Future<Output = AttemptResult>>(
     };
 
     let hedged = Instant::now();
-    let (result, won) = match select(first, Box::pin(send(second, 1))).await {
+    let (result, won) = match select(first, send(second, 1)).await {
         Either::Left((result, second)) if !is_good(&result) => {
             let second = second.await;
             let won = is_good(&second);
