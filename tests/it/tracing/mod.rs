@@ -392,3 +392,24 @@ fn a_traceparent_that_the_client_has_signed_is_left_alone() {
     );
     assert_eq!(collector.await_requests(2).len(), 4);
 }
+
+#[test]
+fn a_hedge_and_its_twin_each_have_a_span_that_their_traceparent_names() {
+    let collector = Collector::start();
+    let rig = Rig::with(TRANSPORTS[0], "hedge: 20ms", &collector.config(""));
+    let mut pending = rig.get("/slow");
+    let slow = rig.origin.next();
+    let hedge = rig.origin.next().answer(200, "");
+    assert_eq!(pending.read().status, 200);
+
+    let spans = collector.await_requests(1);
+    let attempts = of_kind(&spans, SpanKind::Client);
+    assert_eq!(attempts.len(), 2);
+    for (sent, status) in [(&slow.request, ""), (&hedge, "200")] {
+        let parent = sent.header("traceparent").unwrap();
+        let own = attempts
+            .iter()
+            .find(|span| parent.contains(&hex(&span.span_id)));
+        assert_has(own.unwrap(), &[("http.response.status_code", status)]);
+    }
+}
