@@ -141,8 +141,8 @@ impl Plants {
             .into_iter()
             .filter(|case| is_dropped(*case))
             .collect();
-        let is_kept = |(place, _): &(&str, String)| dropped.iter().all(|[own, ..]| own != place);
-        Self(self.0.iter().cloned().filter(is_kept).collect())
+        let is_kept = |(place, _): &&(&str, String)| dropped.iter().all(|[own, ..]| own != place);
+        Self(self.0.iter().filter(is_kept).cloned().collect())
     }
 
     /// The places of which `text` holds half the secret, in any case, or a login in base64.
