@@ -617,6 +617,7 @@ rules:
           - no identity-based policy allows the logs:PutRetentionPolicy action
         AccessDeniedFault: '*' # DMS, of its own role
         AuthorizationError*: no identity-based policy allows # SNS, until a new topic's tags apply
+        BadRequestException: [doesn't contain any methods, No integration defined for method] # API Gateway
         CertificateNotFound*: '*'
         ClientError: '*' # Macie, of its own role
         ClientException: The security token included in the request is invalid
@@ -793,8 +794,10 @@ rules:
     safe_to_resend: true
     after_write: {within: 30s, same_host: true}
     request:
-      method: [POST, PUT, PATCH]
+      method: [GET, POST, PUT, PATCH]
       not:
+        - {method: GET, not: {query: '='}}
+        - {method: GET, path: '(?i)/(polic(y|ies)|url|[\w-]*config\w*)$'}
         - headers: {X-Amz-Target: '.*\.(Delete|Remove|Deregister|Disassociate)\w+'}
         - {headers: *form, body: '(\A|&)Action=(Delete|Remove|Detach|Revoke|Deregister|Disassociate)'}
     response: &not-found
@@ -808,7 +811,7 @@ rules:
         '*DoesNotExistException': '*'
         NoSuchEntity*: '*'
         NoSuchHostedZone: '*'
-        Invalid*: &missing [does not exist, not found, could not be found]
+        Invalid*: &missing [does not exist, not found, could not be found, no * found]
         Validation*: *missing
       not:
         - code: ['*PolicyNotFound', '*PolicyNotFoundException', '*ConfigurationNotFoundException', 'InvalidPermission.*']

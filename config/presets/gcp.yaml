@@ -235,6 +235,13 @@ rules:
     request: {path: '/serviceAccounts/[^/]+', not: {method: DELETE}}
     response: {status: [403, 404]}
 
+  - name: gcp-service-account-elsewhere
+    after_write: {within: 1m, unseen: 4s}
+    request: {method: GET}
+    response:
+      status: 403
+      message: Permission 'iam.serviceAccounts.get' denied on resource (or it may not exist)
+
   - name: gcp-new-resource
     safe_to_resend: true
     after_write: 30s

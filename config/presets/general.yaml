@@ -63,6 +63,8 @@ rules:
         - spending limit
         - spending cap
         - billing hard limit
+        - billing limit
+        - budget*exceeded
         - trial has expired
         - trial has ended
         - subscription has expired
@@ -139,6 +141,18 @@ rules:
     delay: &delay
       body: '(?i)(?:retry|try again|available|wait) (?:in |after |for )?(\d[\d.]* ?(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?))\b'
       format: duration
+
+  # A quota that names no window and no delay is more often spent than busy.
+  - name: general-quota-unclear
+    safe_to_resend: true
+    deadline: 4s
+    response:
+      status: 429
+      message: [quota, usage limit, usage exceeded, allowance, credits]
+      not:
+        - *short-window
+        - {headers: {Retry-After: '.+'}}
+        - {message: [rate, again, retry, too many requests, concurren]}
 
   # Envoy sends these before it has a connection to the service.
   - name: general-no-backend
@@ -262,7 +276,7 @@ rules:
         - {headers: {X-Amz-Target: '.+'}}
     response:
       status: [400, 403, 404, 422]
-      message: [not found, not be found, not exist, doesn't exist, not find, couldn't find, unable to find, no such, 'unknown ']
+      message: [not found, not be found, no * found, not exist, doesn't exist, not find, couldn't find, unable to find, no such, 'unknown ']
       not: &did-something [{body: *work-done}, {message: [' but ', already, skipped, succeeded, successfully]}]
 
   # A 404 need not name it, if the request does: as POST /things/NEW/members.
@@ -304,4 +318,4 @@ rules:
 
   # 425 Too Early, and a CDN that could not get an answer from the origin.
   - name: general-gateway
-    response: {status: [425, 520-524, 529]}
+    response: {status: [425, 520-524, 529, 530]}

@@ -124,7 +124,22 @@ rules:
     request: {method: [POST, PUT, PATCH]}
     response:
       status: [404, 409, 422]
-      body: '(?i)not found|does not exist|could not resolve to|no (commit|ref) found|repository is empty|"field"\s*:\s*"(head|base)"\s*,\s*"code"\s*:\s*"invalid"'
+      body: '(?i)not found|does not exist|could not resolve to|no (commit|ref) found|repository is empty'
+
+  # A branch or a commit often comes from a push, in which abide sees no names.
+  - name: github-new-ref
+    safe_to_resend: true
+    after_write: {within: 20s, unseen: 4s}
+    request: {not: {method: DELETE}}
+    response:
+      status: [404, 422]
+      body: 'No commits between|No commit found for|Reference update failed|"field"\s*:\s*"(head|base)"\s*,\s*"code"\s*:\s*"invalid"'
+
+  # Nobody pushes to a repository to see whether it is there.
+  - name: github-push-to-new-repository
+    after_write: {within: 20s, unseen: 4s}
+    request: {method: GET, query: '^service=git-receive-pack$'}
+    response: {status: 404}
 
   - name: github-graphql-new-resource
     safe_to_resend: true

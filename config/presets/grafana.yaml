@@ -72,7 +72,7 @@ rules:
 
   # From a data source, a 500 is nearly always a bad query.
   - name: grafana-server-error
-    deadline: 20s
+    deadline: 4s
     request: {not: {path: '/api/(ds/query|datasources/proxy/)'}}
     response: {status: 500}
 

@@ -26,6 +26,12 @@ rules:
     response:
       code: [conflict, locked, rate_limit_exceeded, robot_unavailable, maintenance]
 
+  # No host had room at that moment. A server type that is sold out reads the same, hence the deadline.
+  - name: hetzner-unavailable
+    safe_to_resend: true
+    deadline: 4s
+    response: {status: 412, code: resource_unavailable}
+
   # A subnet that was just added. A missing one reads the same.
   - name: hetzner-new-subnet
     safe_to_resend: true

@@ -32,7 +32,7 @@ rules:
     response: {status: 503, message: bootstrap in progress}
 
   - name: keycloak-server-error
-    deadline: 15s
+    deadline: 4s
     response: {status: 500}
 
 routes:

@@ -48,9 +48,10 @@ rules:
       status: 429
       json: {'$.error.message': '(?s)Request too large.*'}
 
+  # Any other 429 is left to `general`, which knows how gateways word a spent quota, and to the standard rule.
   - name: openai-rate-limit
     safe_to_resend: true
-    response: {status: 429}
+    response: {status: 429, body: 'try again in \d|"rate_limit_exceeded"|Rate limit reached'}
     delay: {body: 'try again in ((?:[\d.]+(?:ms|s|m|h))+)\b', format: duration}
 
   - name: openai-overloaded
@@ -88,7 +89,7 @@ rules:
       status: [400-407, 409-499]
       headers: {x-should-retry: 'true'}
 
-  # A gateway also gives a 500 for a request or a model that will never work.
+  # A gateway also gives an error of its own for a request or a model that will never work.
   - name: openai-gateway-failed
     safe_to_resend: true
     deadline: 4s
@@ -97,8 +98,12 @@ rules:
       path: '/completions$'
       not: [{host: '(^|\.)openai(\.azure)?\.com$'}, &stored {body: '"store"\s*:\s*true'}]
     response:
-      status: 500
-      not: {json: {'$.error.type': 'invalid_request_error|server_error'}}
+      status: [500, 502, 503]
+      not:
+        - {json: {'$.error.type': invalid_request_error}}
+        - {status: 500, json: {'$.error.type': server_error}} # OpenAI's own, passed on
+        - {status: [502, 503], not: {body: '"error"\s*:'}} # a load balancer's page
+        - {message: [overloaded, temporar, try again, retry, loading, starting, busy, capacity]}
 
   # A failed completion leaves nothing behind, unless it asked to be stored. After a 504 it may still be
   # running, and be billed. /responses is left out: it stores its result and can call tools.

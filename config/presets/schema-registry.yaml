@@ -46,7 +46,7 @@ rules:
 
   # A schema that cannot be handled is a plain 500 too.
   - name: schema-registry-server-error
-    deadline: 10s
+    deadline: 4s
     response: {status: 500}
 
 routes:

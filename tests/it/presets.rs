@@ -186,10 +186,12 @@ fn of_the_errors_that_users_reported_only_the_known_few_are_misjudged() {
         }
     }
     misjudged.sort();
-    // Terraform's provider retries the first, and the second is a POST that may have been billed.
-    // The others are a read's "not found", and come without the write before them.
+    // The permanent ones read like transient ones, and are retried for four seconds. The POST to a
+    // model may have been billed. The rest are a read's "not found", without the write before it.
     let known = [
         "permanent: aws-option-group-in-use",
+        "permanent: kubernetes-webhook-certificate",
+        "permanent: kubernetes-webhook-gone",
         "transient: aws-converse-500",
         "transient: aws-new-resource",
         "transient: aws-new-vpc",
