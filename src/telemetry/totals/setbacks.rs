@@ -68,11 +68,12 @@ impl Setback {
                 }
                 Outcome::GaveUp => {
                     let cause = ending.cause.map(|cause| Mishap::Failure(cause.into()));
-                    let is_lasting = matches!(
-                        ending.gave_up,
-                        None | Some(Reason::Blocked | Reason::Shutdown)
-                    );
-                    (cause.or(ending.status.map(Mishap::Response))?, !is_lasting)
+                    let is_transient = match ending.gave_up {
+                        None | Some(Reason::Shutdown) => false,
+                        Some(Reason::Blocked) => ending.is_host_down,
+                        Some(_) => true,
+                    };
+                    (cause.or(ending.status.map(Mishap::Response))?, is_transient)
                 }
                 _ => return None,
             },

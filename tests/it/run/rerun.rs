@@ -157,6 +157,15 @@ fn a_host_that_was_down_must_be_ready_first() {
 }
 
 #[test]
+fn a_gate_that_has_given_up_is_an_outage_too() {
+    let upstream = Upstream::stopped(|_, _| Reply::new(200, ""));
+    let mut steered = Steered::start(&upstream, &["--give-up-after", "50ms"]);
+    steered.call("GET", "/");
+    steered.run.await_stderr("GET / failed");
+    assert_eq!(steered.end(1), json!([1, 1, true]));
+}
+
+#[test]
 fn a_servers_delay_is_obeyed_or_ends_it_if_there_is_not_the_time() {
     let upstream = failing();
     let mut steered = Steered::start(&upstream, &RERUN);
