@@ -14,7 +14,7 @@ use crate::policy::matcher::Sample;
 use crate::sys::blocking;
 
 /// Up to this size, a search is over sooner than another thread could be woken for it.
-const SMALL: u64 = 4 << 10;
+const MAX_SEARCHED_IN_PLACE: u64 = 4 << 10;
 
 /// A body that has waited this long to be searched counts as unreadable.
 const MAX_QUEUE_WAIT: Duration = Duration::from_secs(60);
@@ -50,7 +50,7 @@ impl Prefix {
     }
 
     fn is_small(&self) -> bool {
-        self.len().min(self.most) <= SMALL
+        self.len().min(self.most) <= MAX_SEARCHED_IN_PLACE
             && !self.codings.contains("content-encoding")
             && self.parts.iter().all(|part| part.in_memory().is_some())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::inbound::{Client, Handler, Reply, Replying};
 use super::intercepted::{self, established, not_intercepted};
@@ -67,7 +67,7 @@ impl Handler for ForwardProxy {
                     let (host, why) = (&request.url, Unread::NotIntercepted);
                     self.0.shared.publish(Event::Tunnelled { host, why });
                 }
-                self.pass_through(request, client)
+                self.pass_through(request, client, client.mirrors)
             }
         }
     }
@@ -102,7 +102,7 @@ impl ForwardProxy {
         let known = upstream::is_known_loopback(&name)
             .or_else(|| (!proxy_env::is_direct(&request.url)).then_some(false));
         let route = move |proxy: &Self, client: &Client, is_loopback| match is_loopback {
-            true => proxy.pass_through(request, client),
+            true => proxy.pass_through(request, client, false),
             false => proxy.intercept(&upstream, request, client),
         };
         if let Some(is_loopback) = known {
@@ -152,7 +152,8 @@ impl ForwardProxy {
         }
     }
 
-    fn pass_through(&self, request: Proxied, client: &Client) -> Replying {
+    /// With `tells_cause`, a failure is shown by default, since the client cannot see why it was cut off.
+    fn pass_through(&self, request: Proxied, client: &Client, tells_cause: bool) -> Replying {
         let Proxied {
             url,
             mut head,
@@ -178,7 +179,12 @@ impl ForwardProxy {
                 .boxed()
         };
         let bad_gateway = move |failure: Failure| {
-            warn!(target: log::REQUEST, host = host.as_str(), cause = %failure, "cannot reach a host that is not intercepted");
+            const WHAT: &str = "cannot reach a host that is not intercepted";
+            if tells_cause {
+                error!(target: log::REQUEST, host = host.as_str(), cause = %failure, "{WHAT}");
+            } else {
+                warn!(target: log::REQUEST, host = host.as_str(), cause = %failure, "{WHAT}");
+            }
             let problem = Problem {
                 status: StatusCode::BAD_GATEWAY,
                 ..Problem::from(&failure)

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 /// How often a shortage is announced again while someone waits.
-const REPEAT: Duration = Duration::from_millis(100);
+const ANNOUNCE_EVERY: Duration = Duration::from_millis(100);
 
 /// macOS reports no hard limit, and yet may refuse a soft one above its `OPEN_MAX`.
 const HIGHEST_LIMIT: Option<u64> = if cfg!(target_os = "macos") {
@@ -102,7 +102,7 @@ pub async fn for_client(is_admin: bool) -> Permit {
             return permit;
         }
         if let Some(shares) = SHARES.get()
-            && let Ok(share) = timeout(REPEAT, shares.common.acquire()).await
+            && let Ok(share) = timeout(ANNOUNCE_EVERY, shares.common.acquire()).await
         {
             return Permit { _share: share.ok() };
         }

@@ -16,7 +16,7 @@ use super::stream::Stream;
 /// The most bytes in a socket's path.
 pub const MAX_PATH: usize = if cfg!(target_os = "linux") { 107 } else { 103 };
 
-const PAUSE: Duration = Duration::from_millis(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 const LOCK_TRIES: u32 = 100;
 
 /// Removes the file on drop, unless another has taken its place.
@@ -51,7 +51,9 @@ pub async fn connect(path: &Path) -> io::Result<Stream> {
     loop {
         match UnixStream::connect(path).await {
             Ok(stream) => return Ok(Stream::Unix(stream)),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => tokio::time::sleep(PAUSE).await,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                tokio::time::sleep(RETRY_PAUSE).await
+            }
             Err(error) if Errno::from_io_error(&error) == Some(Errno::PROTOTYPE) => {
                 return Err(io::Error::new(ErrorKind::Unsupported, error));
             }
@@ -104,7 +106,7 @@ fn lock(folder: &Path) -> Option<File> {
     for _ in 0..LOCK_TRIES {
         match folder.try_lock() {
             Ok(()) => return Some(folder),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(RETRY_PAUSE),
             Err(TryLockError::Error(_)) => break,
         }
     }

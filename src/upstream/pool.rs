@@ -1,4 +1,5 @@
-//! The connections to one endpoint. Each worker has its own, so a request never crosses threads.
+//! The connections to one endpoint. Each worker has its own, so a request never crosses threads. A client with a
+//! `ClientPool` has a set of its own instead.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};

@@ -16,7 +16,7 @@ use crate::config::Timeouts;
 use crate::wire::{Connection, WriteError};
 
 /// How long an upload may go on after the upstream has refused it.
-const REFUSED_UPLOAD: Duration = Duration::from_millis(250);
+const MAX_REFUSED_UPLOAD: Duration = Duration::from_millis(250);
 
 /// The `100 Continue` that a client is waiting for. It is held back until the upstream has sent its own, so that
 /// nothing is uploaded to a server that refuses the request.
@@ -118,6 +118,6 @@ pub fn patience(status: StatusCode, timeouts: &Timeouts) -> Duration {
     if status.is_success() {
         timeouts.response
     } else {
-        REFUSED_UPLOAD
+        MAX_REFUSED_UPLOAD
     }
 }

@@ -83,7 +83,7 @@ def test_a_client_that_refuses_abide_fails_once(
 def test_a_name_that_does_not_exist(sandbox: Sandbox) -> None:
     run = abide_run("")
     complaint = sandbox.start(*run, "curl", "-sS", "https://typo.example.com/").fails()
-    assert "typo.example.com: last failure" in complaint
+    assert "a connection to typo.example.com:443 failed" in complaint
     assert "does not resolve" in complaint
 
 

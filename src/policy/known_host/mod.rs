@@ -12,7 +12,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 /// After this long abide looks at a host afresh.
-const MEMORY: Duration = Duration::from_secs(60);
+const VERDICT_LIFE: Duration = Duration::from_secs(60);
 
 /// Why a connection passes unread.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,7 +87,7 @@ impl KnownHost {
 
     pub fn decide(&mut self, verdict: Verdict, now: Instant) {
         self.verdict = Some(verdict);
-        self.fresh_until = Some(now + MEMORY);
+        self.fresh_until = Some(now + VERDICT_LIFE);
     }
 
     /// The host no longer is as it was when it was looked at.
@@ -157,7 +157,7 @@ impl KnownHost {
     pub fn is_refused_by(&self, fingerprint: u64, now: Instant) -> bool {
         self.unused.as_ref().is_some_and(|unused| {
             unused.fingerprint == fingerprint
-                && (unused.offered_http2 || (unused.is_repeat && now < unused.at + MEMORY))
+                && (unused.offered_http2 || (unused.is_repeat && now < unused.at + VERDICT_LIFE))
         })
     }
 

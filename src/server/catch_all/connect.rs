@@ -101,7 +101,8 @@ impl Connect {
         result.map_err(|(_, problem)| reaching.give_up(problem))
     }
 
-    /// Finds out whether the host can be read. `link` is absent if it is known to be, or is down.
+    /// Finds out whether the host can be read. `link` is absent if the host is down, or if its verdict is fresh and
+    /// its requests will use the pool. Without `alpn`, abide offers what it would for a request of its own.
     pub async fn check(&self, link: Option<Link>, alpn: Option<&[Vec<u8>]>) -> Checked {
         if link.is_none()
             && let Some(Verdict::Read(authority)) = self.verdict()

@@ -3,6 +3,13 @@
 //!
 //! It connects before it answers the CONNECT, so that a host that does not exist fails as a connection. It makes
 //! its own handshake before it shows the client a certificate, so that it vouches only for what it has verified.
+//!
+//! A CONNECT goes through these steps, and any of them can end in a tunnel:
+//!
+//! 1. `answer` connects to the host, and tells the client.
+//! 2. `look_inside` sees from the first bytes whether they are TLS, plain HTTP or something else.
+//! 3. `open_tls` verifies the host, and then shakes hands with the client as that host.
+//! 4. `Intercepted` reads the requests. The first goes out on the connection from step 1.
 
 mod connect;
 
@@ -25,7 +32,7 @@ use crate::proxy::{Problem, Target};
 use crate::upstream::{Handshake, Link};
 
 /// How long another connection has to show that a client which left in silence did trust the certificate.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_millis(250);
+const MAX_SUSPICION: Duration = Duration::from_millis(250);
 
 pub fn connect(
     state: Arc<State>,
@@ -175,7 +182,7 @@ async fn note_objection(
         }
         Objection::Possible => {
             connect.known.lock().suspect_refusal(requests);
-            sleep(BENEFIT_OF_DOUBT).await;
+            sleep(MAX_SUSPICION).await;
             connect.known.lock().confirm_refusal().then_some(())?;
         }
     }

@@ -1,6 +1,7 @@
-//! Admits only the client that has the same certificate as abide presents to the upstream, or like abide has none.
+//! Admits a client only if it presents the certificate that abide presents to the upstream. Where abide has no
+//! certificate, the client must have none either.
 //!
-//! Any other would act under an identity that it did not choose.
+//! Any other client would act under an identity that it did not choose.
 
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};

@@ -34,7 +34,7 @@ const STREAM_WINDOW: u32 = 64 << 10;
 /// Under `run` the only client is the user's own tool, whose uploads are not to be slowed.
 const MIRRORED_STREAM_WINDOW: u32 = 1 << 20;
 /// hyper reads one piece ahead of the window. With whole chunks, a client that stops reading would hold two.
-const PIECE: usize = 16 << 10;
+const MAX_PIECE: usize = 16 << 10;
 /// A peer that ignores even a GOAWAY is found out by a PING.
 const PING_EVERY: Duration = Duration::from_secs(900);
 
@@ -216,8 +216,8 @@ impl Body for Outgoing {
         let frame = frame.map_err(|error| self.reset_for(error).into());
         frame.map_ok(|frame| {
             frame.map_data(|mut bytes| {
-                if bytes.len() > PIECE {
-                    self.body.put_back(bytes.split_off(PIECE));
+                if bytes.len() > MAX_PIECE {
+                    self.body.put_back(bytes.split_off(MAX_PIECE));
                 }
                 Chunk {
                     bytes,

@@ -20,7 +20,7 @@ use crate::sys::descriptors;
 const MAX_IDLE: Duration = Duration::from_secs(300);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// A client that has been silent for this long is unlikely to have a request on its way.
-const GRACE: Duration = Duration::from_secs(1);
+const IDLE_BEFORE_CLOSE: Duration = Duration::from_secs(1);
 /// The fewest connections that give way in a shortage.
 const LEAST_EVICTED: usize = 8;
 
@@ -183,8 +183,8 @@ impl Registration {
     /// Resolves once the connection has had no request for a moment.
     pub async fn fall_idle(&self) {
         loop {
-            sleep(GRACE).await;
-            if self.has_been_idle_for(GRACE) {
+            sleep(IDLE_BEFORE_CLOSE).await;
+            if self.has_been_idle_for(IDLE_BEFORE_CLOSE) {
                 return;
             }
         }
@@ -194,7 +194,10 @@ impl Registration {
     pub async fn time_to_close(&self) {
         poll_fn(|cx| self.poll_closing(cx)).await;
         let idle_since = Duration::from_millis(self.entry.idle_since.load(Relaxed));
-        Box::pin(sleep_until(self.registry.epoch + idle_since + GRACE)).await;
+        Box::pin(sleep_until(
+            self.registry.epoch + idle_since + IDLE_BEFORE_CLOSE,
+        ))
+        .await;
     }
 }
 

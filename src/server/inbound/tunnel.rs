@@ -14,7 +14,7 @@ use crate::config::FOREVER;
 use crate::wire::Connection;
 
 /// The most that is taken from one side before it is written to the other.
-const CHUNK: usize = 32 << 10;
+const MAX_CHUNK: usize = 32 << 10;
 
 /// Runs until both sides have closed, one fails, or nothing has moved for `idle`. A failure resets both.
 pub async fn run(client: Client, upstream: Connection, idle: Option<Duration>) {
@@ -57,7 +57,7 @@ pub async fn downstream(client: &Client, upstream: &Connection) {
 async fn pump(from: &Connection, to: &Connection, moved: &Mutex<Instant>) -> io::Result<()> {
     let mut to = to.clone();
     loop {
-        let chunk = poll_fn(|cx| from.lock().poll_take(cx, CHUNK)).await?;
+        let chunk = poll_fn(|cx| from.lock().poll_take(cx, MAX_CHUNK)).await?;
         if chunk.is_empty() {
             return to.shutdown().await;
         }
