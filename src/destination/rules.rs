@@ -59,7 +59,7 @@ impl HostRules {
     pub fn for_request(&self, request: &RequestView<'_>) -> Option<Guess> {
         let resolved = self.0.load();
         let mut presets = resolved.recognized.load(Relaxed);
-        for sign in &resolved.signs.in_request {
+        for sign in resolved.signs.for_path(request.path) {
             if presets & sign.preset == 0 && sign.request.matches(request) == Some(true) {
                 presets |= resolved.take(sign);
             }
@@ -112,8 +112,7 @@ impl HostRules {
             judge::applies(&sign.request, &sign.response, request, response) == Ok(true)
         };
         let shown = signs
-            .in_request
-            .iter()
+            .for_path(request.path)
             .chain(&signs.in_response)
             .filter(is_shown);
         shown.cloned().collect()

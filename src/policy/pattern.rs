@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use memchr::memmem;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 
 /// A regex, compiled when it is first needed.
 #[derive(Debug, Clone)]
@@ -96,6 +96,33 @@ impl Pattern {
         let groups = self.regex().captures(text)?;
         let first = groups.iter().skip(1).flatten().next();
         Some(first.unwrap_or(groups.get_match()).as_bytes())
+    }
+}
+
+/// Many patterns, tried in one pass.
+#[derive(Debug, Default)]
+pub struct AnyOf {
+    sources: Vec<String>,
+    /// Absent if one of them needs Unicode.
+    set: OnceLock<Option<RegexSet>>,
+}
+
+impl AnyOf {
+    pub fn new<'p>(patterns: impl Iterator<Item = &'p Pattern>) -> Self {
+        Self {
+            sources: patterns.map(|pattern| pattern.source.clone()).collect(),
+            set: OnceLock::new(),
+        }
+    }
+
+    /// False only if none of the patterns matches.
+    pub fn may_match(&self, text: &[u8]) -> bool {
+        let set = self.set.get_or_init(|| {
+            let set = RegexSetBuilder::new(&self.sources).unicode(false).build();
+            set.ok()
+                .filter(|_| self.sources.iter().all(|source| source.is_ascii()))
+        });
+        set.as_ref().is_none_or(|set| set.is_match(text))
     }
 }
 

@@ -8,7 +8,7 @@
 use http::{Method, StatusCode};
 
 use super::fields::{self, Field};
-use super::names::{self, Address, Digester, Effect};
+use super::names::{self, Address, Digester, Effect, Operation};
 use crate::message::Fields;
 use crate::policy::view::{RequestView, ResponseView};
 
@@ -18,10 +18,37 @@ const MAX_NAMES: usize = 24;
 const MAX_DEPTH: usize = 4;
 
 /// Kinds of thing that a write names without making them, unless its operation speaks of them.
-const SURROUNDINGS: &str = "owner creator author sender tenant subscription project account org organization region zone \
-    location request trace correlation session tag tags tagset label labels filter type version display";
+const SURROUNDINGS: &[&str] = &[
+    "owner",
+    "creator",
+    "author",
+    "sender",
+    "tenant",
+    "subscription",
+    "organization",
+    "project",
+    "account",
+    "org",
+    "region",
+    "zone",
+    "location",
+    "request",
+    "trace",
+    "correlation",
+    "session",
+    "tag",
+    "tags",
+    "tagset",
+    "label",
+    "labels",
+    "filter",
+    "type",
+    "version",
+    "display",
+];
+const DRY_RUN_KEYS: &[&str] = &["dryrun", "dry_run", "validateonly", "validate_only"];
 /// The keys under which a response gives the URL of what it made.
-const LINK_KEYS: &str = "url self selflink targetlink href";
+const LINK_KEYS: &[&str] = &["url", "self", "selflink", "targetlink", "href"];
 
 /// What the memory should note of one digest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +91,8 @@ impl Change {
     /// `response` has a 2xx. Either body may be cut short or unread.
     pub fn of(request: &RequestView<'_>, response: &ResponseView<'_>, digester: &Digester) -> Self {
         let address = Address::of(request);
-        let (mut effect, subject) = names::operation(request, &address);
+        let operation = Operation::of(request, &address);
+        let mut effect = operation.effect;
         if response.status == StatusCode::CREATED {
             effect = Effect::Create;
         } else if request.method == Method::PATCH {
@@ -74,11 +102,9 @@ impl Change {
         let mut sent = Vec::new();
         let mut is_dry_run = false;
         names::walk_request(request, &mut |field| {
-            is_dry_run |= names::is_among(
-                field.key,
-                "dryrun dry_run dry-run validateonly validate_only",
-            ) && !field.value.eq_ignore_ascii_case("false");
-            collect(field, &subject, &mut sent);
+            is_dry_run |= names::is_among(field.key, DRY_RUN_KEYS)
+                && !field.value.eq_ignore_ascii_case("false");
+            collect(field, &operation, &mut sent);
         });
         if is_dry_run {
             return Self::default();
@@ -94,12 +120,13 @@ impl Change {
             Effect::Update => Mark::Written,
             Effect::Delete => Mark::Deleted,
         };
+        let is_post = request.method == Method::POST;
         let mut marks = Marks {
             digester,
             address: &address,
+            is_collection: is_post && !operation.is_named,
             list: Vec::with_capacity(16),
         };
-        let is_post = request.method == Method::POST;
         if !is_post {
             marks.list.push((address.digest(digester), mark));
         }
@@ -129,10 +156,10 @@ impl Change {
             marks.name(parent, Mark::Used);
         }
         for named in sent.iter().filter(|named| named.is_own) {
-            marks.member(&named.name, mark, is_post);
+            marks.member(&named.name, mark, true);
         }
         if matches!(effect, Effect::Create | Effect::Update) {
-            marks.add_response(response, &subject, &sent, mark, is_post);
+            marks.add_response(response, &operation, &sent, mark);
         }
         Self {
             host: digester.host(request),
@@ -141,23 +168,22 @@ impl Change {
     }
 }
 
-fn collect(field: Field<'_>, subject: &str, found: &mut Vec<Named>) {
+fn collect(field: Field<'_>, operation: &Operation, found: &mut Vec<Named>) {
     if found.len() >= MAX_NAMES || field.parents.len() > MAX_DEPTH {
         return;
     }
     let Some(key) = names::naming_key(field.key) else {
         return;
     };
-    // Without its last letter, `policy` is found in `/policies`.
-    let is_subject = |kind: &str| subject.contains(kind.to_ascii_lowercase().trim_end_matches('y'));
-    let is_surrounding = |kind: &&str| names::is_among(kind, SURROUNDINGS) && !is_subject(kind);
+    let is_surrounding =
+        |kind: &&str| names::is_among(kind, SURROUNDINGS) && !operation.speaks_of(kind);
     if field.parents.iter().chain([&key.kind]).any(is_surrounding) {
         return;
     }
     if let Some(name) = names::name_in(field.value) {
         found.push(Named {
             name: name.to_owned(),
-            is_own: is_subject(key.kind),
+            is_own: operation.speaks_of(key.kind),
             is_id: key.is_id,
         });
     }
@@ -166,6 +192,8 @@ fn collect(field: Field<'_>, subject: &str, found: &mut Vec<Named>) {
 struct Marks<'a> {
     digester: &'a Digester,
     address: &'a Address<'a>,
+    /// Whether what the request makes comes to lie below its URL.
+    is_collection: bool,
     list: Vec<(u64, Mark)>,
 }
 
@@ -174,8 +202,8 @@ impl Marks<'_> {
         self.list.push((self.digester.name(name), mark));
     }
 
-    /// A thing that a body names. A POST puts it below the request's own URL.
-    fn member(&mut self, name: &str, mark: Mark, is_post: bool) {
+    /// A thing that a body names.
+    fn member(&mut self, name: &str, mark: Mark, is_own: bool) {
         let address = self.address;
         if address
             .parents()
@@ -184,7 +212,7 @@ impl Marks<'_> {
             return;
         }
         self.name(name, mark);
-        if is_post {
+        if is_own && self.is_collection {
             let url = self
                 .digester
                 .url(address.authority, [&address.path, "/", name]);
@@ -195,13 +223,12 @@ impl Marks<'_> {
     fn add_response(
         &mut self,
         response: &ResponseView<'_>,
-        subject: &str,
+        operation: &Operation,
         sent: &[Named],
         mark: Mark,
-        is_post: bool,
     ) {
         if let Some(location) = response.headers.text("location") {
-            self.link(location, mark, is_post);
+            self.link(location, mark);
         }
         let Some(sample) = response.body.sample() else {
             return;
@@ -211,9 +238,9 @@ impl Marks<'_> {
         fields::walk(&sample.bytes, &mut |field| {
             if field.parents.len() == 1 && links < 2 && names::is_among(field.key, LINK_KEYS) {
                 links += 1;
-                self.link(field.value, mark, is_post);
+                self.link(field.value, mark);
             }
-            collect(field, subject, &mut received);
+            collect(field, operation, &mut received);
         });
         for named in received {
             let was_sent = sent.iter().any(|own| own.name == named.name);
@@ -228,14 +255,14 @@ impl Marks<'_> {
             self.member(
                 &named.name,
                 if is_minted { Mark::Minted } else { mark },
-                is_post && named.is_own,
+                named.is_own,
             );
         }
     }
 
     /// The URL of what was made. Behind a listener of its own, an upstream's name is not the one that its clients
     /// use, so the path counts under both.
-    fn link(&mut self, url: &str, mark: Mark, is_post: bool) {
+    fn link(&mut self, url: &str, mark: Mark) {
         let url = url
             .split(['?', '#'])
             .next()
@@ -254,7 +281,7 @@ impl Marks<'_> {
             }
         }
         if let Some(name) = names::name_in(&path) {
-            self.member(name, mark, is_post);
+            self.member(name, mark, true);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use http::{Method, StatusCode};
 
 use super::after::Place;
-use super::names::{self, Address, Digester, Effect};
+use super::names::{self, Address, Digester, Effect, Operation};
 use crate::policy::phrase::fold;
 use crate::policy::view::{RequestView, ResponseView};
 
@@ -44,6 +44,7 @@ pub(super) struct Mention {
 impl Mentions {
     pub fn of(request: &RequestView<'_>, response: &ResponseView<'_>, digester: &Digester) -> Self {
         let address = Address::of(request);
+        let operation = Operation::of(request, &address);
         let mention = |name: &str, place| Mention {
             digest: digester.name(name),
             name: name.to_owned(),
@@ -93,8 +94,14 @@ impl Mentions {
         }
         address.parents().for_each(|parent| add(parent, false));
         names::walk_request(request, &mut |field| {
-            let is_naming = names::naming_key(field.key).is_some();
-            if is_naming && let Some(name) = names::name_in(field.value) {
+            let key = names::naming_key(field.key);
+            // A function is often named like its role.
+            if key.as_ref().is_some_and(|key| operation.will_create(key)) {
+                return;
+            }
+            if key.is_some()
+                && let Some(name) = names::name_in(field.value)
+            {
                 return add(name, true);
             }
             let last_pieces =
@@ -127,10 +134,9 @@ impl Mentions {
                 .map(|piece| mention(piece, Place::Credential)),
         );
 
-        let (effect, _) = names::operation(request, &address);
         Self {
             host: digester.host(request),
-            found_nothing: matches!(effect, Effect::Read | Effect::Delete)
+            found_nothing: matches!(operation.effect, Effect::Read | Effect::Delete)
                 && says_not_found(response),
             list,
         }

@@ -11,15 +11,54 @@ use crate::policy::view::RequestView;
 const MAX_NAME_BYTES: usize = 256;
 
 /// The last words of keys whose values a client chooses, and of those whose values usually come from the server.
-const NAME_WORDS: &str = "name names username login email slug plural digest sha";
-const ID_WORDS: &str = "id ids uid uuid guid identifier arn key url";
+const NAME_WORDS: &[&str] = &[
+    "name", "names", "username", "login", "email", "slug", "plural", "digest", "sha",
+];
+const ID_WORDS: &[&str] = &[
+    "id",
+    "ids",
+    "uid",
+    "uuid",
+    "guid",
+    "identifier",
+    "arn",
+    "key",
+    "url",
+];
 
 /// The verbs by which an API that sends everything as a POST says what a call does.
-const READ_VERBS: &str =
-    "get describe list head read query search scan lookup find fetch count check validate assume";
-const DELETE_VERBS: &str = "delete remove destroy terminate purge drop release deregister unregister detach disassociate revoke";
-const CREATE_VERBS: &str = "create run allocate register import copy clone";
-const UPDATE_VERBS: &str = "put set update modify edit add attach associate tag";
+const READ_VERBS: &[&str] = &[
+    "get", "describe", "list", "head", "read", "query", "search", "scan", "lookup", "find",
+    "fetch", "count", "check", "validate", "assume",
+];
+const DELETE_VERBS: &[&str] = &[
+    "delete",
+    "remove",
+    "destroy",
+    "terminate",
+    "purge",
+    "drop",
+    "release",
+    "deregister",
+    "unregister",
+    "detach",
+    "disassociate",
+    "revoke",
+];
+const CREATE_VERBS: &[&str] = &[
+    "create", "run", "allocate", "register", "import", "copy", "clone",
+];
+const UPDATE_VERBS: &[&str] = &[
+    "put",
+    "set",
+    "update",
+    "modify",
+    "edit",
+    "add",
+    "attach",
+    "associate",
+    "tag",
+];
 
 /// Makes digests under a secret key, so that one says nothing of the name, which may be a credential.
 #[derive(Debug, Clone)]
@@ -118,39 +157,72 @@ pub enum Effect {
     Delete,
 }
 
-/// What a request does, and the text that says to what kind of thing: its operation, or else its path.
-pub fn operation(request: &RequestView<'_>, address: &Address<'_>) -> (Effect, String) {
-    let effect = match *request.method {
-        Method::POST => None,
-        Method::PUT | Method::PATCH => Some(Effect::Update),
-        Method::DELETE => Some(Effect::Delete),
-        _ => Some(Effect::Read),
-    };
-    let mut named = (request.headers.text("x-amz-target"))
-        .map(|target| target.rsplit('.').next().unwrap_or(target).to_owned());
-    if effect.is_none() && named.is_none() {
-        walk_request(request, &mut |field| match field.key {
-            "Action" if field.parents.is_empty() => named = Some(field.value.to_owned()),
-            // GraphQL
-            "query"
-                if field.parents.len() == 1
-                    && field.value.contains('{')
-                    && !field.value.contains("mutation") =>
-            {
-                named = Some("query".to_owned());
+/// What a request does.
+pub struct Operation {
+    pub effect: Effect,
+    /// The operation's name or else the path, in lower case. It says what kind of thing the request is about.
+    subject: String,
+    /// Whether it has a name, as `CreateRole` does. Its URL then says nothing of where things are.
+    pub is_named: bool,
+}
+
+impl Operation {
+    pub fn of(request: &RequestView<'_>, address: &Address<'_>) -> Self {
+        let effect = match *request.method {
+            Method::POST => None,
+            Method::PUT | Method::PATCH => Some(Effect::Update),
+            Method::DELETE => Some(Effect::Delete),
+            _ => Some(Effect::Read),
+        };
+        let target = request.headers.text("x-amz-target");
+        let mut name = target
+            .and_then(|target| target.rsplit('.').next())
+            .map(str::to_owned);
+        if effect.is_none() && name.is_none() {
+            walk_request(request, &mut |Field {
+                                            parents,
+                                            key,
+                                            value,
+                                        }| match (
+                parents, key,
+            ) {
+                ([], "Action") => name = Some(value.to_owned()),
+                // GraphQL
+                ([_], "query") if value.contains('{') && !value.contains("mutation") => {
+                    name = Some(key.to_owned())
+                }
+                _ => {}
+            });
+        }
+        let verb = || match &name {
+            Some(name) => verb_in(name),
+            // Google's custom methods follow a colon, and what comes before that may be anyone's name.
+            None => {
+                verb_in(address.part).or_else(|| verb_in(address.path.rsplit(['/', ':']).next()?))
             }
-            _ => {}
-        });
+        };
+        Self {
+            effect: effect.or_else(verb).unwrap_or(Effect::Create),
+            is_named: name.is_some(),
+            subject: name.as_ref().unwrap_or(&address.path).to_ascii_lowercase(),
+        }
     }
-    let verb = || match &named {
-        Some(operation) => verb_in(operation),
-        // Google's custom methods follow a colon, and a segment before that may be anyone's name.
-        None => verb_in(address.part).or_else(|| verb_in(address.path.rsplit(['/', ':']).next()?)),
-    };
-    let effect = effect.or_else(verb).unwrap_or(Effect::Create);
-    let mut subject = named.unwrap_or_else(|| address.path.clone());
-    subject.make_ascii_lowercase();
-    (effect, subject)
+
+    /// Without its last letter, `policy` is found in `/policies`.
+    pub fn speaks_of(&self, kind: &str) -> bool {
+        self.subject
+            .contains(kind.to_ascii_lowercase().trim_end_matches('y'))
+    }
+
+    /// Whether the key holds the name of what is about to be made, as `FunctionName` does for `CreateFunction`.
+    pub fn will_create(&self, key: &NamingKey<'_>) -> bool {
+        let ends_in_kind = || {
+            self.subject
+                .trim_end_matches('s')
+                .ends_with(&key.kind.to_ascii_lowercase())
+        };
+        self.effect == Effect::Create && !key.is_id && !key.kind.is_empty() && ends_in_kind()
+    }
 }
 
 /// The first verb decides: `BatchGetItem` reads, and `CreateAccessList` does not.
@@ -190,10 +262,8 @@ pub fn naming_key(key: &str) -> Option<NamingKey<'_>> {
     })
 }
 
-/// `list` has a space between its words.
-pub fn is_among(word: &str, list: &str) -> bool {
-    let mut listed = list.as_bytes().split(|byte| *byte == b' ');
-    listed.any(|own| own.eq_ignore_ascii_case(word.as_bytes()))
+pub fn is_among(word: &str, list: &[&str]) -> bool {
+    list.iter().any(|own| own.eq_ignore_ascii_case(word))
 }
 
 /// The words of `DBInstanceId.1` or `db_instance_id`, from the last: `Id`, `Instance`, `DB`.

@@ -230,6 +230,37 @@ fn an_error_that_quotes_a_mistyped_name_outweighs_the_requests_other_names() {
 }
 
 #[test]
+fn a_namesake_of_another_kind_is_not_taken_for_the_new_thing() {
+    let world = World::after(&[CREATE_ROLE]);
+    assert!(!world.holds_in(Place::Url, "HEAD iam.test/app-role", "404"));
+    assert!(!world.holds(
+        r#"POST b.test/functions {"FunctionName":"app-role","Role":"role/typo"}"#,
+        "400"
+    ));
+}
+
+/// Prints what a write costs: `cargo test --release --lib a_million_whole -- --ignored --nocapture`.
+#[test]
+#[ignore = "it measures, and takes minutes without optimisation"]
+fn a_million_whole_writes_stay_within_the_bound() {
+    let mut world = World::after(&[]);
+    let mut spent = Duration::ZERO;
+    for number in 0..1_000_000 {
+        let [request, response] =
+            [CREATE_ROLE.0, CREATE_ROLE.1].map(|text| text.replace("app", &number.to_string()));
+        with_views(&request, &response, |request, response| {
+            let began = Instant::now();
+            world
+                .memory
+                .note(&Change::of(request, response, &world.digester), began);
+            spent += began.elapsed();
+        });
+    }
+    println!("{:?} a write", spent / 1_000_000);
+    assert_eq!(world.memory.slots(), 2 * memory::GENERATION);
+}
+
+#[test]
 fn reads_dry_runs_and_patches_create_nothing() {
     let calls = [
         "POST a.test/things Action=DescribeThings",

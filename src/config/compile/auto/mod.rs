@@ -24,6 +24,7 @@ use crate::config::file::values::Text;
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
 use crate::config::url::BaseUrl;
+use crate::policy::pattern::AnyOf;
 use crate::policy::rule::Rule;
 use crate::policy::sign::{Sign, Signs};
 
@@ -44,12 +45,18 @@ pub fn compile(
     warnings: &mut Vec<Fault>,
 ) -> Result<Upstream, Fault> {
     let urls = written.url.iter();
+    let candidates = candidates(&written.presets, inputs)?;
+    let signs = candidates.iter().flat_map(|own| &own.signs);
+    let paths = signs
+        .filter(|sign| sign.response.is_empty())
+        .flat_map(|sign| &sign.request.path);
     let mut choice = PresetChoice {
+        any_path: Arc::new(AnyOf::new(paths)),
         name: name.clone(),
         written: written.clone(),
         purpose,
         urls: urls.filter_map(|url| BaseUrl::parse(url).ok()).collect(),
-        candidates: candidates(&written.presets, inputs)?,
+        candidates,
         inputs: Mutex::default(),
         compiled: Mutex::default(),
     };
@@ -78,6 +85,8 @@ struct PresetChoice {
     urls: Vec<BaseUrl>,
     /// In the order in which their rules are tried.
     candidates: Vec<Candidate>,
+    /// For [`Signs::any_path`]. All hosts share it.
+    any_path: Arc<AnyOf>,
     /// Holds the files as they were loaded.
     inputs: Mutex<Inputs>,
     compiled: Mutex<HashMap<Combination, Option<Arc<Upstream>>>>,
@@ -170,17 +179,23 @@ impl PerHost for PresetChoice {
             .candidates
             .iter()
             .any(|own| own.claim.covers_all_of(urls));
-        let mut found = Vec::new();
+        let mut found = Signs {
+            any_path: self.any_path.clone(),
+            ..Signs::default()
+        };
         for own in self.candidates.iter().filter(|own| own.bit != 0) {
             if !is_claimed && !urls.iter().any(|url| own.claim.excepts(url)) {
-                found.extend(own.signs.iter().map(|sign| assume_hosts(sign, &self.urls)));
+                own.signs
+                    .iter()
+                    .for_each(|sign| found.add(assume_hosts(sign, &self.urls)));
             }
-            let paths = urls.iter().flat_map(|url| own.claim.own_paths(url));
-            found.extend(paths.map(|(variable, path)| {
-                Arc::new(signs::below_path(&own.name, own.bit, variable, &path))
-            }));
+            for (variable, path) in urls.iter().flat_map(|url| own.claim.own_paths(url)) {
+                found.in_request.push(Arc::new(signs::below_path(
+                    &own.name, own.bit, variable, &path,
+                )));
+            }
         }
-        found.into_iter().collect()
+        found
     }
 
     fn settings(&self, host: Option<&BaseUrl>) -> Option<Arc<Upstream>> {
