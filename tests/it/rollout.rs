@@ -205,6 +205,17 @@ fn under_run_an_upstream_with_intercept_and_no_presets_gets_auto() {
 }
 
 #[test]
+fn explain_sees_the_bare_run_that_defaults_add_to() {
+    let sandbox = Sandbox::new();
+    sandbox.write("abide.yaml", "defaults: {deadline: 1m}");
+    for path in ["https://api.test/", "/"] {
+        let args = ["explain", "--json", "--path", path, "-"];
+        let ran = sandbox.run_with_input(&args, "HTTP/2 400\n\nRate limit exceeded");
+        assert!(ran.stdout.contains(r#""retry""#), "{ran:?}");
+    }
+}
+
+#[test]
 fn an_upstreams_own_keys_and_flags_win_and_lists_add_up() {
     let upstream = Upstream::start(|request, _| Reply::new(409, &request.target));
     let sandbox = Sandbox::new();

@@ -120,8 +120,10 @@ impl Flags {
     /// Whether neither these flags nor the file's tree have an upstream.
     pub(in crate::config) fn leave_no_upstream(&self, root: &Node) -> bool {
         let is_empty = |node: &Node| matches!(&node.value, Value::Map(all) if all.is_empty());
+        // A URL that no `--env` gave only stands in, and `defaults` say that a bare run is meant.
+        let stands_in = self.added.variables.is_empty() && has_key(root, "defaults");
         !self.name_upstream()
-            && self.fallback_url.is_none()
+            && (self.fallback_url.is_none() || stands_in)
             && root.get("upstreams").is_none_or(is_empty)
     }
 

@@ -17,7 +17,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Request, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{Either, Empty};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -93,11 +94,16 @@ fn serve(state: Arc<State>, client: Client, protocol: Protocol) -> BoxFuture<'st
     let service = service_fn(move |request: Request<Incoming>| {
         // A connection counts as idle, and may be closed to make room, only between requests.
         let busy = registration.begin_request();
-        layers
-            .clone()
-            .oneshot(request)
-            .inspect(move |_| drop(busy))
-            .boxed()
+        // hyper leaves out the body of an answer to HEAD only over HTTP/1.
+        let omits_body = protocol == Protocol::Http2 && request.method() == Method::HEAD;
+        let finish = move |Ok::<Response<_>, Infallible>(answer)| {
+            drop(busy);
+            Ok::<_, Infallible>(answer.map(|body| match omits_body {
+                true => Either::Left(Empty::new()),
+                false => Either::Right(body),
+            }))
+        };
+        layers.clone().oneshot(request).map(finish).boxed()
     });
 
     let io = TokioIo::new(client.connection.clone());
