@@ -33,7 +33,7 @@ pub use self::compile::probe::{HttpProbe, Probe};
 pub use self::compile::route::{Route, Timeouts};
 pub use self::compile::tls::{CRYPTO, Identity, ListenTls, Tls};
 pub use self::compile::top::{Config, Limits, Log};
-pub use self::compile::tracing::{TRACES_PATH, Tracing};
+pub use self::compile::tracing::Tracing;
 pub use self::compile::upstream::{Inspect, RetryBudget, Transport, Upstream};
 pub use self::file::values::FOREVER;
 pub use self::file::{LogFormat, LogLevel, LogRequests, Protocol};
