@@ -1,9 +1,11 @@
-"""`abide run --rerun` with real tools: what no resend can rescue, and what must not be run again."""
+"""`abide run --rerun` with real tools: what no resend can rescue, and what is run only once."""
 
 import json
 import random
 import sys
 import time
+
+import pytest
 
 from clusters import needs_slow_programs
 from harness import abide_run
@@ -25,6 +27,11 @@ clusters = WorkspaceClient(config=Config(host=sys.argv[2], auth_type="pat", **pa
 node_type = clusters.list_node_types().as_dict()["node_types"][0]["node_type_id"]
 print(clusters.create(spark_version="15.4", node_type_id=node_type, num_workers=1).cluster_id)
 """
+
+
+@pytest.fixture(autouse=True)
+def trust(sandbox, certificates):
+    sandbox.env |= dict.fromkeys(["REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO"], str(certificates.ca))
 
 
 def outcome(sandbox):
