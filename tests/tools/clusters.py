@@ -172,7 +172,7 @@ class OpenSearch:
         self._port = free_port()
         self.url = f"http://127.0.0.1:{self._port}"
 
-    def start(self) -> Process:
+    def start(self, extra_settings: dict[str, str] | None = None) -> Process:
         prefix = Path(os.environ["ABIDE_TOOLS_SLOW"])
         config = self._sandbox.dir / "config"
         shutil.copytree(prefix / "libexec" / "opensearch" / "config", config)
@@ -186,6 +186,7 @@ class OpenSearch:
             "cluster.routing.allocation.disk.threshold_enabled": "false",
             "path.data": self._sandbox.dir / "data",
             "path.logs": self._sandbox.dir / "logs",
+            **(extra_settings or {}),
         }
         return self._sandbox.start(
             # OpenSearch refuses to run as root.

@@ -33,38 +33,35 @@ def test_an_update_by_query_that_is_throttled_half_way_is_not_applied_twice(
     sandbox: Sandbox, certificates: Certificates
 ) -> None:
     node = OpenSearch(sandbox)
-    node.start().runs_until(lambda: is_healthy(f"{node.url}/_cluster/health"), "it is ready")
-    for number in range(30):
-        call("PUT", f"{node.url}/counts/_doc/{number}?refresh=true", {"n": 0})
-
-    def counts() -> list[int]:
-        ids = {"ids": [str(number) for number in range(30)]}
-        return [doc["_source"]["n"] for doc in call("POST", f"{node.url}/counts/_mget", ids)["docs"]]
-
-    def limit_memory(limit: str | None) -> None:
-        settings = {"transient": {"indices.breaker.total.limit": limit}}
-        call("PUT", f"{node.url}/_cluster/settings", settings)
-
+    process = node.start({"indexing_pressure.memory.limit": "20kb"})
+    # On a busy machine, each step can take most of the time that one wait allows.
+    process.runs_until(lambda: "JVM arguments" in process.stdout, "Java has started")
+    process.runs_until(lambda: "no plugins loaded" in process.stdout, "its modules are loaded")
+    process.runs_until(lambda: "] starting ..." in process.stdout, "it is starting")
+    process.runs_until(lambda: is_healthy(f"{node.url}/_cluster/health"), "it is ready")
+    ids = ["a", "b", "c"]
+    for name in ids:
+        call("PUT", f"{node.url}/counts/_doc/{name}?refresh=true", {"n": 0})
+    # The last document grows past the node's limit, so its batch is rejected.
+    source = "ctx._source.n++; if (ctx._id == 'c') { ctx._source.padding = params.padding }"
+    script = json.dumps({"script": {"source": source, "params": {"padding": "x" * 30_000}}})
     relay, statuses = relay_to(port_of(node.url)), []
 
     def front(request: Request) -> Response:
         response = relay(request)
         statuses.append(response.status)
-        # The pressure is over, so a second send would succeed.
-        limit_memory(None)
         return response
 
     with Server(front, tls=(HOST, certificates.server_context())) as server:
-        url = f"{server.url}/counts/_update_by_query?scroll_size=1&requests_per_second=1"
-        script = json.dumps({"script": {"source": "ctx._source.n++"}})
+        url = f"{server.url}/counts/_update_by_query?scroll_size=1"
         curl = sandbox.start(*abide_run(""), "curl", "-s", "--json", script, url)
-        curl.runs_until(lambda: 1 in counts(), "the first batch is written")
-        limit_memory("1b")
         answer = json.loads(curl.succeeds())
 
     assert statuses == [429]
-    assert "circuit_breaking_exception" in json.dumps(answer)
-    assert set(counts()) == {0, 1}
+    # Nothing in the answer says that two batches were written.
+    assert answer["error"]["type"] == "rejected_execution_exception"
+    documents = call("POST", f"{node.url}/counts/_mget", {"ids": ids})["docs"]
+    assert [document["_source"]["n"] for document in documents] == [1, 1, 0]
 
 
 @needs("docker-registry")
@@ -96,6 +93,6 @@ def test_crane_pushes_although_the_answers_to_its_puts_are_lost(
     uploads = [put.path for put in puts if "/blobs/uploads/" in put.path]
     assert len(uploads) == len(set(uploads)) == 2
     # abide resent the manifest, so crane never saw that failure.
-    assert "/v2/app/manifests/1" in crane.stderr
+    assert "/v2/app/manifests/1" not in crane.stderr
     direct = registry.removeprefix("http://")
     assert sandbox.start("crane", "digest", f"{direct}/app:1").succeeds() == digest
