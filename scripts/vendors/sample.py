@@ -1,7 +1,8 @@
 """Plays reported errors to a bare `abide run`, and counts what it makes of them.
 
-Each case gets a run of its own. The service is a mock on loopback, which abide takes for the user's
-HTTP proxy, so nothing is sent to the hosts that the cases name. tests/fixtures/README.md has the format.
+Each case gets a run of its own. The service is a mock on loopback, which abide takes for the
+user's HTTP proxy, so nothing is sent to the hosts that the cases name. tests/fixtures/README.md
+has the format.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Writes that real servers have run in whole or in part, under a bare run that knows neither host."""
+"""Writes that real servers have run in whole or in part, under a bare run."""
 
 import json
 import tarfile
