@@ -353,6 +353,20 @@ fn under_run_trailers_keep_their_case_and_a_417_does_not_announce_a_close() {
 }
 
 #[test]
+fn under_run_an_unsized_answer_ends_although_the_upload_never_began() {
+    let upstream = Upstream::raw(|mut conn| {
+        if conn.read_head().is_ok() {
+            conn.send("HTTP/1.1 200 OK\r\n\r\nenough");
+        }
+    });
+    let run = Wrapped::start(&Sandbox::new(), &[]);
+    let headers = ["Expect: 100-continue", "Content-Length: 9"];
+    let put = request("PUT", &format!("{}/", upstream.url()), &headers, "");
+    let response = Conn::open(run.address("HTTP_PROXY")).call(put);
+    assert_eq!(response.text(), "enough");
+}
+
+#[test]
 fn a_trace_that_may_go_no_further_is_told_what_is_allowed() {
     let upstream = ok();
     let response = Abide::proxy(&upstream.url(), "").call("TRACE", "/", &["Max-Forwards: 0"], "");

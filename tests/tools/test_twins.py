@@ -43,6 +43,7 @@ class Result:
     body: bytes
     runs: int
     saw_wrong_upload: bool
+    was_blocked: bool
 
     def __str__(self) -> str:
         return f"status {self.status}, error {self.error}, {len(self.body)} bytes, {self.runs} runs"
@@ -61,20 +62,29 @@ def verdict(case: Case, client: str, alone: Result, bare: Result) -> str:
         return "WORSE: the request was altered"
     if case.method == "POST" and bare.runs > max(alone.runs, 1):
         return "WORSE: a POST ran again"
+    if bare.was_blocked and not alone.was_blocked:
+        return "WORSE: it waited behind an idle connection"
     if bare.is_true(case, case.status):
         return "same" if alone.is_true(case, case.status) else "rescued"
+    # The body was provably cut, and the client alone took a part for the whole.
+    was_fooled = case.fault in ("cut record", "reset body") and not alone.is_true(
+        case, alone.status
+    )
     if not bare.failed:
-        if not alone.failed and (alone.status, alone.body) == (bare.status, bare.body):
+        # A client that overlooks a reset keeps as much as it had read by then, which is chance.
+        is_chance = was_fooled and case.body(bare.status).startswith(bare.body)
+        if (
+            not alone.failed
+            and alone.status == bare.status
+            and (alone.body == bare.body or is_chance)
+        ):
             return "same"
         # This client alone cannot read the server's sloppy answer.
         if alone.failed and case.fault == "status" and bare.is_true(case, case.fault_status):
             return "mended"
         return "WORSE: another answer"
     if not alone.failed:
-        # The body was provably cut, and the client alone took the half for the whole.
-        was_fooled = not alone.is_true(case, alone.status)
-        is_provable = case.fault in ("cut record", "reset body")
-        return "cut shown" if was_fooled and is_provable else "WORSE: a failure"
+        return "cut shown" if was_fooled else "WORSE: a failure"
     if is_timeout(bare) and not is_timeout(alone):
         return "WORSE: a hang"
     # curl's exit code tells how a response ended. A reset destroys unread bytes or not by chance,
@@ -152,9 +162,8 @@ def run_twins(
             for case, server in zip(batch, servers, strict=True):
                 name, status, error = lines[str(case.seed)]
                 body = (folder / name).read_bytes() if (folder / name).exists() else b""
-                results.append(
-                    Result(int(status), error, body, server.runs, server.saw_wrong_upload)
-                )
+                seen = server.runs, server.saw_wrong_upload, server.was_blocked
+                results.append(Result(int(status), error, body, *seen))
             yield results
 
 

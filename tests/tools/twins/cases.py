@@ -154,7 +154,7 @@ def make(seed: int, client: str) -> Case:
         fault_status=pick({429: 1, 502: 1, 503: 2}),
         fault_count=pick({1: 3, 2: 1, 1_000_000: 2}),
     )
-    # Half of an unsized body can pass for the whole. A client that refuses a sloppy head is spared
-    # that only by luck, which abide takes away by mending the head.
+    # Half of an unsized body can pass for the whole. A client that first trips over a sloppy head,
+    # or over its own upload, is spared that only by luck.
     can_fool = case.framing in ("close", "http/1.0") and fault in BREAKS_IN_BODY
-    return replace(case, quirk="none") if can_fool else case
+    return replace(case, quirk="none", answers_early=False) if can_fool else case

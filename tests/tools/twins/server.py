@@ -1,6 +1,7 @@
 """A server that behaves as one case says, on a port of its own."""
 
 import os
+import select
 import socket
 import ssl
 import struct
@@ -16,6 +17,8 @@ from twins.protocols import Http1, Http2
 HOST, ADDRESS = "files.example.com", "192.0.2.20"
 # The longest that a closing connection waits for its peer to close too.
 LINGER_SECONDS = 5
+# A used connection is closed after this long, so that a client that waits in vain ends.
+IDLE_SECONDS = 10
 
 
 class Contexts:
@@ -33,6 +36,8 @@ class Server:
         # How often the request was read to its end and not refused as throttled.
         self.runs = 0
         self.saw_wrong_upload = False
+        # Whether a connection has had to wait for an idle one to time out.
+        self.was_blocked = False
         self._listener = socket.socket()
         self._listener.bind((ADDRESS, 0))
         self.origin = f"http{'s' * case.tls}://{HOST}:{self._listener.getsockname()[1]}"
@@ -72,10 +77,18 @@ class Server:
                 protocol = Http2 if secured.selected_alpn_protocol() == "h2" else Http1
             peer = protocol(connection, case)
             try:
-                while peer.read_head() and self._answer(peer, connection):
-                    pass
+                while peer.read_head():
+                    connection.settimeout(None)
+                    if not self._answer(peer, connection):
+                        break
+                    connection.settimeout(IDLE_SECONDS)
             finally:
                 peer.close()
+        except TimeoutError:
+            with suppress(OSError, ValueError):
+                waiting = select.poll()
+                waiting.register(self._listener, select.POLLIN)
+                self.was_blocked |= case.one_connection_at_a_time and bool(waiting.poll(0))
         except (OSError, EOFError):
             pass
         finally:

@@ -176,6 +176,10 @@ async fn write_as_it_comes(
     if needs_reset {
         client.reset_on_close(false);
     }
+    // The close ends this body, so it cannot wait for an upload that the client may never finish.
+    if encoding == Encoding::UntilClose {
+        client.shut_down().await;
+    }
     result
 }
 

@@ -52,6 +52,8 @@ def wget(job: Job) -> str:
     heads = [line.split() for line in result.stderr.splitlines() if line.startswith("  HTTP/")]
     # 8 says only that the status was an error.
     error = "-" if result.returncode in (0, 8) else result.returncode
+    if "timed out" in result.stderr:
+        error = "timeout"
     return f"{heads[-1][1] if heads else 0} {error}"
 
 
