@@ -14,7 +14,7 @@ use crate::policy::pattern::Pattern;
 use crate::policy::rule::{Action, Rule};
 
 /// Comparing each rule with every earlier one would make a huge file slow to load.
-const MAX_EARLIER: usize = 200;
+const MAX_RULES_COMPARED: usize = 200;
 
 /// Curly quotes, and `$NAME` for `${NAME}`.
 pub fn typing_mistakes(node: &Node) -> Vec<Fault> {
@@ -50,7 +50,7 @@ pub fn typing_mistakes(node: &Node) -> Vec<Fault> {
 /// Rules that an earlier one hides, or that contradict themselves.
 pub fn dead_rules(rules: &[Located<Rule>], routes: &[Route]) -> Vec<Fault> {
     let check = |(index, rule): (usize, &Located<Rule>)| {
-        let shadow = rules[..index.min(MAX_EARLIER)]
+        let shadow = rules[..index.min(MAX_RULES_COMPARED)]
             .iter()
             .find(|earlier| shadows(earlier, rule));
         let why = shadow.map(|earlier| {

@@ -1,4 +1,8 @@
 //! What the rules make of one response.
+//!
+//! Judging starts with only the two heads. If a rule cannot be decided without more, [`find_after`] names the
+//! [`Missing`] part, and the caller gets that part and asks again. So a body is read only when it could change the
+//! verdict: a rule for `status: 400, code: Busy` costs a 200 nothing, and asks for the body of a 400.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -21,7 +25,7 @@ pub enum Missing {
     Writes,
 }
 
-/// Which rule speaks for a response.
+/// Which rule decides what becomes of a response.
 #[derive(Debug, Clone, Copy)]
 pub enum Finding<'r> {
     Unmatched,

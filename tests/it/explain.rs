@@ -213,7 +213,15 @@ fn the_suggested_rule_matches_its_error_and_not_a_sibling() {
         let printed = Sandbox::new()
             .run_with_input(&["explain", "-"], &own)
             .stdout;
-        let pasted = configured(&printed[printed.find("retry:\n").unwrap()..]);
+        let pasted = configured(&format!(
+            "retry: {{rules: [{}]}}",
+            printed
+                .split("--rule '")
+                .nth(1)
+                .unwrap()
+                .trim_end()
+                .trim_end_matches('\'')
+        ));
         assert_eq!(pasted.run(&["check"]).stderr, "");
         let actions =
             [own, sibling].map(|response| explain(&pasted, &[], response)["action"].take());

@@ -12,7 +12,7 @@ use crate::policy::retry::{Event, Moment, Next, Retry, Terms};
 use crate::policy::rule::Rule;
 
 pub struct Decision<'r> {
-    pub rules: &'r [Rule],
+    pub settings: &'r Upstream,
     pub recalled: &'r Recalled,
     pub terms: Terms,
     /// The rule that decided.
@@ -53,7 +53,7 @@ impl<'r> Decision<'r> {
             }
         };
         let mut decision = Self {
-            rules,
+            settings,
             recalled,
             terms,
             rule,

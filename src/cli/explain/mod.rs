@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use self::decision::Decision;
 use self::exchange::{Exchange, origin, read};
-use self::report::Report;
+use self::report::{NO_HOST, Report};
 use super::error::{Error, Result};
 use super::options::Options;
 use super::output;
@@ -81,7 +81,7 @@ pub fn explain(mut args: Args, file: Option<PathBuf>) -> Result {
     // Rules can be tried without a server.
     let unused = host
         .as_ref()
-        .map_or("http://unused.invalid".into(), BaseUrl::to_string);
+        .map_or(format!("http://{NO_HOST}"), BaseUrl::to_string);
     let (config, _) =
         take(&mut args.options).load_trusting(file, Purpose::Private, Some(unused))?;
     let upstream = choose(&config, args.name.as_deref(), host.as_ref())?;

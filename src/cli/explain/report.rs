@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::decision::{Decision, Verdict};
+use crate::config::BaseUrl;
 use crate::learn::Description;
+use crate::learn::suggestion::Suggestion;
 use crate::policy::context::{Earlier, Place, Recalled, Support};
 use crate::policy::matcher::{RequestView, ResponseView};
 use crate::policy::reason::Reason;
@@ -15,7 +17,10 @@ use crate::policy::rule::{Action, Rule};
 use crate::policy::sign::Sign;
 use crate::telemetry::{human, printable};
 
-const MAX_QUOTED: usize = 160;
+const MAX_QUOTED_CHARS: usize = 160;
+
+/// Stands in for the upstream where neither the configuration nor the request names one.
+pub const NO_HOST: &str = "unused.invalid";
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -35,7 +40,8 @@ pub struct Report {
     /// The shortest and the longest that the first wait can be.
     wait_ms: Option<[u64; 2]>,
     near_misses: Vec<NearMiss>,
-    suggested_rule: Option<String>,
+    #[serde(flatten)]
+    suggestion: Option<Suggestion>,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,6 +60,7 @@ impl Report {
         let status = response.status.as_u16();
         let rule = decision.rule;
         let others = decision
+            .settings
             .rules
             .iter()
             .filter(|other| rule.is_none_or(|rule| !std::ptr::eq(rule, *other)));
@@ -84,7 +91,8 @@ impl Report {
             recognized: signs.iter().map(|sign| sign.name.clone()).collect(),
             wait_ms,
             near_misses: others.filter_map(near_miss).collect(),
-            suggested_rule: (rule.is_none() && status >= 400).then(|| suggest(response)),
+            suggestion: (rule.is_none() && status >= 400)
+                .then(|| suggest(decision, request, response)),
         }
     }
 }
@@ -162,7 +170,7 @@ fn what_went_before(rule: &Rule, recalled: &Recalled) -> Option<String> {
 fn quote(rule: &Rule, response: &ResponseView<'_>) -> Option<String> {
     let text = rule.response.found(response)?.text;
     let text = text.trim_matches(|c: char| c.is_whitespace() || ":\">".contains(c));
-    Some(text.chars().take(MAX_QUOTED).collect())
+    Some(text.chars().take(MAX_QUOTED_CHARS).collect())
 }
 
 /// Why a rule that found something in this response did not decide.
@@ -214,19 +222,32 @@ fn near_miss(
     )
 }
 
-/// A rule that matches this response, and the same one with other ids.
-fn suggest(response: &ResponseView<'_>) -> String {
+/// The rule that the summary and the status page would offer. If no host is known, it is for any.
+fn suggest(
+    decision: &Decision<'_>,
+    request: &RequestView<'_>,
+    response: &ResponseView<'_>,
+) -> Suggestion {
     let sample = response.body.sample();
-    let description = sample.map(|sample| Description::of(&sample.bytes, sample.complete));
-    let body = description
-        .filter(Description::has_words)
-        .map(|description| format!("\n        body: '{}'", description.regex))
-        .unwrap_or_default();
-    let status = response.status.as_u16();
-    format!(
-        "retry:\n  rules:\n    - name: transient-{status}\n      response:\n        status: {status}{body}\n      \
-         safe_to_resend: false # true if this answer means that nothing ran"
-    )
+    let (bytes, complete) =
+        sample.map_or((&[][..], true), |sample| (&sample.bytes, sample.complete));
+    let host = request
+        .host()
+        .or(decision.settings.urls.first().map(BaseUrl::host));
+    let source = (request.method.as_str(), host.as_deref().unwrap_or(NO_HOST));
+    let mut suggestion = Suggestion::new(
+        source,
+        decision.terms.idempotent,
+        response,
+        &Description::of(bytes, complete),
+    );
+    for text in [
+        &mut suggestion.suggested_rule,
+        &mut suggestion.suggested_flag,
+    ] {
+        *text = text.replacen(&format!(", host: {NO_HOST}"), "", 1);
+    }
+    suggestion
 }
 
 impl fmt::Display for Report {
@@ -263,11 +284,15 @@ impl fmt::Display for Report {
                 write!(f, "\n{:<11}{}", format!("{label}:"), printable(&text))?;
             }
         }
-        if let Some(rule) = &self.suggested_rule {
+        if let Some(suggestion) = &self.suggestion {
+            let flag = &suggestion.suggested_flag;
             write!(
                 f,
-                "\n\nIf this error is transient, put this under the upstream:\n\n{rule}"
+                "\n\nIf this error is transient, add this flag, or its value to `retry.rules`:\n\n{flag}"
             )?;
+            if let Some(advice) = &suggestion.suggested_for_write {
+                write!(f, "\n\nNote that {advice}.")?;
+            }
         }
         Ok(())
     }

@@ -68,7 +68,7 @@ fn parse(name: &str, bytes: &[u8], named_at: Origin) -> Result<file::Preset, Dia
         return Err(Fault::new(format!("{name} is empty")).into());
     }
     let mut document = Document::parse(name, bytes)?;
-    // These exist to hold anchors.
+    // Keys that start with `x-` only hold YAML anchors.
     document.root.retain_keys(|key| !key.starts_with("x-"));
     // Compiled here once, while a fault can still be given its line in this file.
     let explain = |fault| document.diagnose(fault);

@@ -67,7 +67,7 @@ impl Presets {
         for name in &preset.rewrite_urls {
             self.rewrite_urls.push(rules::header_name(name)?);
         }
-        // Each deadline sits below some client's timeout, so only the shortest sits below them all.
+        // A preset's deadline is a little shorter than its clients' timeout. The shortest suits every client.
         self.deadline = shortest(self.deadline, preset.deadline.map(Into::into));
         self.client_timeout = shortest(self.client_timeout, preset.client_timeout.map(Into::into));
         let give_up_after = preset.readiness.give_up_after.and_then(OrNone::duration);

@@ -30,7 +30,7 @@ use crate::telemetry::{RequestEvent, Wait};
 use crate::upstream::Endpoint;
 
 /// How long the write's response may take to arrive whole, when the probe needs something from it.
-const LEAST_WAIT: Duration = Duration::from_secs(10);
+const MIN_BODY_WAIT: Duration = Duration::from_secs(10);
 
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
@@ -102,7 +102,7 @@ async fn make_probe(
         return None;
     }
     let mut inspect = request.call.config().inspect;
-    inspect.wait = inspect.wait.max(LEAST_WAIT);
+    inspect.wait = inspect.wait.max(MIN_BODY_WAIT);
     let received = response
         .body
         .inspect(&response.head.fields, request.call.quota(), inspect)
@@ -201,8 +201,8 @@ impl Watch<'_> {
     async fn run_round(&self) -> Result<Option<Miss>, &'static str> {
         let config = self.request.call.config();
         let gate = &self.request.call.target.gate;
-        // Each round queues as a new request does. With no endpoint ready, it would only take the turn of one
-        // that could open the gate.
+        // Each round waits at the gate as a new request does. While no endpoint is ready it stays out, because the
+        // gate then admits one request at a time as a trial, and a probe's result would not open it.
         let mut _permit = None;
         if self.request.plan.terms.gated && !gate.ready_endpoints().is_empty() {
             let rank = Rank {

@@ -21,9 +21,9 @@ use crate::proxy::service::ProxyService;
 use crate::upstream::{Failure, Response};
 
 /// How long a head is kept back for its body to begin. A break in that time can still be retried.
-const SHORT_WAIT: Duration = Duration::from_millis(250);
+const MAX_HEAD_DELAY: Duration = Duration::from_millis(250);
 /// A body of a known length up to this is waited for whole.
-const SHORT_BODY: u64 = 64 << 10;
+const MAX_AWAITED_BYTES: u64 = 64 << 10;
 
 pub fn layer(
     inner: impl ProxyService<Dispatch, Box<Response>, Failure>,
@@ -204,10 +204,10 @@ async fn wait_for_body(request: &Request, response: &mut Response) {
     let body = &mut response.body;
     let may_resend = request.plan.terms.idempotent && request.upload.is_replayable();
     if may_resend && !fields.is_event_stream() && !fields.is_grpc() {
-        let until = Instant::now() + SHORT_WAIT;
+        let until = Instant::now() + MAX_HEAD_DELAY;
         match body.size_hint().exact() {
-            Some(..=SHORT_BODY) => {
-                body.read_ahead(request.call.quota(), SHORT_BODY, until)
+            Some(..=MAX_AWAITED_BYTES) => {
+                body.read_ahead(request.call.quota(), MAX_AWAITED_BYTES, until)
                     .await
             }
             _ => body.wait_for_start(until).await,
