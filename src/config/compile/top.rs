@@ -60,8 +60,6 @@ impl Config {
         // These have the rest of `defaults` from the upstream whose policy they copy.
         for (_, upstream) in declared.iter_mut().skip(first_added) {
             upstream.request_headers = file.defaults.request_headers.clone();
-            upstream.rate = upstream.rate.take().or(file.defaults.rate.clone());
-            upstream.hedge = upstream.hedge.or(file.defaults.hedge);
         }
         if purpose == Purpose::Private {
             added::limit_silent_downloads(&mut declared);

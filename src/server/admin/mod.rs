@@ -66,7 +66,6 @@ impl Handler for Admin {
 
 fn serve(state: Arc<State>, client: Client, protocol: Protocol) -> BoxFuture<'static, ()> {
     let (guarded, asking) = (state.clone(), client.clone());
-    #[expect(clippy::result_large_err, reason = "tower-http sets the type")]
     let admit = move |request: &mut Request<()>| {
         let head = RequestHead::from(request.clone().into_parts().0);
         access::refuse(&guarded, &asking, &head).map_or(Ok(()), Err)
