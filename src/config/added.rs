@@ -18,7 +18,7 @@ pub struct AddedUpstream {
     pub urls: Vec<BaseUrl>,
     pub tls: Tls,
     pub preserve_host: bool,
-    /// Whether its clients must present the certificate in `tls`, or like it none.
+    /// Whether a client must present the certificate that `tls` has, and must present none if `tls` has none.
     pub same_identity: bool,
     /// Whether the user asked for it. If not, it is added only where its preset applies under `intercept: '*'`.
     pub requested: bool,

@@ -46,7 +46,8 @@ impl Listener<'_> {
         }
     }
 
-    /// Sets the variables in the upstream's `env`. A URL under the upstream's keeps its credentials and its rest.
+    /// Sets the variables in the upstream's `env`. If one holds a URL under the upstream's, only that prefix changes:
+    /// its login and the rest of its path stay.
     pub fn export(&self, environment: &mut Environment) {
         for name in &self.upstream.env {
             let address = Address::in_variable(name).and_then(Result::ok);
@@ -82,7 +83,7 @@ pub struct Unproxied {
 pub enum Access {
     /// The listener of an upstream that is added for it.
     Listener(Box<AddedUpstream>),
-    /// A forwarded port. The tool may know more of the service's TLS than abide does, and is then tunnelled.
+    /// A forwarded port, for TLS whose CA abide was not told of. It is tunnelled if abide cannot verify the service.
     Port(BaseUrl),
     /// The forward proxy, with this host taken out of `NO_PROXY`. The variable stays as it is.
     ForwardProxy(HostPattern),

@@ -142,7 +142,7 @@ impl Jvm {
 /// proxy, and would hide an HTTP proxy that the environment does not name too.
 fn own_way_out() -> Option<String> {
     let is_shared = |host: &str| users_proxy("https").is_some_and(|url| url.contains(host));
-    let line = setting::command_line();
+    let line = setting::statements().join("\n");
     let names = ["socksProxyHost", "https.proxyHost", "http.proxyHost"];
     let in_variables = |name: &&str| {
         let mut others = OTHER_OPTIONS.into_iter();

@@ -84,6 +84,8 @@ fn exemptions(users: &str, intercepted: &[&HostPattern]) -> Vec<String> {
         // Few tools understand a range, so the well-known addresses are listed too.
         entries.extend(host::METADATA);
         entries.push("169.254.0.0/16");
+        // Scripts poll their own servers here, and must see a refused connection as one.
+        entries.push("0.0.0.0");
     }
     let named = intercepted.iter().filter(|pattern| !pattern.is_catch_all());
     let mut kept: Vec<String> = Vec::new();

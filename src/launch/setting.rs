@@ -3,7 +3,9 @@
 use std::cell::LazyCell;
 use std::env;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
@@ -108,10 +110,38 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     paths.find(|path| path.is_file())
 }
 
-/// abide's own arguments, which end with the command and any script that it gives to a shell.
-pub fn command_line() -> String {
-    let words = env::args_os().map(|word| word.to_string_lossy().into_owned());
-    words.collect::<Vec<_>>().join(" ")
+/// The command's statements, as far as abide can see them: its own arguments, which end with the command, and the
+/// text of any script among them. They are only searched for flags, so quoting is ignored.
+pub fn statements() -> &'static [String] {
+    static STATEMENTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let words: Vec<_> = env::args_os().skip(1).collect();
+        let mut text = words.join(" ".as_ref()).to_string_lossy().into_owned();
+        for path in words.iter().map(Path::new).filter(|path| is_script(path)) {
+            text += &format!("\n{}", read_text(path));
+        }
+        let text = text.replace("\\\n", " ");
+        let lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        lines
+            .flat_map(|line| line.split([';', '&', '|']))
+            .map(Into::into)
+            .collect()
+    });
+    &STATEMENTS
+}
+
+fn is_script(path: &Path) -> bool {
+    let mut start = [0; 2];
+    path.is_file()
+        && fs::File::open(path).is_ok_and(|mut file| file.read_exact(&mut start).is_ok())
+        && (start == *b"#!" || path.extension().is_some_and(|own| own == "sh"))
+}
+
+/// The first of `flags` in this statement, with or without a value.
+pub fn flag_in(statement: &str, flags: &[&'static str]) -> Option<&'static str> {
+    let mut words = statement.split([' ', '\t', '=', '"', '\'']);
+    words.find_map(|word| flags.iter().copied().find(|flag| *flag == word))
 }
 
 /// The files that an entry of `Setting::files` stands for. A folder stands for the files in it.

@@ -8,6 +8,7 @@ import pytest
 
 from harness import Process, Sandbox, abide_run, wait_until
 from servers import Certificates, KubeApiserver
+from standins.server import Request, Response, Server, json_response
 
 ABIDE = abide_run("--kubeconfig --deadline 3m")
 WHOAMI = "kubectl auth whoami -o jsonpath={.status.userInfo.username}"
@@ -156,9 +157,30 @@ def test_what_works_alone_works(
             "service": {"namespace": "default", "name": "gone"},
         },
     }
-    sandbox.start("kubectl", "create", "-f", sandbox.write("dead.json", json.dumps(dead))).succeeds()
+    sandbox.start(
+        "kubectl", "create", "-f", sandbox.write("dead.json", json.dumps(dead))
+    ).succeeds()
     probe = ["kubectl", "get", "--raw", "/apis/metrics.k8s.io/v1beta1"]
     wait_until(lambda: "ServiceUnavailable" in sandbox.start(*probe).fails(), "the API is down")
     script = f"kubectl get pods; ! {' '.join(probe)}"
     sandbox.start(*abide_run("--kubeconfig --report r.json"), "sh", "-ec", script).succeeds()
     assert json.loads((sandbox.dir / "r.json").read_text())["waited_ms"] == 0
+
+
+def test_a_renewed_oidc_token_is_kept(sandbox: Sandbox) -> None:
+    """The issuer is a stand-in, so the cluster refuses the token once kubectl has stored it."""
+
+    def issue(request: Request) -> Response:
+        if request.method == "GET":
+            return json_response(200, {"token_endpoint": f"{issuer.url}/token"})
+        tokens = {"access_token": "a", "id_token": "e30.e30.e30", "refresh_token": "renewed"}
+        return json_response(200, tokens)
+
+    with Server(issue) as issuer:
+        settings = f"idp-issuer-url={issuer.url},client-id=a,refresh-token=first"
+        login = ["oidc", "--auth-provider=oidc", f"--auth-provider-arg={settings}"]
+        sandbox.start("kubectl", "config", "set-credentials", *login).succeeds()
+        sandbox.start("kubectl", "config", "set-context", "alice", "--user=oidc").succeeds()
+        script = 'eval "$("$0" start --kubeconfig)"; kubectl get --raw /api; "$0" stop'
+        sandbox.start("sh", "-c", script, os.environ["ABIDE_BIN"]).succeeds()
+    assert "refresh-token: renewed" in (sandbox.dir / "a").read_text()

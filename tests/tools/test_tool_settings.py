@@ -115,7 +115,7 @@ def test_ssl_cert_file_counts_only_for_tools_that_read_it(script: str, sandbox: 
 
 
 def test_git_without_a_ca_of_its_own_gets_retries(sandbox: Sandbox, faults: Faults) -> None:
-    """curl stands for a git that is built on OpenSSL, which finds a CA in a folder by its digest."""
+    """curl stands for a git built on OpenSSL, which finds a CA in a folder by its digest."""
     sandbox.env["SSL_CERT_FILE"] = str(sandbox.dir / "ca.pem")
     fail_once(faults)
     script = f'{GIT}; curl -fsS --capath "$GIT_SSL_CAPATH" {HELLO}'

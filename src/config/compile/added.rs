@@ -58,7 +58,7 @@ pub fn extend(declared: &mut Declared, added: &Added) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Under a bare run nobody sets `timeouts.idle`. Silence then counts as a break only where the break can be mended.
+/// Under a bare run nobody sets `timeouts.idle`. A download that goes silent is then cut only if it can be resumed.
 pub fn limit_silent_downloads(declared: &mut Declared) {
     if declared.iter().any(|(_, own)| own.intercepts_all()) {
         for (_, upstream) in declared {
@@ -104,8 +104,8 @@ fn policy_of(upstream: &file::Upstream) -> file::Upstream {
         presets: upstream.presets.clone(),
         deadline: upstream.deadline.clone(),
         rate: upstream.rate.clone(),
-        hedge: upstream.hedge.clone(),
-        max_concurrent: upstream.max_concurrent.clone(),
+        hedge: upstream.hedge,
+        max_concurrent: upstream.max_concurrent,
         resume: upstream.resume,
         timeouts: upstream.timeouts.clone(),
         retry: upstream.retry.clone(),

@@ -20,7 +20,7 @@ use self::file::Kubeconfig;
 use self::routes::{Merged, Rewriter, Route};
 use super::control::ControlAddress;
 use super::environment::Environment;
-use super::setting::{command_line, compile};
+use super::setting::{flag_in, statements};
 use super::trust::Certificate;
 use crate::config::AddedUpstream;
 
@@ -29,10 +29,17 @@ const MAX_LISTENERS: usize = 200;
 /// kubectl holds its lock for milliseconds. One that outlasts this was left by a process that died.
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(5);
 /// The flags of kubectl and helm that replace what a listener was made for.
-const OVERRIDING_FLAG: &str = concat!(
-    r"(--(?:kube-)?(?:certificate-authority|ca-file|client-certificate|insecure-skip-tls-verify|tls-server-name))\b",
-    r"|kubectl\b[^;&|\n]*\s(--user|--cluster|--server)\b"
-);
+const TLS_FLAGS: [&str; 7] = [
+    "--certificate-authority",
+    "--client-certificate",
+    "--insecure-skip-tls-verify",
+    "--tls-server-name",
+    "--kube-ca-file",
+    "--kube-insecure-skip-tls-verify",
+    "--kube-tls-server-name",
+];
+/// These do too, but other programs have flags of the same names.
+const KUBECTL_FLAGS: [&str; 3] = ["--server", "--cluster", "--user"];
 
 pub struct Clusters {
     originals: Vec<(PathBuf, Option<Kubeconfig>)>,
@@ -184,9 +191,15 @@ fn users_paths() -> Vec<PathBuf> {
     paths
 }
 
-/// The first such flag in the command, or in the script that the command gives to a shell.
-fn overriding_flag() -> Option<String> {
-    let line = command_line();
-    let found = compile(OVERRIDING_FLAG).captures(&line)?;
-    Some(found.get(1).or(found.get(2))?.as_str().to_owned())
+/// `kubectl config` only stores what its flags say, and `kubectl create` may mean the user of a role binding.
+fn overriding_flag() -> Option<&'static str> {
+    let mut calls = statements()
+        .iter()
+        .filter(|own| !own.contains(" config set-") && !own.contains("rolebinding "));
+    calls.find_map(|call| {
+        let of_kubectl = call
+            .split_once("kubectl")
+            .and_then(|(_, rest)| flag_in(rest, &KUBECTL_FLAGS));
+        of_kubectl.or(flag_in(call, &TLS_FLAGS))
+    })
 }

@@ -9,7 +9,7 @@ use aws_lc_rs::digest;
 use super::certificates::{Certificate, to_pem};
 use crate::launch::environment::{Environment, inherited};
 use crate::launch::proxy::users_proxy;
-use crate::launch::setting::{command_line, compile, expand, first_file, read_text};
+use crate::launch::setting::{compile, expand, first_file, flag_in, read_text, statements};
 use crate::sys::temp::Readers;
 
 /// curl reads only the first of these that exists.
@@ -93,10 +93,16 @@ fn subject_hash(authority: &Certificate) -> Option<u32> {
 /// check the server.
 fn curls_own_way() -> Option<String> {
     let in_file = r"(?m)^\s*(?:--)?((?:pre)?proxy[\w.-]*|socks[\w-]+|resolve|interface|pinnedpubkey|crlfile|cert-status|doh-url|dns-[\w-]+|-[xU])";
-    let in_command = r"\bcurl\b[^;&|\n]*\s(--resolve|--interface|--proxy-user|-U)\b";
-    let line = Some(command_line()).filter(|line| line.contains("curl"));
+    let in_command = |statement: &String| {
+        let (_, arguments) = statement.split_once("curl ")?;
+        flag_in(
+            arguments,
+            &["--resolve", "--interface", "--proxy-user", "-U"],
+        )
+        .map(Into::into)
+    };
     first_match(in_file, first_file(CURLRC).map(|path| read_text(&path)))
-        .or_else(|| first_match(in_command, line))
+        .or_else(|| statements().iter().find_map(in_command))
 }
 
 /// Gives curl a `.curlrc` that includes the user's.

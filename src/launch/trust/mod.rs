@@ -280,7 +280,7 @@ impl RunAuthorities {
         certificates.flatten().collect()
     }
 
-    /// Those, and then the tools' own roots.
+    /// The run's CAs for `tools`, and then their own roots.
     fn bundle(&self, tools: ToolSet) -> Vec<Certificate> {
         let mut bundle = self.authorities_of(tools);
         let is_theirs = |root: &Root| root.kept_by & tools != 0;

@@ -373,6 +373,27 @@ fn a_file_that_is_fetched_meanwhile_replaces_the_copy_and_its_route() {
 }
 
 #[test]
+fn a_script_with_kubectls_own_tls_flags_keeps_the_users_file() {
+    let cluster = Cluster::start(None);
+    for (call, gets_copy) in [
+        (
+            "kubectl get pods \\\n  --certificate-authority=ca.pem",
+            false,
+        ),
+        ("kubectl --user bob get pods", false),
+        ("helm list --kube-insecure-skip-tls-verify", false),
+        ("kubectl config set-cluster c --server=a", true),
+        ("kubectl get pods | curl --user me", true),
+    ] {
+        let sandbox = Sandbox::new().env("KUBECONFIG", "config");
+        sandbox.write("config", two_contexts(&cluster).to_string());
+        sandbox.write("job.sh", format!("exec printenv KUBECONFIG\n{call}"));
+        let ran = sandbox.run(&["run", "--kubeconfig", "--", "sh", "job.sh"]);
+        assert_eq!(ran.stdout != "config\n", gets_copy, "{call}: {ran:?}");
+    }
+}
+
+#[test]
 fn yes_and_no_are_booleans_as_they_are_to_kubectl() {
     let cluster = Cluster::start(None);
     let sandbox = Sandbox::new().env("KUBECONFIG", "config");

@@ -80,11 +80,13 @@ fn a_bare_run_exempts_the_users_hosts_loopback_and_cloud_metadata() {
     for host in [
         "corp.invalid",
         "localhost",
+        "0.0.0.0",
         "169.254.169.254",
         "metadata.google.internal",
     ] {
         assert!(exempt.split(',').any(|entry| entry == host), "{exempt}");
-        assert!(for_java.contains(&format!("{host}|")), "{for_java}");
+        let mut patterns = for_java.split(['=', '|']);
+        assert!(patterns.any(|pattern| pattern == host), "{for_java}");
     }
 }
 
