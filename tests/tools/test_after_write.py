@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import Sandbox, abide_run, accepts, client, free_port, wait_until
+from harness import PATIENCE, Sandbox, abide_run, accepts, client, free_port
 from standins.aws_lag import ROOT_KEY, Lag
 from standins.server import App, Request, Response, Server, relay_to
 
@@ -28,7 +28,7 @@ MODULE = """
 """
 RESOURCES = {
     "s3_bucket": 'bucket = "app"',
-    "s3_bucket_versioning": 'bucket = aws_s3_bucket.it.id; '
+    "s3_bucket_versioning": "bucket = aws_s3_bucket.it.id; "
     'versioning_configuration { status = "Enabled" }',
     "s3_bucket_public_access_block": "bucket = aws_s3_bucket.it.id",
     "s3_object": 'bucket = aws_s3_bucket.it.id; key = "app"; content = "x"',
@@ -37,7 +37,7 @@ RESOURCES = {
     "iam_role_policy": 'name = "app"; role = aws_iam_role.it.id; policy = local.rights',
     "iam_role_policy_attachment": "role = aws_iam_role.it.id; policy_arn = aws_iam_policy.it.arn",
     "iam_instance_profile": 'name = "app"; role = aws_iam_role.it.id',
-    "iam_user": 'name = "app"; force_destroy = true',
+    "iam_user": 'name = "app"',
     "iam_access_key": "user = aws_iam_user.it.name",
     "vpc": 'cidr_block = "10.0.0.0/16"',
     "subnet": 'vpc_id = aws_vpc.it.id; cidr_block = "10.0.1.0/24"',
@@ -70,10 +70,11 @@ def moto(sandbox: Sandbox) -> App:
 
 
 def test_new_things_are_waited_for_and_mistyped_ones_are_not(sandbox: Sandbox, moto: App) -> None:
-    lag = Lag(moto, 5)
+    lag = Lag(moto, PATIENCE)
     with Server(lag) as front:
         sandbox.env["AWS_ENDPOINT_URL"] = front.url
         alone = json.loads(sandbox.start(*CREATE_THEN_USE, "alone").succeeds())
+        lag.seconds = 5
         # One run, so that the mistyped calls come while abide remembers much that is new.
         script = '"$@" right && "$@" wrong x'
         run = sandbox.start(*abide_run(""), "sh", "-c", script, "sh", *CREATE_THEN_USE)
@@ -83,7 +84,6 @@ def test_new_things_are_waited_for_and_mistyped_ones_are_not(sandbox: Sandbox, m
     assert right == dict.fromkeys(alone, "ok")
     assert wrong == alone
     held = {name: at[-1] - at[0] for name, at in lag.refusals.items() if name.endswith("x")}
-    print(held)
     assert len(held) == len(alone)
     assert max(held.values()) < 6, held
 
@@ -107,12 +107,12 @@ def test_no_expected_404_of_the_aws_provider_is_held(sandbox: Sandbox, moto: App
         sandbox.env["AWS_ENDPOINT_URL_S3_CONTROL"] = front.url.replace("127.0.0.1", "localhost")
         script = "tofu apply -auto-approve && tofu refresh && tofu destroy -auto-approve"
         run = sandbox.start(*abide_run("--report report.json"), "sh", "-c", script)
-        for step in ("Apply complete", "Destroy complete"):
-            wait_until(lambda: step in run.stdout or not run.running, step)  # noqa: B023
+        run.runs_until(lambda: "Apply complete" in run.stdout, "the apply is complete")
+        run.runs_until(lambda: "Destroying" in run.stdout, "the destroy begins")
         assert f"{len(RESOURCES)} destroyed" in run.succeeds()
 
     report = json.loads((sandbox.dir / "report.json").read_text())
-    print(len(statuses), statuses.count(404), statuses.count(400), report)
+    print(f"{len(statuses)} calls, {statuses.count(404)} of them 404s")
     assert statuses.count(404) > 10
     assert report["requests"] > 100
     assert (report["recovered"], report["gave_up"], report["waited_ms"]) == (0, 0, 0)

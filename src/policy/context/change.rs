@@ -8,7 +8,7 @@
 use http::{Method, StatusCode};
 
 use super::fields::{self, Field};
-use super::names::{self, Address, Digester, Effect, Operation};
+use super::names::{self, Address, Digester, Effect, NamingKey, Operation};
 use crate::message::Fields;
 use crate::policy::view::{RequestView, ResponseView};
 
@@ -36,7 +36,6 @@ const SURROUNDINGS: &[&str] = &[
     "trace",
     "correlation",
     "session",
-    "tag",
     "tags",
     "tagset",
     "label",
@@ -127,34 +126,7 @@ impl Change {
             is_collection: is_post && !operation.is_named,
             list: Vec::with_capacity(16),
         };
-        if !is_post {
-            marks.list.push((address.digest(digester), mark));
-        }
-        // Vault creates with a POST to the thing's own URL, and answers with no content.
-        if !is_post || response.status == StatusCode::NO_CONTENT {
-            marks.name(
-                address.own_name(),
-                if address.part.is_empty() {
-                    mark
-                } else {
-                    Mark::Used
-                },
-            );
-        }
-        if !address.part.is_empty() {
-            marks.list.push((
-                digester.url(address.authority, [&address.path, "", ""]),
-                Mark::Used,
-            ));
-        }
-        if !address.path.is_empty() {
-            marks
-                .list
-                .push((digester.url(address.authority, [""; 3]), Mark::Used));
-        }
-        for parent in address.parents().take(MAX_NAMES) {
-            marks.name(parent, Mark::Used);
-        }
+        marks.add_url(is_post, response.status, mark);
         for named in sent.iter().filter(|named| named.is_own) {
             marks.member(&named.name, mark, true);
         }
@@ -172,7 +144,14 @@ fn collect(field: Field<'_>, operation: &Operation, found: &mut Vec<Named>) {
     if found.len() >= MAX_NAMES || field.parents.len() > MAX_DEPTH {
         return;
     }
-    let Some(key) = names::naming_key(field.key) else {
+    // A POST to `/topics` may give the name as `topic`.
+    let by_kind = || {
+        operation.creates(field.key).then_some(NamingKey {
+            kind: "",
+            is_id: false,
+        })
+    };
+    let Some(key) = names::naming_key(field.key).or_else(by_kind) else {
         return;
     };
     let is_surrounding =
@@ -200,6 +179,29 @@ struct Marks<'a> {
 impl Marks<'_> {
     fn name(&mut self, name: &str, mark: Mark) {
         self.list.push((self.digester.name(name), mark));
+    }
+
+    /// The request's own URL, and what that shows to exist.
+    fn add_url(&mut self, is_post: bool, status: StatusCode, mark: Mark) {
+        let (address, digester) = (self.address, self.digester);
+        let used = |path| (digester.url(address.authority, [path, "", ""]), Mark::Used);
+        if !is_post {
+            self.list.push((address.digest(digester), mark));
+        }
+        if !address.part.is_empty() {
+            self.list.push(used(&address.path));
+            self.name(address.own_name(), Mark::Used);
+        } else if !is_post || status == StatusCode::NO_CONTENT {
+            // Vault creates with a POST to the thing's own URL, and answers with no content.
+            self.name(address.own_name(), mark);
+        }
+        // A bucket with a host of its own lies at the root.
+        if !address.path.is_empty() {
+            self.list.push(used(""));
+        }
+        for parent in address.parents().take(MAX_NAMES) {
+            self.name(parent, Mark::Used);
+        }
     }
 
     /// A thing that a body names.

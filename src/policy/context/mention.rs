@@ -96,7 +96,10 @@ impl Mentions {
         names::walk_request(request, &mut |field| {
             let key = names::naming_key(field.key);
             // A function is often named like its role.
-            if key.as_ref().is_some_and(|key| operation.will_create(key)) {
+            if key
+                .as_ref()
+                .is_some_and(|key| !key.is_id && operation.creates(key.kind))
+            {
                 return;
             }
             if key.is_some()

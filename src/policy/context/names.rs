@@ -214,14 +214,13 @@ impl Operation {
             .contains(kind.to_ascii_lowercase().trim_end_matches('y'))
     }
 
-    /// Whether the key holds the name of what is about to be made, as `FunctionName` does for `CreateFunction`.
-    pub fn will_create(&self, key: &NamingKey<'_>) -> bool {
-        let ends_in_kind = || {
-            self.subject
-                .trim_end_matches('s')
-                .ends_with(&key.kind.to_ascii_lowercase())
-        };
-        self.effect == Effect::Create && !key.is_id && !key.kind.is_empty() && ends_in_kind()
+    /// Whether it makes a thing of this kind, as `CreateFunction` and a POST to `/functions` make a `function`.
+    pub fn creates(&self, kind: &str) -> bool {
+        let subject = self.subject.trim_end_matches('s').as_bytes();
+        let ending = &subject[subject.len().saturating_sub(kind.len())..];
+        self.effect == Effect::Create
+            && kind.len() > 2
+            && ending.eq_ignore_ascii_case(kind.as_bytes())
     }
 }
 

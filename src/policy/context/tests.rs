@@ -101,6 +101,11 @@ fn a_read_of_exactly_what_was_made_is_known_however_the_api_names_it() {
         ("PUT a.test/@acme%2fwidget", "201", "a.test/@acme%2Fwidget/"),
         ("PUT bucket.s3.test/", "200", "bucket.s3.test/"),
         (
+            r#"POST a.test/topics {"topic":"t"}"#,
+            "200",
+            "a.test/topics/t",
+        ),
+        (
             "PUT a.test/things/x?api-version=1",
             "200",
             "a.test/things/x?api-version=2",

@@ -32,7 +32,7 @@ class Lag:
 
     def __init__(self, app: App, seconds: float) -> None:
         self._app = app
-        self._seconds = seconds
+        self.seconds = seconds
         self._visible_at = {ROOT_KEY: 0.0}
         # When each name was refused.
         self.refusals: dict[str, list[float]] = defaultdict(list)
@@ -51,7 +51,7 @@ class Lag:
         assert isinstance(response.body, bytes)
         if creates_bucket or action in CREATED:
             name = request.path[1:] or find(CREATED[action], response.body.decode())
-            self._visible_at[name] = time.monotonic() + self._seconds
+            self._visible_at[name] = time.monotonic() + self.seconds
         return response
 
     def _needs(
