@@ -204,14 +204,16 @@ fn of_the_errors_that_users_reported_only_the_known_few_are_misjudged() {
 #[test]
 fn explain_gives_the_preset_cases_their_verdicts_and_every_rule_decides_one() {
     let decisive = explain_all(&cases(PRESET_CASES));
+    let mut untried = Vec::new();
     for (_, yaml) in listed() {
         let preset: serde_yaml::Value = serde_yaml::from_str(&yaml).unwrap();
         for rule in preset["rules"].as_sequence().into_iter().flatten() {
             // The second of a pair only ends the search. The first is the one that is reported.
             let name = rule["name"].as_str().unwrap().trim_end_matches("-once");
-            assert!(decisive.contains(name), "no case for {name}");
+            untried.extend((!decisive.contains(name)).then(|| name.to_owned()));
         }
     }
+    assert!(untried.is_empty(), "no case for {untried:?}");
 }
 
 #[test]
