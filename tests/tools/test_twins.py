@@ -83,6 +83,10 @@ def verdict(case: Case, client: str, alone: Result, bare: Result) -> str:
         if alone.failed and case.fault == "status" and bare.is_true(case, case.fault_status):
             return "mended"
         return "WORSE: another answer"
+    # wget fails a whole unsized body that ends without a TLS alert, as it would have alone.
+    is_whole = (bare.status, bare.body) == (case.status, case.body(case.status))
+    if is_whole and case.closes_without_alert and alone.status == case.fault_status:
+        return "same"
     if not alone.failed:
         return "cut shown" if was_fooled else "WORSE: a failure"
     if is_timeout(bare) and not is_timeout(alone):
