@@ -124,8 +124,6 @@ pub const TOOLS: &[Tool] = &[
     Tool {
         name: "AWS",
         variables: &["AWS_CA_BUNDLE"],
-        // The Go SDK does, and this variable would hide it.
-        obeys_ssl_cert_file: true,
         inherits: &["requests"],
         setting: Some(Setting {
             files: &[
@@ -219,7 +217,6 @@ pub const TOOLS: &[Tool] = &[
     Tool {
         name: "cargo",
         variables: &["CARGO_HTTP_CAINFO"],
-        obeys_ssl_cert_file: true,
         setting: Some(Setting {
             files: &[
                 ".cargo/config.toml",

@@ -108,20 +108,19 @@ def test_a_root_that_is_rejected_for_servers_stays_so(sandbox: Sandbox) -> None:
 @pytest.mark.parametrize(
     "script", [CURL, WGET, GIT, NPM, f"python -c \"import requests; requests.get('{HELLO}')\""]
 )
-def test_ssl_cert_file_counts_only_for_tools_that_read_it(script: str, sandbox: Sandbox) -> None:
-    sandbox.env["SSL_CERT_FILE"] = str(sandbox.dir / "ca.pem")
-    works = bare(sandbox, script).wait() == 0
-    assert works == (sandbox.start("sh", "-c", script).wait() == 0)
-
-
-def test_git_without_a_ca_of_its_own_gets_retries(sandbox: Sandbox, faults: Faults) -> None:
-    """curl stands for a git built on OpenSSL, which finds a CA in a folder by its digest."""
+def test_ssl_cert_file_counts_for_every_tool(script: str, sandbox: Sandbox, faults: Faults) -> None:
     sandbox.env["SSL_CERT_FILE"] = str(sandbox.dir / "ca.pem")
     fail_once(faults)
-    script = f'{GIT}; curl -fsS --capath "$GIT_SSL_CAPATH" {HELLO}'
-    run = sandbox.start(*abide_run(f"--intercept {HOST}"), "sh", "-ec", script)
-    assert run.succeeds().endswith(GREETING)
+    run = bare(sandbox, script)
+    run.succeeds()
     assert "recovered 1" in run.stderr
+
+
+def test_openssl_finds_the_runs_ca_in_gits_folder(sandbox: Sandbox) -> None:
+    """curl stands for a git built on OpenSSL, which seeks a CA in a folder by its digest."""
+    sandbox.env["SSL_CERT_FILE"] = str(sandbox.dir / "ca.pem")
+    script = f'curl -fsS --cacert ca.pem --capath "$GIT_SSL_CAPATH" {HELLO}'
+    assert bare(sandbox, script).succeeds() == GREETING
 
 
 @pytest.mark.parametrize("curlrc", [None, "silent"])

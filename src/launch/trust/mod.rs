@@ -61,9 +61,6 @@ struct Root {
     trusted_by: ToolSet,
     /// The tools in whose bundles it is kept. Beside those that trust it, they are those that may have it built in.
     kept_by: ToolSet,
-    /// The system trusts it and `SSL_CERT_FILE` lacks it. Go and OpenSSL then trust it, and uv does not, though they
-    /// share one bundle. So under `'*'` its hosts are left to the tools.
-    in_doubt: bool,
 }
 
 impl UserRoots {
@@ -78,8 +75,10 @@ impl UserRoots {
                 .or_insert_with(|| (certificates_named(source), 0));
         }
 
-        // The tools that trust what `SSL_CERT_FILE` says, and those that trust the system's store regardless.
-        let (mut by_default, mut by_system) = (0, 0);
+        // `SSL_CERT_FILE` and `SSL_CERT_DIR` name the default roots of every tool, even of one that would not read them.
+        // Such a tool still has the system's roots in its bundle.
+        let hidden = hidden_system_roots();
+        let (mut use_defaults, mut keep_system) = (0, 0);
         for (index, (tool, choice)) in TOOLS.iter().zip(&choices).enumerate() {
             let bit = 1 << index;
             if choice.sources.iter().any(|own| !sources[own].0.is_empty()) {
@@ -94,11 +93,13 @@ impl UserRoots {
                     "{name} keeps its own CA file, in which abide finds no certificate"
                 ));
             }
-            match (choice.exclusive, tool.obeys_ssl_cert_file) {
-                (false, true) => by_default |= bit,
-                (false, false) => by_system |= bit,
-                (true, _) if tool.keeps_system_folder && has_system_folder() => by_system |= bit,
-                (true, _) => {}
+            if !choice.exclusive || this.left_alone & bit != 0 {
+                use_defaults |= bit;
+                if !tool.obeys_ssl_cert_file || inherited("SSL_CERT_FILE").is_none() {
+                    keep_system |= bit;
+                }
+            } else if tool.keeps_system_folder && hidden.is_empty() && has_system_folder() {
+                use_defaults |= bit;
             }
             // A variable that abide sets can hide one that the tool would have fallen back on.
             let others = TOOLS
@@ -121,33 +122,11 @@ impl UserRoots {
             this.add(&jvm.built_in, 0, JVM);
         }
         if jvm.is_none_or(|jvm| !jvm.exclusive) {
-            by_system |= JVM;
+            use_defaults |= JVM;
         }
-        this.add_defaults(defaults, by_default, by_system);
+        this.add(defaults, use_defaults, 0);
+        this.add(&hidden, 0, keep_system);
         this
-    }
-
-    fn add_defaults(&mut self, defaults: &[Certificate], by_default: ToolSet, by_system: ToolSet) {
-        let system = hidden_system_roots();
-        // Either the two are the same, or the variables are this machine's only store.
-        if system.is_empty() {
-            return self.add(defaults, by_default | by_system, 0);
-        }
-        self.add(defaults, by_default, 0);
-        let keep_system_file = if inherited("SSL_CERT_FILE").is_none() {
-            by_default
-        } else {
-            0
-        };
-        for certificate in system {
-            let root = self.roots.entry(certificate.to_vec()).or_default();
-            if defaults.contains(&certificate) {
-                root.trusted_by |= by_system;
-            } else {
-                root.kept_by |= by_system | keep_system_file;
-                root.in_doubt = true;
-            }
-        }
     }
 
     fn add(&mut self, certificates: &[Certificate], trusted_by: ToolSet, kept_by: ToolSet) {
@@ -164,12 +143,10 @@ impl UserRoots {
         let intercepts_all = patterns.any(|pattern| pattern.is_catch_all());
         for root in self.roots.values_mut() {
             root.kept_by |= root.trusted_by;
-            root.trusted_by = match root.trusted_by {
-                // The user has named the hosts, and abide verifies them by every root that it was told of.
-                1.. if !intercepts_all => EVERY_TOOL,
-                _ if root.in_doubt => 0,
-                tools => tools,
-            };
+            // The user has named the hosts, and abide verifies them by every root that it was told of.
+            if !intercepts_all && root.trusted_by != 0 {
+                root.trusted_by = EVERY_TOOL;
+            }
         }
         if intercepts_all {
             // A bundle would only hide the roots that such a tool has built in.
@@ -223,25 +200,18 @@ impl RunAuthorities {
         &self.groups[0].1
     }
 
-    /// Each CA that stands for any roots, with the roots that all of its tools trust. `None` if there is only the
-    /// first CA.
+    /// Each CA, with the roots that all of its tools trust. `None` if there is only one.
     pub fn scoped(&self, defaults: &[Certificate]) -> Option<Vec<ScopedAuthority>> {
-        let roots = &self.users.roots;
-        let has_roots =
-            |(tools, _): &&(ToolSet, _)| roots.values().any(|root| root.trusted_by == *tools);
-        let vouching: Vec<_> = self.groups.iter().filter(has_roots).collect();
-        let scope = |(tools, authority): &&(ToolSet, Arc<Authority>)| {
+        let scope = |(tools, authority): &(ToolSet, Arc<Authority>)| {
             let is_theirs = |root: &Root| root.trusted_by & tools == *tools;
-            let mut defaults = defaults.iter().map(|der| roots.get(&**der));
-            // A host that is down may be shown this CA only if no tool would need another.
-            let suits_all = *tools == EVERY_TOOL || vouching.len() == 1;
+            let mut defaults = defaults.iter().map(|der| self.users.roots.get(&**der));
             ScopedAuthority {
                 authority: authority.clone(),
                 roots: Roots::new(self.users.select(is_theirs)),
-                has_default_roots: suits_all && defaults.all(|root| root.is_some_and(is_theirs)),
+                has_default_roots: defaults.all(|root| root.is_some_and(is_theirs)),
             }
         };
-        (self.groups.len() > 1).then(|| vouching.iter().map(scope).collect())
+        (self.groups.len() > 1).then(|| self.groups.iter().map(scope).collect())
     }
 
     /// Writes the bundles, and points each tool at its own.
