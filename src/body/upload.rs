@@ -162,6 +162,11 @@ impl Upload {
         self.live.is_none() || self.kept().is_some_and(is_all_kept)
     }
 
+    /// Whether the client has more of it to send.
+    pub fn is_arriving(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| !live.has_arrived())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.spool.is_none() && self.trailers.is_none() && self.live.is_none()
     }

@@ -26,6 +26,8 @@ pub struct Call {
     pub guess: Option<Guess>,
     pub head: RequestHead,
     pub arrival: Arrival,
+    /// When its head had been read.
+    pub arrived: Instant,
     /// Where an outer layer leaves something for an inner one.
     pub extensions: Extensions,
     pub tally: Mutex<Tally>,
@@ -79,13 +81,15 @@ pub struct Dispatch {
 impl Call {
     pub fn new(target: Arc<Target>, mut head: RequestHead, arrival: Arrival) -> Self {
         headers::normalize(&mut head);
+        let arrived = Instant::now();
         Self {
             guess: (target.rules).for_request(&RequestView::new(&head, Content::Unread)),
             target,
             head,
             arrival,
             extensions: Extensions::new(),
-            tally: Mutex::new(Tally::new(Instant::now())),
+            tally: Mutex::new(Tally::new(arrived)),
+            arrived,
         }
     }
 

@@ -49,8 +49,7 @@ impl Handler for ForwardProxy {
         };
         let upstream = self.0.intercepting(&url);
         let config = upstream.as_ref().map(|upstream| &*upstream.config);
-        let is_guarded = |port| self.0.guards_port(port);
-        if let Err(challenge) = lending::admit_proxy_user(config, &url, is_guarded, &head, client) {
+        if let Err(challenge) = lending::admit_proxy_user(config, &url, &head, client) {
             return Reply::at_once(challenge);
         }
         if client.mirrors && head.method != Method::CONNECT {

@@ -127,7 +127,11 @@ impl Installer {
             Some(kept) => Socket::Kept(kept),
             None => Socket::New(
                 listen.clone(),
-                listener::bind(&format!("upstream `{}`", upstream.name), listen)?,
+                listener::bind(
+                    &format!("upstream `{}`", upstream.name),
+                    listen,
+                    self.state.shared.mirrors,
+                )?,
             ),
         };
         let automatic = |clients: Arc<dyn ClientCertVerifier>| {

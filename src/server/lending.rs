@@ -22,6 +22,7 @@ use crate::config::{self, BaseUrl};
 use crate::message::RequestHead;
 use crate::policy::host;
 use crate::proxy::Problem;
+use crate::sys::port_mark;
 use crate::telemetry::log;
 use crate::upstream::{Response, proxy_env};
 
@@ -52,16 +53,21 @@ pub fn admit_user(upstream: &config::Upstream, client: &Client) -> Result<(), Pr
 pub fn admit_proxy_user(
     upstream: Option<&config::Upstream>,
     url: &BaseUrl,
-    is_guarded_port: impl Fn(u16) -> bool,
     head: &RequestHead,
     client: &Client,
 ) -> Result<(), Box<Response>> {
-    let lends = || {
-        upstream.is_some_and(adds_anything)
-            || proxy_env::needs_password(url)
-            || is_guarded_port(url.port())
-    };
-    if !client.mirrors || !lends() || shows_secret(head) || client.is_users_own() {
+    if !client.mirrors {
+        return Ok(());
+    }
+    let lends = upstream.is_some_and(adds_anything) || proxy_env::needs_password(url);
+    // The target may be a private listener, of this run or another, which would take abide's connection for the user's
+    // own. The host is not looked at, since any name can be made to resolve to this machine.
+    let may_be_private = !matches!(url.port(), 80 | 443);
+    let is_admitted = !(lends || may_be_private)
+        || shows_secret(head)
+        || client.is_users_own()
+        || !(lends || port_mark::is_marked(url.port()));
+    if is_admitted {
         return Ok(());
     }
     let mut challenge = refuse(StatusCode::PROXY_AUTHENTICATION_REQUIRED, STRANGER).into_refusal();

@@ -23,7 +23,7 @@ use super::port_forward::PortForward;
 use super::span_export::SpanExporter;
 use super::state::{Loading, State};
 use super::workers::Workers;
-use crate::config::{BaseUrl, Config, Listen, ListenAddress};
+use crate::config::{BaseUrl, Config, Listen, ListenAddress, Purpose};
 use crate::proxy::Shared;
 use crate::store::Authority;
 use crate::sys::blocking;
@@ -69,15 +69,16 @@ impl Server {
         subscribers: Vec<Arc<dyn Subscriber>>,
     ) -> Result<Arc<Self>, StartError> {
         signals::survive_file_size_limit()?;
+        let is_private = config.purpose == Purpose::Private;
         let admin = config
             .admin
             .as_ref()
-            .map(|admin| listener::bind("the admin listener", &admin.listen))
+            .map(|admin| listener::bind("the admin listener", &admin.listen, is_private))
             .transpose()?;
         let forward = config
             .forward_proxy
             .as_ref()
-            .map(|listen| listener::bind("the forward proxy", listen))
+            .map(|listen| listener::bind("the forward proxy", listen, is_private))
             .transpose()?;
         let state = Arc::new(State {
             shared: Shared::new(&config, subscribers)?,
@@ -147,7 +148,7 @@ impl Server {
             address: ListenAddress::Tcp((ip, 0).into()),
             movable: false,
         };
-        let bound = listener::bind("a forwarded port", &listen).ok()?;
+        let bound = listener::bind("a forwarded port", &listen, true).ok()?;
         let address = bound.address.tcp();
         let handler = PortForward {
             proxy: ForwardProxy(self.installer.state.clone()),

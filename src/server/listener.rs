@@ -14,6 +14,7 @@ use crate::body::Quota;
 use crate::config::{Listen, ListenAddress, SocketPath};
 use crate::sys;
 use crate::sys::descriptors::{self, Permit};
+use crate::sys::port_mark::{self, PortMark};
 use crate::sys::socket_file::{self, SocketFile};
 use crate::sys::stream::{Acceptor, Stream};
 use crate::telemetry::log;
@@ -26,6 +27,7 @@ const MAX_ADMIN_CONNECTIONS: usize = 256;
 pub struct Bound {
     socket: socket2::Socket,
     file: Option<SocketFile>,
+    _mark: Option<PortMark>,
     pub address: ListenAddress,
 }
 
@@ -40,15 +42,23 @@ pub struct Listener {
     pub is_admin: bool,
 }
 
-pub fn bind(owner: &str, listen: &Listen) -> Result<Bound, StartError> {
+/// `is_private` says that the listener belongs to `run` or `start`.
+pub fn bind(owner: &str, listen: &Listen, is_private: bool) -> Result<Bound, StartError> {
+    /// A free TCP port may be taken for UDP, and then cannot be marked.
+    const MAX_MOVES: usize = 4;
+    let may_move = listen.movable || listen.address.tcp().is_some_and(|own| own.port() == 0);
     let move_aside = |error: io::Error| match error.kind() {
-        ErrorKind::AddrInUse if listen.movable => Bound::open(&match listen.address {
-            ListenAddress::Tcp(taken) => ListenAddress::Tcp((taken.ip(), 0).into()),
-            ListenAddress::Unix(_) => ListenAddress::Unix(SocketPath::temporary()),
-        }),
+        ErrorKind::AddrInUse if may_move => {
+            let elsewhere = match listen.address {
+                ListenAddress::Tcp(taken) => ListenAddress::Tcp((taken.ip(), 0).into()),
+                ListenAddress::Unix(_) => ListenAddress::Unix(SocketPath::temporary()),
+            };
+            Bound::open(&elsewhere, is_private)
+        }
         _ => Err(error),
     };
-    let bound = Bound::open(&listen.address).or_else(move_aside);
+    let first = Bound::open(&listen.address, is_private);
+    let bound = (0..MAX_MOVES).fold(first, |bound, _| bound.or_else(move_aside));
     bound.map_err(|error| StartError::Listen {
         owner: owner.to_owned(),
         address: listen.address.clone(),
@@ -57,7 +67,7 @@ pub fn bind(owner: &str, listen: &Listen) -> Result<Bound, StartError> {
 }
 
 impl Bound {
-    fn open(address: &ListenAddress) -> io::Result<Self> {
+    fn open(address: &ListenAddress, is_private: bool) -> io::Result<Self> {
         let (socket, file) = match address {
             ListenAddress::Tcp(address) => (sys::socket::listen(*address)?, None),
             ListenAddress::Unix(path) => {
@@ -66,7 +76,11 @@ impl Bound {
             }
         };
         let port = socket.local_addr()?.as_socket();
+        let mark = port
+            .filter(|_| is_private)
+            .map(|own| port_mark::mark(own.port()));
         Ok(Self {
+            _mark: mark.transpose()?,
             address: port.map_or_else(|| address.clone(), ListenAddress::Tcp),
             socket,
             file,

@@ -12,7 +12,6 @@ use tracing::info;
 
 use super::authorities::ScopedAuthority;
 use super::error::StartError;
-use super::lending;
 use super::reverse::ReverseProxy;
 use crate::config::BaseUrl;
 use crate::config::ListenAddress;
@@ -79,20 +78,6 @@ impl State {
         let upstreams = self.upstreams();
         let intercepting = upstreams.iter().filter(|own| own.address().is_none());
         lending::user_info(intercepting.map(|own| &*own.upstream.config))
-    }
-
-    /// Whether a listener that is for the user alone has this port. A connection that abide makes to it comes from the
-    /// user, whoever asked for it. The host is not looked at, since any name can be made to resolve to this machine.
-    pub(super) fn guards_port(&self, port: u16) -> bool {
-        let upstreams = self.upstreams.load();
-        let lending = upstreams
-            .iter()
-            .filter(|own| lending::lends(&own.upstream.config));
-        let addresses = lending.filter_map(|own| own.address()).chain(&self.admin);
-        let mut addresses = addresses
-            .filter_map(|own| own.tcp())
-            .chain(self.forward_proxy);
-        addresses.any(|own| own.port() == port)
     }
 
     pub(super) fn forwards_on_loopback(&self) -> bool {

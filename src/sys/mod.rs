@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod files;
 mod ignored_signals;
 pub mod peer;
+pub mod port_mark;
 pub mod process;
 pub mod service_manager;
 pub mod signals;

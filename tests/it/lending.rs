@@ -238,3 +238,27 @@ fn a_connection_that_carried_a_login_is_that_clients_alone() {
         });
     }
 }
+
+#[test]
+fn one_runs_proxy_is_no_way_into_the_listener_of_another() {
+    let (upstream, sandbox) = (accepting(), Sandbox::new());
+    let file = format!(
+        "upstreams: {{api: {{env: API, url: '{}', {TOKEN}}}}}",
+        upstream.url()
+    );
+    sandbox.write("run.yaml", file);
+    let lender = Wrapped::start(&sandbox, &["-c", "run.yaml"]);
+    let bare = Wrapped::start(&sandbox, &[]);
+    for (target, expected) in [(lender.address("API"), 407), (upstream.address, 200)] {
+        if let Some(conn) = as_stranger(bare.address("HTTP_PROXY")) {
+            let get = request("GET", &format!("http://{target}/"), &[], "");
+            assert_eq!(status(conn, get), Some(expected));
+        }
+    }
+    assert!(
+        upstream
+            .seen()
+            .iter()
+            .all(|seen| seen.header("authorization").is_none())
+    );
+}

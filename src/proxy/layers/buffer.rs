@@ -40,7 +40,7 @@ pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Incomi
         } else {
             return Either::Right(receive(inner.clone(), call, body, plan).boxed());
         };
-        Either::Left(inner.handle(request(call, plan, upload)))
+        Either::Left(inner.handle(request(call, plan, upload, None)))
     })
 }
 
@@ -48,8 +48,9 @@ fn routes_need_body(call: &Call) -> bool {
     call.config().routes_need_body(&call.view(Content::Unread))
 }
 
-fn request(call: Arc<Call>, plan: Plan, upload: Upload) -> Arc<Request> {
-    let started = call.tally.lock().counts.started;
+/// The deadline of a body that had to be `received` runs from its end.
+fn request(call: Arc<Call>, plan: Plan, upload: Upload, received: Option<Instant>) -> Arc<Request> {
+    let started = received.unwrap_or(call.arrived);
     Arc::new(Request {
         call,
         plan,
@@ -71,12 +72,15 @@ async fn receive(
         .as_deref()
         .inspect(|go_ahead| go_ahead.give());
     let upload = read(&call, body).await?;
+    let received = Instant::now();
     call.emit(RequestEvent::Received);
     if routes_need_body(&call) {
         let prefix = upload.prefix(&call.head.fields, call.config().request_sample_size());
         plan = replan(&call, prefix).await?;
     }
-    inner.handle(request(call, plan, upload)).await
+    inner
+        .handle(request(call, plan, upload, Some(received)))
+        .await
 }
 
 /// Under `run` only a small body of a known length is waited for. Any other may depend on what the upstream answers.
@@ -104,7 +108,7 @@ async fn pass_on(
         plan.terms.idempotent &= body.is_complete() || body.in_hand() >= most;
     }
     let upload = Upload::stream_and_keep(body, call.quota());
-    inner.handle(request(call, plan, upload)).await
+    inner.handle(request(call, plan, upload, None)).await
 }
 
 /// Without its routes, a write might go unsaved, or be resent although a route forbids that.

@@ -61,8 +61,11 @@ async fn name_if_slow(request: &Request) {
         return;
     }
     let began = Instant::now();
-    // An upload that is still moving is not waiting for an answer yet.
-    let due = || request.upload.last_moved().unwrap_or(began).max(began) + SLOW;
+    // An upload that is still under way is not waiting for an answer yet.
+    let due = || match request.upload.is_arriving() {
+        true => Instant::now() + SLOW,
+        false => request.upload.last_moved().unwrap_or(began).max(began) + SLOW,
+    };
     while Instant::now() < due() {
         sleep_until(due()).await;
     }
