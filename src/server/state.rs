@@ -12,6 +12,7 @@ use tracing::info;
 
 use super::authorities::ScopedAuthority;
 use super::error::StartError;
+use super::lending;
 use super::reverse::ReverseProxy;
 use crate::config::BaseUrl;
 use crate::config::ListenAddress;

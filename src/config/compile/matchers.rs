@@ -134,7 +134,7 @@ fn phrase(text: &Text) -> Result<Phrase, Fault> {
     Ok(Phrase::new(text))
 }
 
-/// A whole name such as `api.example.com`, a pattern such as `*.example.com`, or else a regex.
+/// A name such as `example.com`, which covers those under it, a pattern such as `*.example.com`, or else a regex.
 fn host(text: &Text) -> Result<Pattern, Fault> {
     let is_label = |label: &str| {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
@@ -144,7 +144,7 @@ fn host(text: &Text) -> Result<Pattern, Fault> {
     let regex = if let Some(domain) = name.strip_prefix("*.") {
         format!(r"\.{}$", regex::escape(domain).replace(r"\*", ".+"))
     } else if name == "localhost" || (name.contains('.') && name.split('.').all(is_label)) {
-        format!("^{}$", regex::escape(&name))
+        format!(r"(^|\.){}$", regex::escape(&name))
     } else {
         return search(text);
     };

@@ -54,7 +54,7 @@ sections! {
     pub struct RequestMatcher {
         /// HTTP methods.
         pub method: Vec<Verb>,
-        /// A whole host name, `*.example.com`, or a regex searched for in the name. None has a port.
+        /// A host name (which covers those under it), `*.example.com`, or a regex searched for in the name. None has a port.
         pub host: Vec<Text>,
         /// A regex searched for in the client's path, without the query.
         pub path: Vec<Text>,

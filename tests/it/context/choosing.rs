@@ -85,9 +85,10 @@ rules: {name: acme-busy, response: {status: 418}}",
 }
 
 #[test]
-fn a_plain_host_name_is_matched_whole() {
+fn a_plain_host_name_covers_that_domain_and_no_other() {
     for (host, action) in [
         ("api.test", "retry"),
+        ("eu.api.test", "retry"),
         ("myapi.test", "pass"),
         ("api.test.evil.test", "pass"),
     ] {
