@@ -10,6 +10,7 @@
 # Sources:
 #   anthropic 2.25.0 (PyPI): anthropic/_base_client.py, anthropic/types/shared/error_type.py
 #   anthropics/claude-code issue 42616, can1357/oh-my-pi pull request 5418
+# Not checked against a source: the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: Anthropic overload (529) and rate limits, without retrying a spend limit.
 deadline: 4m # the Python SDK waits 600 s
 client_timeout: 10m

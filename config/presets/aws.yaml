@@ -16,6 +16,7 @@
 #   aws/aws-sdk-go-v2: aws/retry/standard.go
 #   cloud-custodian/cloud-custodian and ansible-collections/amazon.aws: the codes that they retry
 # Not checked against a source: the quota wordings, and those in aws-busy-wording.
+# Nor were the signs in `recognize`, and the wording of errors just after a write.
 description: AWS throttling in every protocol, IAM propagation, busy resources, and S3 errors inside a 200.
 deadline: 50s # boto3 and the CLI resend after 60 s, POSTs included
 client_timeout: 60s

@@ -16,6 +16,7 @@
 #   cilium/cilium issue 25944, DNSControl/dnscontrol issue 4363, terraform-provider-azurerm issue 26224
 # Not checked against a source: the Storage, App Service and quota codes, most of the wording in
 # azure-resource-busy, and the codes in azure-still-in-use.
+# Nor were which PUTs and DELETEs may be repeated, and the wording of errors just after a write.
 description: Azure operations in progress, directory replication lag and throttling.
 deadline: 4m # azure-core waits 300 s
 client_timeout: 5m

@@ -9,6 +9,7 @@
 #   ClickHouse/clickhouse-java: client-v2, ServerException.java
 #   ClickHouse/ClickHouse: src/Server/HTTP/exceptionCodeToHTTPStatus.cpp, MergeTreeData.cpp
 # Not checked against a source: the codes that the Java client does not list.
+# Nor were the signs in `recognize`.
 description: ClickHouse with too many parts or queries, or a read-only replica; SELECTs sent as POST.
 deadline: 25s # the JavaScript client waits 30 s
 client_timeout: 30s

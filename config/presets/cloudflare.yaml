@@ -9,6 +9,7 @@
 #   cloudflare/terraform-provider-cloudflare: the retry loops of v4.40.0, and issues 435 and 5505
 #   alchemy-run/alchemy issue 154
 # Not checked against a source: the tunnel and D1 phrases, and cloudflare-quota-spent.
+# Nor were the wording of errors just after a write.
 description: Cloudflare API throttling, internal errors and resources that are still in use.
 deadline: 5m30s # the limit's window is five minutes, and Terraform sets no timeout
 

@@ -7,6 +7,7 @@
 #   hashicorp/consul: agent/structs/errors.go, agent/consul/rate/handler.go
 #   Consul 1.7.3: its responses, and the messages in its binary
 # Not checked against a source: consul-starting.
+# Nor were the signs in `recognize`, and the wording of errors just after a write.
 description: Consul elections and restarts, without repeating a check-and-set, a lock or a transaction.
 deadline: 1m # the Go client and the CLI set no timeout
 

@@ -12,6 +12,7 @@
 #     issues 1529, 4267 and 5070
 # Not checked against a source: "currently being updated", databricks-role-propagation and
 # databricks-cluster-starting.
+# Nor were the wording of errors just after a write.
 description: Databricks workspaces that are still provisioning, starting clusters and rate limits.
 deadline: 50s # both SDKs abandon a request after 60 s
 client_timeout: 60s

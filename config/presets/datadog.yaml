@@ -7,6 +7,7 @@
 #   DataDog/terraform-provider-datadog: datadog/resource_datadog_monitor.go,
 #     datadog/fwprovider/resource_datadog_appsec_waf_custom_rule.go, _exclusion_filter.go
 # Not checked against a source: the list of reads, and datadog-quota-spent.
+# Nor were the wording of errors just after a write.
 description: Datadog rate limits and concurrent changes, with searches and queries treated as reads.
 deadline: 50s # the Terraform provider retries for 60 s
 

@@ -8,6 +8,7 @@
 #     vpc, vpcpeering and partnernetworkconnect
 #   pulumi/pulumi-digitalocean issue 753
 # Not checked against a source: the rate limit headers, and the load balancer's phrase.
+# Nor were the wording of errors just after a write.
 description: DigitalOcean Droplets with a pending event, and resources that are still in use.
 deadline: 2m # godo sets no timeout
 

@@ -10,6 +10,7 @@
 #   elastic/kibana: src/core/packages/elasticsearch/server-utils/src/is_retryable_es_client_error.ts
 #   elastic/elasticsearch pull request 34460, issues 49393 and 77906
 # Not checked against a source: security-starting, update-raced and node-lost.
+# Nor were the signs in `recognize`.
 description: Elasticsearch back-pressure and elections, with searches treated as reads.
 deadline: 8s # the 8.x Python client waits 10 s
 client_timeout: 10s

@@ -6,6 +6,7 @@
 # Sources:
 #   etcd-io/etcd: api/v3rpc/rpctypes/error.go
 #   etcd 3.4.16: its responses, and the messages in its binary
+# Not checked against a source: the signs in `recognize`.
 description: etcd elections, with ranges treated as reads and no timed-out write resent.
 deadline: 25s # etcdctl waits 5 s, unless it is given --command-timeout
 error_members: {error: '{{message}}'}

@@ -13,6 +13,7 @@
 #   rancher/gke-operator pull request 509
 # Not checked against a source: RetryInfo's retryDelay, the spellings of spent quotas, BigQuery's
 # reasons, the wording in gcp-busy-wording and gcp-agent-propagation, and the routes.
+# Nor were which PUTs and DELETEs may be repeated, and the wording of errors just after a write.
 description: Google Cloud rate limits (403s included), operations in progress and unready resources.
 deadline: 50s # google-api-python-client waits 60 s
 client_timeout: 60s

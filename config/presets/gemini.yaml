@@ -6,6 +6,7 @@
 # Sources:
 #   google-gemini/gemini-cli: packages/core/src/utils/googleQuotaErrors.ts
 # Not checked against a source: the billing phrases.
+# Nor were the signs in `recognize`.
 description: Gemini overload and rate limits by the minute, without retrying a daily quota.
 deadline: 4m # the SDKs set no timeout
 error_members: {error: {code: '{{status}}', message: '{{message}}'}}

@@ -10,6 +10,7 @@
 #   google/go-github: github/github.go, and the PUT operations that its methods name
 #   cli/cli issues 4801 and 8092
 # Not checked against a source: github-repository-busy, github-just-created, and the 409 in github-branch-moved.
+# Nor were the signs in `recognize`, and the wording of errors just after a write.
 description: GitHub primary and secondary rate limits, in REST and inside a GraphQL 200.
 deadline: 3m # gh and git set no timeout; a secondary limit takes a minute or more
 

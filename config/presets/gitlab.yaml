@@ -9,6 +9,8 @@
 #   renovatebot/renovate: lib/util/http/gitlab.ts
 #   gitlabhq/terraform-provider-gitlab issues 470, 940 and 1135
 # Not checked against a source: the commit status and reference update phrases, and gitlab-quota-spent.
+# Nor were the signs in `recognize`, which PUTs and DELETEs may be repeated, and the wording of errors just
+# after a write.
 description: GitLab rate limits, resource locks, racing commits and projects that are being deleted.
 deadline: 2m # python-gitlab, glab and git set no timeout
 

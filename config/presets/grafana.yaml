@@ -9,6 +9,7 @@
 #     resource_cloud_plugin_installation.go, and issues 64 and 2176
 #   grafana/grafana issue 61511
 # Not checked against a source: grafana-quota-spent and grafana-loading.
+# Nor were the signs in `recognize`, and the wording of errors just after a write.
 description: Grafana with a locked database, and Grafana Cloud instances that are waking up.
 deadline: 1m
 

@@ -6,6 +6,7 @@
 # Sources:
 #   hetznercloud/hcloud-go: hcloud/error.go, hcloud/client_handler_retry.go
 #   hetznercloud/terraform-provider-hcloud: internal/firewall, loadbalancer, network and server
+# Not checked against a source: which PUTs and DELETEs may be repeated.
 description: Hetzner Cloud resources that are locked by another action, or changed during a request.
 deadline: 2m # hcloud-go sets no timeout
 

@@ -5,6 +5,7 @@
 #   huggingface/datasets issues 6257 and 7777, and pull request 7708
 #   huggingface/dataset-viewer issue 2206
 # Not checked against a source: the inference phrases, and "another commit operation".
+# Nor were the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: Hugging Face rate limits, racing commits and models that are still loading.
 deadline: 2m # commits and inference have no timeout
 

@@ -5,6 +5,7 @@
 # Sources:
 #   jenkinsci/jenkins, under core/src/main/: java/hudson/util/HudsonIsLoading.java,
 #     HudsonIsRestarting.java, and their pages in resources/hudson/util/
+# Not checked against a source: the signs in `recognize`.
 description: Jenkins while it starts or restarts, without starting a build twice.
 deadline: 3m # a restart with many plugins takes minutes
 

@@ -7,6 +7,8 @@
 #   apache/kafka, under connect/runtime/src/main/java/org/apache/kafka/connect/runtime/:
 #     rest/HerderRequestHandler.java, rest/RestClient.java, rest/resources/RootResource.java,
 #     distributed/DistributedHerder.java
+# Not checked against a source: the signs in `recognize`, which PUTs and DELETEs may be repeated, and the
+# wording of errors just after a write.
 description: Kafka Connect while its workers start, rebalance or look for their leader.
 deadline: 1m
 

@@ -5,6 +5,7 @@
 #
 # Sources:
 #   keycloak/keycloak pull request 47234, and issues 11588, 38970, 47783 and 50924
+# Not checked against a source: the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: Keycloak while it starts, and changes that lost a race; token requests treated as reads.
 deadline: 1m
 

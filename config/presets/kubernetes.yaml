@@ -14,6 +14,8 @@
 #   helm/helm: pkg/kube/roundtripper.go
 # Not checked against a source: the "known HTTP paths" wording, kubernetes-kubelet-unreachable,
 # kubernetes-not-allocated and kubernetes-backend-lost.
+# Nor were the signs in `recognize`, which PUTs and DELETEs may be repeated, and the wording of errors just
+# after a write.
 description: Kubernetes API server restarts, etcd elections and admission webhooks that are starting.
 deadline: 25s # kubectl gives discovery 32 s
 client_timeout: 32s

@@ -5,6 +5,7 @@
 # Sources:
 #   minio/minio: cmd/api-errors.go, cmd/healthcheck-handler.go
 #   minio/minio-go: retry.go
+# Not checked against a source: the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: MinIO while it starts, throttles or lacks a quorum of drives.
 deadline: 50s # boto3 and minio-go wait 60 s
 client_timeout: 60s

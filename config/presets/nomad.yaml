@@ -6,6 +6,7 @@
 # Sources:
 #   hashicorp/nomad: nomad/structs/errors.go
 #   Nomad 1.11.3: its responses, and the messages in its binary
+# Not checked against a source: the signs in `recognize`, and the wording of errors just after a write.
 description: Nomad elections and restarts, without dispatching or registering a job twice.
 deadline: 1m # the Go client and the CLI set no timeout
 

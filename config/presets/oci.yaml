@@ -8,6 +8,7 @@
 #   google/go-containerregistry: pkg/v1/remote/options.go, pkg/v1/remote/transport/error.go
 #   docker/hub-feedback issue 2429, dependabot/cli issue 380
 # Not checked against a source: the quota phrases other than Docker Hub's.
+# Nor were the signs in `recognize`.
 description: Container registries' rate limits and failed pulls, without waiting out a pull quota.
 deadline: 1m
 

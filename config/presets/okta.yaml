@@ -8,6 +8,7 @@
 #   okta/okta-developer-docs: packages/@okta/vuepress-site/data/error-codes.json
 #   okta/terraform-provider-okta: okta/services/idaas/resource_okta_group_rule.go,
 #     resource_okta_user_custom_schema_property.go, and issue 2151
+# Not checked against a source: the wording of errors just after a write.
 description: Okta rate limits, policy locks and objects that are still being set up.
 deadline: 90s # a rate limit's window is a minute
 

@@ -6,6 +6,7 @@
 # Sources:
 #   ollama/ollama: server/routes.go, server/sched.go, llm/
 # Not checked against a source: ollama-quota-spent.
+# Nor were the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: Ollama with a full queue, or a model runner that is starting or has stopped.
 deadline: 5m # the clients set no timeout, and a large model takes minutes to load
 error_members: {error: '{{message}}'}

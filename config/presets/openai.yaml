@@ -11,6 +11,7 @@
 #   openai 3.76.1 (PyPI): openai/_base_client.py, openai/types/beta/session_turn_error.py
 #   alexrudall/ruby-openai issue 501, Aider-AI/aider issue 1880
 # Not checked against a source: openai-input-not-ready.
+# Nor were the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: OpenAI rate limits and overload, without retrying a spent quota.
 deadline: 4m # the Node SDK waits about 300 s, the Python SDK 600 s
 client_timeout: 5m

@@ -9,6 +9,8 @@
 #   rust-lang/crates.io: src/rate_limiter.rs, src/controllers/krate/publish.rs
 #   npm/cli issue 7376, ckeditor/ckeditor5 issue 16625
 # Not checked against a source: packages-starting.
+# Nor were the signs in `recognize`, which PUTs and DELETEs may be repeated, and the wording of errors just
+# after a write.
 description: Package indexes' failed downloads and rate limits, without publishing twice.
 deadline: 12s # pip waits 15 s
 client_timeout: 15s

@@ -7,6 +7,7 @@
 #   the responses of Prometheus 2.34.0
 #   prometheus/prometheus issue 8474; grafana/mimir issues 3126, 3589 and 5923
 # Not checked against a source: the wording in prometheus-storage-not-ready.
+# Nor were the signs in `recognize`.
 description: Prometheus while it starts, with queries sent as POST treated as reads.
 deadline: 25s # Grafana waits 30 s
 

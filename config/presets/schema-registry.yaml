@@ -7,6 +7,7 @@
 #   confluentinc/schema-registry, under core/src/main/java/io/confluent/kafka/schemaregistry/rest/:
 #     exceptions/Errors.java, resources/SubjectVersionsResource.java
 # Not checked against a source: schema-registry-quota-spent.
+# Nor were the signs in `recognize`, and which PUTs and DELETEs may be repeated.
 description: Schema Registry leader elections and store timeouts, with lookups treated as reads.
 deadline: 50s # the Java client waits 60 s
 client_timeout: 60s

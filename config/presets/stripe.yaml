@@ -6,6 +6,7 @@
 # Sources:
 #   docs.stripe.com: connect/oauth-reference
 #   stripe/stripe-go: stripe.go, error.go
+# Not checked against a source: which PUTs and DELETEs may be repeated.
 description: Stripe lock timeouts and rate limits, and failed writes that have an idempotency key.
 deadline: 1m # the SDKs wait 80 s
 client_timeout: 80s

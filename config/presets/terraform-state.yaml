@@ -9,6 +9,7 @@
 #   hashicorp/go-tfe: v1.go
 #   hashicorp/terraform pull request 35747
 #   GitLab: lib/api/terraform/state.rb
+# Not checked against a source: which PUTs and DELETEs may be repeated.
 description: Terraform and OpenTofu state reads, writes and unlocks through a backend outage.
 deadline: 10m # the state client sets no timeout
 

@@ -9,6 +9,8 @@
 #     internal/vault/secrets/ephemeral/gcp_oauth2_access_token.go
 #   openbao/openbao: internal/http/handler.go, internal/http/util.go
 # Not checked against a source: the overload wording, vault-database-raced, and the list in vault-backend-failure.
+# Nor were the signs in `recognize`, which PUTs and DELETEs may be repeated, and the wording of errors just
+# after a write.
 description: Vault and OpenBao while sealed, electing a leader or catching up on replication.
 deadline: 50s # the Go client and the CLI wait 60 s
 client_timeout: 60s
