@@ -24,7 +24,7 @@ pub struct Spool {
     memory_claim: Option<Claim>,
 }
 
-/// Part of a file, and what keeping it takes from the limits.
+/// Part of a file, and its claims against the limits.
 #[derive(Debug)]
 pub struct Extent {
     pub file: Arc<File>,
@@ -60,7 +60,7 @@ impl Spool {
         Self::new(Some(Box::new(extent)), Bytes::new(), None)
     }
 
-    /// The same bytes, which take nothing from the limits.
+    /// The same bytes, without their claims against the limits.
     pub fn without_claims(&self) -> Self {
         let extent = self.file.as_ref().map(|extent| {
             Box::new(Extent {

@@ -112,8 +112,8 @@ impl Spooler {
         self.flush().await
     }
 
-    /// Grows the buffer in few steps, since each leaves a hole in the heap. A length is only a peer's
-    /// word, so what is set aside for it is in proportion to what has come.
+    /// Grows the buffer in few steps, since each leaves a hole in the heap. A peer can announce any
+    /// length, so the room that is set aside stays in proportion to the bytes that have come.
     fn make_room(&mut self, more: usize) -> bool {
         let needed = (self.buffer.len() + more) as u64;
         if needed > self.memory_room {

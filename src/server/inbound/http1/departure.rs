@@ -1,4 +1,7 @@
 //! Notices an HTTP/1 client that hangs up while its request is being answered.
+//!
+//! With nothing unread, a pending read finds the close. While a body or a further request is in the way, reading
+//! would take bytes that belong to someone else, so the watch asks the system whether a close lies behind them.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -13,11 +16,11 @@ use crate::server::inbound::client::Client;
 use crate::sys;
 use crate::wire::BodyState;
 
-/// How long an upload that is being read may take to run into the close, and be told what was wrong with it.
-const LAST_BYTES: Duration = Duration::from_millis(50);
+/// After a close, the reader of an upload has this long to reach its end, so that a malformed one gets its 400.
+const UPLOAD_GRACE: Duration = Duration::from_millis(50);
 
-/// Runs `work`, unless the client leaves first. A tie goes to the departure, so that nothing is sent for a
-/// client that has gone.
+/// Runs `work`, unless the client leaves first. The departure is checked first, so that nothing is sent
+/// for a client that has gone.
 pub fn unless_departed<'a, F: Future>(
     client: &'a Client,
     mut work: Pin<&'a mut F>,
@@ -44,7 +47,7 @@ struct Watch<'a> {
     client: &'a Client,
     /// Whether a read is waiting to wake the task.
     is_reading: bool,
-    /// Asks the system, once there are bytes in the way that are not this watch's to read.
+    /// Resolves at a close that lies behind unread bytes.
     behind_bytes: Option<BoxFuture<'a, ()>>,
 }
 
@@ -78,6 +81,6 @@ impl Watch<'_> {
 async fn closed_behind_bytes(client: &Client) {
     sys::socket::peer_closed(client.socket.stream()).await;
     if client.connection.lock().body() == BodyState::Reading {
-        sleep(LAST_BYTES).await;
+        sleep(UPLOAD_GRACE).await;
     }
 }
