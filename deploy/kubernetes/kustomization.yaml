@@ -20,7 +20,7 @@ patches:
 images:
   - name: abide
     newName: registry.example.com/abide
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: abide

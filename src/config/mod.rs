@@ -41,6 +41,6 @@ pub use self::load::diagnostic::Diagnostic;
 pub use self::load::document::from_utf16;
 pub use self::load::flags::Flags;
 pub use self::load::inputs::{Digests, Inputs};
-pub use self::load::target::Target;
+pub use self::load::target::WaitTarget;
 pub use self::source::{Source, load_admin, load_data_dir};
 pub use self::url::BaseUrl;

@@ -9,7 +9,7 @@ use tracing::{error, warn};
 
 use super::inbound::{Client, Handler, Reply, Replying};
 use super::intercepted::{self, established, not_intercepted};
-use super::state::State;
+use super::state::ServerState;
 use super::{catch_all, lending};
 use crate::body::Payload;
 use crate::config::{self, BaseUrl, FOREVER, Timeouts};
@@ -32,7 +32,7 @@ static INTERCEPTS_LOOPBACK: LazyLock<bool> = LazyLock::new(|| {
 });
 
 #[derive(Clone)]
-pub struct ForwardProxy(pub Arc<State>);
+pub struct ForwardProxy(pub Arc<ServerState>);
 
 /// A request to the forward proxy, with the origin that it names.
 struct Proxied {
@@ -239,7 +239,7 @@ fn keep_clients_host(head: &mut RequestHead) {
 }
 
 /// Accepts a CONNECT to a host that `intercept` names.
-fn accept_named(state: Arc<State>, url: BaseUrl) -> Reply {
+fn accept_named(state: Arc<ServerState>, url: BaseUrl) -> Reply {
     let takeover = move |client| {
         intercepted::read_named(state, url, client)
             .map(drop)

@@ -14,7 +14,7 @@ use super::error::StartError;
 use super::inbound::{Handler, Registry, SameIdentity};
 use super::listener::{self, Bound, Listener};
 use super::reverse::ReverseProxy;
-use super::state::{BoundUpstream, State};
+use super::state::{BoundUpstream, ServerState};
 use super::tls;
 use super::workers::Workers;
 use crate::config::{self, Config, Listen, ListenTls};
@@ -22,7 +22,7 @@ use crate::proxy::Upstream;
 
 /// Opens the listeners that carry traffic.
 pub struct Installer {
-    pub state: Arc<State>,
+    pub state: Arc<ServerState>,
     pub workers: Workers,
     /// The connections and tunnels, which a shutdown drains.
     pub connections: TaskTracker,

@@ -13,7 +13,7 @@ use super::inbound::{self, Client, Handler, Protocol, Reply, Replying};
 use super::lending;
 use super::opening::{self, Opening};
 use super::reverse::refuse_connect;
-use super::state::State;
+use super::state::ServerState;
 use super::tls;
 use crate::body::Payload;
 use crate::config::BaseUrl;
@@ -28,7 +28,7 @@ use crate::upstream::{Endpoint, Handshake, Link, Response};
 const CHECKS_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Intercepted {
-    state: Arc<State>,
+    state: Arc<ServerState>,
     url: BaseUrl,
     /// The roots that the client's certificate stands for, if only some may verify the host.
     roots: Option<Arc<Roots>>,
@@ -46,7 +46,7 @@ pub enum Objection {
 }
 
 impl Intercepted {
-    pub fn new(state: Arc<State>, url: BaseUrl, roots: Option<Arc<Roots>>) -> Self {
+    pub fn new(state: Arc<ServerState>, url: BaseUrl, roots: Option<Arc<Roots>>) -> Self {
         Self { state, url, roots }
     }
 
@@ -142,7 +142,11 @@ impl Objection {
 
 /// For a host that an `intercept` list names. Some clients use CONNECT for plain HTTP too, so the first bytes
 /// decide the scheme.
-pub async fn read_named(state: Arc<State>, mut url: BaseUrl, mut client: Client) -> Option<()> {
+pub async fn read_named(
+    state: Arc<ServerState>,
+    mut url: BaseUrl,
+    mut client: Client,
+) -> Option<()> {
     if inbound::sniff(&client).await? != Protocol::Tls {
         url.scheme = Scheme::HTTP;
         return Intercepted::new(state, url, None)

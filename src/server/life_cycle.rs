@@ -21,7 +21,7 @@ use super::install::Installer;
 use super::listener::{self, Bound, Listener};
 use super::port_forward::PortForward;
 use super::span_export::SpanExporter;
-use super::state::{Loading, State};
+use super::state::{Loading, ServerState};
 use super::workers::Workers;
 use crate::config::{BaseUrl, Config, Listen, ListenAddress, Purpose};
 use crate::proxy::Shared;
@@ -35,7 +35,7 @@ use crate::upstream::proxy_env;
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_secs(10);
 
-/// A running abide. It dereferences to the `State` that its listeners share.
+/// A running abide. It dereferences to the `ServerState` that its listeners share.
 pub struct Server {
     installer: Installer,
     /// As it was at the start. The keys that need a restart are still these.
@@ -46,9 +46,9 @@ pub struct Server {
 }
 
 impl Deref for Server {
-    type Target = State;
+    type Target = ServerState;
 
-    fn deref(&self) -> &State {
+    fn deref(&self) -> &ServerState {
         &self.installer.state
     }
 }
@@ -80,7 +80,7 @@ impl Server {
             .as_ref()
             .map(|listen| listener::bind("the forward proxy", listen, is_private))
             .transpose()?;
-        let state = Arc::new(State {
+        let state = Arc::new(ServerState {
             shared: Shared::new(&config, subscribers)?,
             admin: admin.as_ref().map(|bound| bound.address.clone()),
             forward_proxy: forward.as_ref().and_then(|bound| bound.address.tcp()),
@@ -212,7 +212,7 @@ impl Server {
 }
 
 /// The admin listener runs on the caller's runtime, and answers to the very end.
-fn start_admin(bound: Bound, state: &Arc<State>, closing: CancellationToken) {
+fn start_admin(bound: Bound, state: &Arc<ServerState>, closing: CancellationToken) {
     info!(address = %bound.address, "admin listening");
     let listener = Listener {
         handler: Arc::new(Admin(state.clone())),
@@ -224,7 +224,7 @@ fn start_admin(bound: Bound, state: &Arc<State>, closing: CancellationToken) {
     tokio::spawn(listener.run(bound, Listener::serve));
 }
 
-async fn keep_house(state: Arc<State>) {
+async fn keep_house(state: Arc<ServerState>) {
     if let count @ 1.. = state.count_undelivered().await {
         warn!(
             count,

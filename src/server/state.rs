@@ -21,7 +21,7 @@ use crate::proxy::{Shared, Upstream};
 use crate::store::{Authority, Survey};
 use crate::sys::blocking;
 
-pub struct State {
+pub struct ServerState {
     pub shared: Arc<Shared>,
     pub admin: Option<ListenAddress>,
     pub forward_proxy: Option<SocketAddr>,
@@ -68,7 +68,7 @@ impl BoundUpstream {
     }
 }
 
-impl State {
+impl ServerState {
     pub fn upstreams(&self) -> Arc<Vec<BoundUpstream>> {
         self.upstreams.load_full()
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::state::{BoundUpstream, State};
+use super::state::{BoundUpstream, ServerState};
 use crate::body::Resource;
 use crate::destination::GateStatus;
 use crate::learn::table::ErrorRow;
@@ -32,7 +32,7 @@ pub struct UpstreamStatus {
     pub gate: GateStatus,
 }
 
-impl State {
+impl ServerState {
     pub fn status(&self) -> Status {
         let describe = |bound: &BoundUpstream| UpstreamStatus {
             name: bound.name().to_owned(),

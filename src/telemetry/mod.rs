@@ -30,5 +30,5 @@ pub use self::recorder::Recorder;
 pub use self::request_log::RequestLog;
 pub use self::tally::Tally;
 pub use self::text::{human, printable, shortened};
-pub use self::totals::{Destination, HostTotals, Totals};
+pub use self::totals::{HostKey, HostTotals, Totals};
 pub use self::upstream_metrics::{UpstreamMetrics, endpoint_labels};

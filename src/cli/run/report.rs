@@ -12,7 +12,7 @@ use crate::learn::table::ErrorRow;
 use crate::server::Server;
 use crate::sys::files;
 use crate::telemetry::totals::{Mishap, Setback};
-use crate::telemetry::{Destination, HostTotals};
+use crate::telemetry::{HostKey, HostTotals};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
@@ -119,10 +119,10 @@ fn last_error(setback: Option<&Setback>, errors: &[ErrorRow]) -> Option<String> 
 }
 
 /// An upstream with several endpoints goes by its first.
-fn host_of(destination: Destination, server: &Server) -> String {
+fn host_of(destination: HostKey, server: &Server) -> String {
     let name = match destination {
-        Destination::Host(host) => return host,
-        Destination::Upstream(name) => name,
+        HostKey::Host(host) => return host,
+        HostKey::Upstream(name) => name,
     };
     let upstreams = server.upstreams();
     let bound = upstreams.iter().find(|bound| bound.name() == &*name);

@@ -13,7 +13,7 @@ use self::progress::until_ready;
 use self::services::Awaited;
 use super::error::{Error, Result};
 use super::options::{Options, default_file};
-use crate::config::{FOREVER, Flags, Purpose, Target};
+use crate::config::{FOREVER, Flags, Purpose, WaitTarget};
 use crate::policy::delay::parse_duration;
 use crate::redact;
 use crate::server::Server;
@@ -97,7 +97,7 @@ fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result
                 "`intercept` and a probe do not go together, unless a variable such as VAULT_ADDR names a service".into(),
             ));
         }
-    } else if flags.shape_http_probes() && !targets.iter().any(Target::is_http) {
+    } else if flags.shape_http_probes() && !targets.iter().any(WaitTarget::is_http) {
         return Err(Error::Usage(
             "--probe, --probe-header and --probe-body need an HTTP target, and these only connect"
                 .into(),
@@ -112,10 +112,10 @@ fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result
     Ok(awaited)
 }
 
-fn parse_targets(texts: &[String]) -> Result<Vec<Target>> {
+fn parse_targets(texts: &[String]) -> Result<Vec<WaitTarget>> {
     let mut targets = Vec::new();
     for (index, text) in texts.iter().enumerate() {
-        let why = match Target::parse(text) {
+        let why = match WaitTarget::parse(text) {
             Ok(target) => {
                 targets.push(target);
                 continue;

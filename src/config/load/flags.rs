@@ -8,7 +8,7 @@ use super::diagnostic::Fault;
 use super::document::Document;
 use super::edit::{Flag, entries, has_key, items};
 use super::node::{Node, Origin, Value};
-use super::target::{Check, Target};
+use super::target::{Check, WaitTarget};
 use crate::config::added::Added;
 
 const PROBES: [&str; 2] = ["readiness", "probes"];
@@ -77,7 +77,7 @@ pub struct Flags {
     pub verbose: bool,
     /// The one target of `abide wait` that these flags describe.
     #[arg(skip)]
-    pub target: Option<Target>,
+    pub target: Option<WaitTarget>,
     /// The URL of a lone upstream that has been given none.
     #[arg(skip)]
     pub fallback_url: Option<String>,
@@ -103,7 +103,7 @@ impl Flags {
     }
 
     /// The flags that apply to one target of `abide wait`.
-    pub fn for_target(&self, target: Target) -> Self {
+    pub fn for_target(&self, target: WaitTarget) -> Self {
         let mut flags = self.for_probing();
         if !target.is_http() {
             flags.clear_http_probes();
@@ -321,7 +321,7 @@ impl Flags {
         Ok(())
     }
 
-    fn apply_target(&self, target: &Target, upstream: &mut Node) -> Result<(), Fault> {
+    fn apply_target(&self, target: &WaitTarget, upstream: &mut Node) -> Result<(), Fault> {
         let flag = Flag("TARGET");
         let mut probe = flag.map();
         match &target.check {

@@ -8,7 +8,7 @@ const FORMS: &str =
     "write `tcp://host:port`, `host:port`, `unix:/path` or `http://host[:port]/path`";
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Target {
+pub struct WaitTarget {
     /// The target without its credentials and its query.
     pub label: String,
     /// The server's URL, with any credentials.
@@ -25,7 +25,7 @@ pub(super) enum Check {
     Server,
 }
 
-impl Target {
+impl WaitTarget {
     /// An error's second line is its remedy.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();

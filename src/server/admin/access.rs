@@ -8,13 +8,13 @@ use super::answers::{self, Answer, refusal};
 use crate::message::RequestHead;
 use crate::server::inbound::Client;
 use crate::server::lending::{is_cross_site, is_literal_host};
-use crate::server::state::State;
+use crate::server::state::ServerState;
 
 /// The answer to a request that may not go on.
 ///
 /// Health, readiness and metrics are open to anyone. For the rest a client needs the token, if one is set, and
 /// otherwise a local connection. A browser that acts for some other site is always refused.
-pub fn refuse(state: &State, client: &Client, head: &RequestHead) -> Option<Answer> {
+pub fn refuse(state: &ServerState, client: &Client, head: &RequestHead) -> Option<Answer> {
     let first_segment = head.uri.path().split('/').find(|own| !own.is_empty());
     if matches!(first_segment, Some("healthz" | "readyz" | "metrics")) {
         return None;

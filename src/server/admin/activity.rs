@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::saved_writes::{Origin, SavedWrites};
 use crate::policy::readiness;
-use crate::server::state::{Loading, State};
+use crate::server::state::{Loading, ServerState};
 use crate::sys::blocking;
 use crate::telemetry::history::{self, Filter};
 use crate::telemetry::log;
@@ -34,7 +34,7 @@ struct Host {
     reason: String,
 }
 
-pub async fn gather(state: &Arc<State>, filter: &Filter) -> Activity {
+pub async fn gather(state: &Arc<ServerState>, filter: &Filter) -> Activity {
     let surveyed = state.clone();
     let survey = move || surveyed.survey.lock().run(&surveyed.shared.store);
     let writes = blocking::SPOOL.run(survey).await;

@@ -32,7 +32,7 @@ use tower_http::timeout::TimeoutLayer;
 use tower_http::validate_request::ValidateRequestHeaderLayer;
 
 use super::inbound::{Client, Handler, Protocol, Reply, Replying, Takeover, sniff};
-use super::state::State;
+use super::state::ServerState;
 use crate::body::Payload;
 use crate::message::RequestHead;
 use crate::proxy::Problem;
@@ -45,7 +45,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: usize = 64 << 10;
 const MAX_ANSWER_TIME: Duration = Duration::from_secs(30);
 
-pub struct Admin(pub Arc<State>);
+pub struct Admin(pub Arc<ServerState>);
 
 impl Handler for Admin {
     fn take_over(&self, _: &Client) -> Option<Takeover> {
@@ -64,7 +64,7 @@ impl Handler for Admin {
     }
 }
 
-fn serve(state: Arc<State>, client: Client, protocol: Protocol) -> BoxFuture<'static, ()> {
+fn serve(state: Arc<ServerState>, client: Client, protocol: Protocol) -> BoxFuture<'static, ()> {
     let (guarded, asking) = (state.clone(), client.clone());
     let admit = move |request: &mut Request<()>| {
         let head = RequestHead::from(request.clone().into_parts().0);

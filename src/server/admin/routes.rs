@@ -9,13 +9,13 @@ use percent_encoding::percent_decode_str;
 use super::activity;
 use super::answers::{self, Answer, answer, refusal, text};
 use crate::policy::readiness;
-use crate::server::state::{BoundUpstream, State};
+use crate::server::state::{BoundUpstream, ServerState};
 use crate::telemetry::history::Filter;
 
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const MAX_PARAMETER_CHARS: usize = 200;
 
-pub async fn route(state: &Arc<State>, method: &Method, uri: &Uri) -> Answer {
+pub async fn route(state: &Arc<ServerState>, method: &Method, uri: &Uri) -> Answer {
     let segments: Vec<&str> = uri
         .path()
         .split('/')
@@ -56,7 +56,7 @@ pub async fn route(state: &Arc<State>, method: &Method, uri: &Uri) -> Answer {
 }
 
 /// Open to anyone, so it gives states and no reasons.
-fn readiness(state: &State, name: Option<&str>) -> Answer {
+fn readiness(state: &ServerState, name: Option<&str>) -> Answer {
     let mut status = state.status();
     status
         .upstreams
@@ -78,7 +78,7 @@ fn readiness(state: &State, name: Option<&str>) -> Answer {
     text(code, lines)
 }
 
-fn pause(state: &State, name: &str, reason: Option<String>) -> Answer {
+fn pause(state: &ServerState, name: &str, reason: Option<String>) -> Answer {
     let upstreams = state.upstreams();
     let Some(bound) = upstreams.iter().find(|bound| bound.name() == name) else {
         let known: Vec<&str> = upstreams.iter().map(BoundUpstream::name).collect();

@@ -11,14 +11,14 @@ use crate::policy::known_host::{Unread, Verdict};
 use crate::policy::patience::UNPROVEN_WAIT;
 use crate::proxy::{Problem, Reaching, Target};
 use crate::server::authorities::{self, ScopedAuthority};
-use crate::server::state::State;
+use crate::server::state::ServerState;
 use crate::store::Authority;
 use crate::telemetry::Event;
 use crate::upstream::roots::Roots;
 use crate::upstream::{Endpoint, Failure, FailureKind, Handshake, Link};
 
 pub struct Connect {
-    pub state: Arc<State>,
+    pub state: Arc<ServerState>,
     pub known: SharedHost,
     pub url: BaseUrl,
     target: Arc<Target>,
@@ -35,7 +35,7 @@ pub enum Checked {
 
 impl Connect {
     pub fn new(
-        state: Arc<State>,
+        state: Arc<ServerState>,
         target: Arc<Target>,
         known: SharedHost,
         head: RequestHead,

@@ -24,7 +24,7 @@ use self::connect::{Checked, Connect};
 use super::inbound::{self, Client, Reply, Replying};
 use super::intercepted::{self, Intercepted, Objection, established};
 use super::opening::{self, Hello, Opening};
-use super::state::State;
+use super::state::ServerState;
 use crate::destination::SharedHost;
 use crate::message::RequestHead;
 use crate::policy::known_host::{Unread, Verdict};
@@ -35,7 +35,7 @@ use crate::upstream::{Handshake, Link};
 const MAX_SUSPICION: Duration = Duration::from_millis(250);
 
 pub fn connect(
-    state: Arc<State>,
+    state: Arc<ServerState>,
     target: Arc<Target>,
     known: SharedHost,
     head: RequestHead,

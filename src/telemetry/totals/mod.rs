@@ -25,7 +25,7 @@ pub struct Totals(Mutex<Sums>);
 
 #[derive(Debug, Clone, Default)]
 pub struct Sums {
-    pub destinations: BTreeMap<Destination, HostTotals>,
+    pub destinations: BTreeMap<HostKey, HostTotals>,
     /// The ids of the saved writes that this process could not deliver.
     pub undelivered: Vec<String>,
     setbacks: Setbacks,
@@ -38,7 +38,7 @@ pub struct Sums {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Destination {
+pub enum HostKey {
     /// Reached through the forward proxy.
     Host(String),
     /// The name of an upstream that has a listener.
@@ -135,9 +135,9 @@ impl Sums {
     }
 
     fn of_host(&mut self, url: &BaseUrl) -> &mut HostTotals {
-        let mut key = Destination::Host(url.host());
+        let mut key = HostKey::Host(url.host());
         if self.destinations.len() >= MAX_HOSTS && !self.destinations.contains_key(&key) {
-            key = Destination::Host(OTHER_HOSTS.into());
+            key = HostKey::Host(OTHER_HOSTS.into());
         }
         self.destinations.entry(key).or_default()
     }
@@ -146,7 +146,7 @@ impl Sums {
         match request.host {
             Some(url) => self.of_host(url),
             None => {
-                let key = Destination::Upstream(request.upstream.clone());
+                let key = HostKey::Upstream(request.upstream.clone());
                 self.destinations.entry(key).or_default()
             }
         }
