@@ -4,9 +4,8 @@
 //! one needs, while failures that are spread over many paths are still limited together.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,17 +14,30 @@ use tokio::time::{Instant, timeout};
 
 use crate::config::RetryBudget;
 use crate::message::RequestHead;
-use crate::policy::allowance::{Allowance, PER_DESTINATION, PER_PATH, Retried};
+use crate::policy::allowance::{Allowance, LEAST_TIMEOUT, PER_DESTINATION, PER_PATH, Retried};
+use crate::policy::path_kind::path_kind;
 
 /// Further kinds of path have only the common allowance.
 const MAX_PATHS: usize = 256;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
+const NO_SUCCESS: u64 = u64::MAX;
 
-#[derive(Default)]
 pub struct Budget {
-    /// While nothing has failed lately there is no table, and a success pays one atomic load for all this.
+    /// While nothing has failed lately there is no table, and a success pays two atomic loads for all this.
     is_active: AtomicBool,
     table: Mutex<Option<Table>>,
+    /// The milliseconds of the quickest success while nothing was failing.
+    quickest_ms: AtomicU64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            is_active: AtomicBool::new(false),
+            table: Mutex::new(None),
+            quickest_ms: AtomicU64::new(NO_SUCCESS),
+        }
+    }
 }
 
 struct Table {
@@ -64,9 +76,13 @@ impl Budget {
     pub fn account(&self, kind: RetryBudget, head: &RequestHead) -> Option<Account> {
         let mut table = self.table.lock();
         table.take_if(|table| table.kind != kind);
+        let healthy = match self.quickest_ms.load(Relaxed) {
+            NO_SUCCESS => Duration::ZERO,
+            millis => Duration::from_millis(millis),
+        };
         let common = match kind {
             RetryBudget::Unlimited => return None,
-            RetryBudget::Adaptive => Allowance::adaptive(PER_DESTINATION, now()),
+            RetryBudget::Adaptive => Allowance::adaptive(PER_DESTINATION, healthy, now()),
             RetryBudget::Fixed(size) => Allowance::fixed(size, now()),
         };
         let table = table.get_or_insert_with(|| Table {
@@ -79,7 +95,7 @@ impl Budget {
         table.sweep();
         let key = path_kind(head);
         if kind == RetryBudget::Adaptive && table.paths.len() < MAX_PATHS {
-            let new = || Line::new(Allowance::adaptive(PER_PATH, now()));
+            let new = || Line::new(Allowance::adaptive(PER_PATH, healthy, now()));
             table.paths.entry(key).or_insert_with(new);
         }
         Some(table.account(key))
@@ -90,6 +106,9 @@ impl Budget {
     pub fn note_success(&self, head: &RequestHead, began: Instant) {
         if self.is_active.load(Relaxed) {
             self.earn(head, began);
+        } else if self.quickest_ms.load(Relaxed) > LEAST_TIMEOUT.as_millis() as u64 / 2 {
+            // Once it is below that it changes nothing, so most upstreams soon stop paying for the clock.
+            (self.quickest_ms).fetch_min(began.elapsed().as_millis() as u64, Relaxed);
         }
     }
 
@@ -127,22 +146,6 @@ impl Table {
 
 fn is_at_rest(line: &Arc<Line>) -> bool {
     Arc::strong_count(line) == 1 && line.allowance.lock().is_at_rest(now())
-}
-
-/// What the requests to one handler have in common: the method, and the path without its ids.
-fn path_kind(head: &RequestHead) -> u64 {
-    /// A segment this long with a digit in it is an id throughout, as a UUID is.
-    const LONG_ID: usize = 16;
-    let mut hasher = DefaultHasher::new();
-    (&head.method, head.fields.get("x-amz-target")).hash(&mut hasher);
-    for segment in head.uri.path().split('/') {
-        let words = segment.split(|c: char| c.is_ascii_digit());
-        if segment.len() < LONG_ID || words.clone().count() == 1 {
-            words.for_each(|word| hasher.write(word.as_bytes()));
-        }
-        hasher.write_u8(b'/');
-    }
-    hasher.finish()
 }
 
 impl Line {

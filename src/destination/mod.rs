@@ -18,7 +18,7 @@ mod writes;
 pub use self::budget::Account;
 pub use self::gate::{Gate, Permit};
 pub use self::one::{Destination, SharedHost};
-pub use self::pacing::Line;
+pub use self::pacing::{Line, Passage};
 pub use self::rules::{Guess, HostRules};
 pub use self::table::Destinations;
 pub use self::write_queues::QueueSlot;

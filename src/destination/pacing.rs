@@ -11,7 +11,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::message::RequestHead;
-use crate::policy::pacing::{Advice, Pacer, Turn};
+use crate::policy::pacing::{Advice, Pacer, Scope, Turn};
+use crate::policy::path_kind::path_kind;
 use crate::redact;
 
 /// Further callers are not paced. Their retries still have their backoff.
@@ -34,12 +35,24 @@ struct Table {
 
 pub struct Line(Mutex<Queue>);
 
+/// How an attempt got past its caller's line.
+#[derive(Clone, Copy)]
+pub enum Passage {
+    /// It left at the pacer's rate.
+    Paced(Turn),
+    /// It had the line to itself, and had waited out its backoff, which is all the spacing that it needs.
+    Alone,
+    /// There was no line for it, or it did not wait.
+    Unpaced,
+}
+
 struct Queue {
     pacer: Pacer,
+    scope: Scope,
     /// By when each request began, and a serial. The first is woken when anything changes.
     waiting: BTreeMap<(Instant, u64), Arc<Notify>>,
     serial: u64,
-    /// When the request that left last began. That tells it from the others.
+    /// The request that left last. Here a request is known by the time when it began.
     last_sender: Instant,
 }
 
@@ -59,16 +72,17 @@ impl Default for Pacing {
 }
 
 impl Pacing {
-    /// The line of this request's caller, if there is one.
+    /// The line of this request's caller, if there is one and it covers this path.
     #[inline]
     pub fn line(&self, head: &RequestHead) -> Option<Arc<Line>> {
         if !self.is_active.load(Relaxed) {
             return None;
         }
-        let caller = self.caller(head);
+        let (caller, kind) = (self.caller(head), path_kind(head));
         let mut table = self.table.lock();
         self.sweep(&mut table);
-        table.lines.get(&caller).cloned()
+        let line = table.lines.get(&caller)?;
+        line.0.lock().scope.covers(kind).then(|| line.clone())
     }
 
     fn caller(&self, head: &RequestHead) -> u64 {
@@ -100,17 +114,18 @@ impl Pacing {
         &self,
         head: &RequestHead,
         started: Instant,
-        turn: Option<Turn>,
+        passage: Passage,
         advice: Advice,
     ) {
-        let caller = self.caller(head);
+        let (caller, kind) = (self.caller(head), path_kind(head));
         let now = Instant::now();
         let mut table = self.table.lock();
         if let Some(line) = table.lines.get(&caller) {
-            line.change(|pacer, _| pacer.throttled(turn, advice, now.into_std()));
+            line.0.lock().throttled(kind, passage, advice);
         } else if table.lines.len() < MAX_CALLERS {
             let queue = Queue {
                 pacer: Pacer::new(self.accepted.per_second(now), advice, now.into_std()),
+                scope: Scope::new(kind),
                 waiting: BTreeMap::new(),
                 serial: 0,
                 last_sender: started,
@@ -150,22 +165,22 @@ impl Line {
         queue.wake_first();
     }
 
-    /// Lets a request leave if it need not wait. It has no turn if the rate was not applied to it.
-    pub fn try_leave(&self, started: Instant) -> Option<Option<Turn>> {
+    /// Lets a request leave if it need not wait.
+    pub fn try_leave(&self, started: Instant) -> Option<Passage> {
         let queue = &mut *self.0.lock();
         if !queue.waiting.is_empty() {
             return None;
         }
-        // A request that has the line to itself has waited out its backoff, which is all the spacing that it needs.
         let now = Instant::now().into_std();
         if queue.last_sender == started && queue.pacer.paused_until() <= now {
-            return Some(None);
+            return Some(Passage::Alone);
         }
-        queue.send(started).ok().map(Some)
+        queue.send(started).ok()
     }
 
     /// Dropping the future gives the place up.
-    pub async fn wait(&self, started: Instant) -> Turn {
+    pub async fn wait(&self, head: &RequestHead, started: Instant) -> Passage {
+        let kind = path_kind(head);
         let changed = Arc::new(Notify::new());
         let place = {
             let queue = &mut *self.0.lock();
@@ -178,11 +193,14 @@ impl Line {
         loop {
             let sent = {
                 let queue = &mut *self.0.lock();
+                if !queue.scope.covers(kind) {
+                    return Passage::Unpaced;
+                }
                 let is_first = queue.waiting.keys().next() == Some(&place.1);
                 is_first.then(|| queue.send(started))
             };
             match sent {
-                Some(Ok(turn)) => return turn,
+                Some(Ok(passage)) => return passage,
                 Some(Err(due)) => _ = timeout_at(due, changed.notified()).await,
                 None => changed.notified().await,
             }
@@ -192,13 +210,29 @@ impl Line {
 
 impl Queue {
     /// The error says when it will be due.
-    fn send(&mut self, started: Instant) -> Result<Turn, Instant> {
+    fn send(&mut self, started: Instant) -> Result<Passage, Instant> {
         let (now, due) = (Instant::now().into_std(), self.pacer.due());
         if now < due {
             return Err(due.into());
         }
         self.last_sender = started;
-        Ok(self.pacer.send(now))
+        Ok(Passage::Paced(self.pacer.send(now)))
+    }
+
+    fn throttled(&mut self, kind: u64, passage: Passage, advice: Advice) {
+        let (turn, was_in_line) = match passage {
+            Passage::Paced(turn) => (Some(turn), true),
+            Passage::Alone => (None, true),
+            Passage::Unpaced => (None, false),
+        };
+        self.pacer
+            .throttled(turn, advice, Instant::now().into_std());
+        let was_narrow = self.scope.is_narrow();
+        self.scope.throttled(kind, was_in_line);
+        if self.scope.is_narrow() && !was_narrow {
+            self.waiting.values().for_each(|waiter| waiter.notify_one());
+        }
+        self.wake_first();
     }
 
     fn wake_first(&self) {

@@ -99,7 +99,7 @@ impl QueueSlot {
         self.change(|queue, index| _ = queue.remove(index));
     }
 
-    /// `change` is given the queue and this slot's index, and must leave no write there.
+    /// `change` is given the queue and this slot's index. It must remove the slot, or mark it as no longer a write.
     fn change(&self, change: impl FnOnce(&mut VecDeque<Entry>, usize)) {
         let mut table = self.queues.table.lock();
         let Some(queue) = table.queues.get_mut(&self.key) else {

@@ -25,6 +25,14 @@ impl Writes {
         })
     }
 
+    /// A POST is being sent for the first time.
+    pub fn post(&self, head: &RequestHead) {
+        let mut order = self.0.lock();
+        if !order.is_empty() {
+            order.post(write_order::resource(head));
+        }
+    }
+
     pub fn may_send(&self, write: WriteId, is_resend: bool) -> bool {
         self.0.lock().may_send(write, is_resend)
     }

@@ -15,6 +15,7 @@ pub mod judge;
 pub mod known_host;
 pub mod matcher;
 pub mod pacing;
+pub mod path_kind;
 pub mod patience;
 pub mod pattern;
 pub mod phrase;

@@ -74,7 +74,7 @@ pub struct Moment {
     pub chance: f64,
     /// Whether the request's body can still be sent again.
     pub replayable: bool,
-    /// Present if the gate does not wait for this host. The request then does so itself, until this time at most.
+    /// Present for a host that the gate does not wait for. The request then keeps trying to connect, until this time.
     pub host_limit: Option<Instant>,
     /// Whether the same request has been given up before, and has not succeeded since.
     pub is_repeat: bool,
@@ -138,7 +138,7 @@ pub struct Retry<R, F> {
     response: Option<R>,
     /// What that response proves about a write.
     response_shows: Shows,
-    /// An earlier response to a write that may have run, if nothing that may have run has come since.
+    /// The response before that one, if it left a write in doubt. The client gets it in place of a misleading 4xx.
     doubtful: Option<R>,
     /// Whether an attempt at a write may have run.
     may_have_written: bool,
@@ -438,7 +438,7 @@ impl<R, F> Retry<R, F> {
             reason => reason,
         };
         let explains_itself = match reason {
-            // An open gate has no cause to give.
+            // A request that polled left the gate open, so only its own failure says why it could not connect.
             Reason::NotReady => !self.has_polled,
             reason => matches!(
                 reason,

@@ -51,6 +51,18 @@ impl WriteOrder {
         !is_resend || writes.latest_sent == write.serial
     }
 
+    /// Notes that a POST is being sent. It may create what an earlier DELETE would remove if that were resent.
+    pub fn post(&mut self, resource: u64) {
+        if let Some(writes) = self.resources.get_mut(&resource) {
+            self.serial += 1;
+            writes.latest_sent = self.serial;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.resources.is_empty()
+    }
+
     pub fn end(&mut self, write: WriteId) {
         if let Some(writes) = self.resources.get_mut(&write.resource) {
             writes.under_way -= 1;
@@ -81,14 +93,16 @@ pub fn resource(head: &RequestHead) -> u64 {
         "name",
         "key",
     ];
+    // In S3's API a name without a value is a subresource, as in `?tagging`. Elsewhere it is a flag, as in `?refresh`.
+    let is_s3 =
+        || head.fields.contains("x-amz-date") || head.fields.contains("x-amz-content-sha256");
     let mut hasher = DefaultHasher::new();
     head.uri.path().hash(&mut hasher);
     for pair in head.uri.query().unwrap_or_default().split('&') {
-        // A name without a value is a subresource, as in `?tagging`.
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let is_selector =
             || name == "id" || SELECTORS.iter().any(|own| own.eq_ignore_ascii_case(name));
-        if !name.is_empty() && (value.is_empty() || is_selector()) {
+        if !name.is_empty() && (is_selector() || (value.is_empty() && is_s3())) {
             (name, value).hash(&mut hasher);
         }
     }

@@ -79,7 +79,7 @@ pub fn note(request: &Request, next: &Next<Answer, Failure>, reached: u32) {
 fn note_give_up(request: &Request, reason: Reason, reached: u32) {
     let target = &request.call.target;
     let now = tokio::time::Instant::now().into_std();
-    // A CONNECT does not close the gate. Its short wait for a handshake is no whole deadline.
+    // A CONNECT does not close the gate, so it shows an outage only if it has waited as long as a request would.
     let is_down = target.gate.is_disconnected()
         || (is_connect(request) && request.plan.terms.deadline >= target.config.deadline);
     (target.patience)

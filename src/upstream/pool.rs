@@ -72,6 +72,8 @@ impl Pool {
         limit: Duration,
         quota: &Arc<Quota>,
     ) -> Result<Channel, Failure> {
+        // A connection that got a GOAWAY stays open while it is listed, and a server may take one at a time.
+        (local.http2.lock()).retain(|own| own.is_wanted(Instant::now(), Duration::MAX));
         let connecting = async {
             let mut _turn = None;
             for _ in 0..MAX_SHARED_CONNECTS {

@@ -6,13 +6,13 @@
 //!
 //! - **Open.** There are tokens. Each failed first attempt takes one, and so does each retry. Time and successes add
 //!   more, and a request that recovers returns what it took.
-//! - **Strained.** The tokens have run out, and retries wait in line. One goes for each token that the failures leave
-//!   over, and one goes each second in any case, to find out whether the upstream is back. Each that succeeds as quickly
-//!   as the best before it lets one more be under way at once, and each that fails or is slow takes that back. So the
-//!   line drains as fast as the upstream can take it. It is open again once the line is empty and half the tokens are back.
+//! - **Strained.** The tokens have run out, and retries wait in line. One goes whenever there is a token again, and one
+//!   goes each second in any case, to find out whether the upstream is back. Besides those, a window of retries may be
+//!   under way at once. A quick success widens it and a failure or a slow success narrows it, so the line drains as
+//!   fast as the upstream can take it. It is open again once the line is empty and half the tokens are back.
 //!
-//! An overloaded server fails slowly, by timing out, and its successes take nearly as long. While an upstream
-//! answers like that and new requests keep coming, only a rare trial goes: any more retries would take their place.
+//! An overloaded server fails slowly, by timing out, and its successes take nearly as long. While an upstream answers
+//! like that and new requests keep coming, only a rare trial goes: any more retries would crowd those requests out.
 //!
 //! A `budget` that the user wrote is a plain token bucket: only retries spend it, and only time and recoveries fill it.
 
@@ -37,8 +37,8 @@ const OVERLOADED_TRIAL_EVERY: Duration = Duration::from_secs(4);
 const LEAST_STREAK: u32 = 4;
 /// An answer is slow if it takes twice as long as the quickest, and this much more.
 const LATENCY_SLACK: Duration = Duration::from_millis(50);
-/// Only a failure that took this long can be a timeout.
-const LEAST_TIMEOUT: Duration = Duration::from_millis(200);
+/// Only a failure that took this long can be a timeout, and only if a healthy answer takes half as long or less.
+pub const LEAST_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How a retry ended.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +56,8 @@ pub struct Allowance {
     size: Rate,
     /// False for a budget that the user wrote.
     is_adaptive: bool,
-    /// It may be as far below zero as one second refills, so that a stream of failures leaves nothing over.
+    least_timeout: Duration,
+    /// It can fall one second's refill below zero. Otherwise a token would appear between any two failures of a stream.
     tokens: f64,
     refilled: Instant,
     is_strained: bool,
@@ -80,14 +81,16 @@ impl Allowance {
     pub fn fixed(size: Rate, now: Instant) -> Self {
         Self {
             is_adaptive: false,
-            ..Self::adaptive(size, now)
+            ..Self::adaptive(size, Duration::ZERO, now)
         }
     }
 
-    pub fn adaptive(size: Rate, now: Instant) -> Self {
+    /// `healthy` is how quickly the upstream has answered while nothing was failing, or zero if that is not known.
+    pub fn adaptive(size: Rate, healthy: Duration, now: Instant) -> Self {
         Self {
             size,
             is_adaptive: true,
+            least_timeout: LEAST_TIMEOUT.max(healthy * 2),
             tokens: size.burst.into(),
             refilled: now,
             is_strained: false,
@@ -160,7 +163,7 @@ impl Allowance {
     fn may_be_overloaded(&self, now: Instant) -> bool {
         (self.is_strained || self.streak >= LEAST_STREAK)
             && now < self.last_first_attempt + TRIAL_EVERY
-            && self.failure_took >= LEAST_TIMEOUT
+            && self.failure_took >= self.least_timeout
     }
 
     fn is_overloaded(&self, now: Instant) -> bool {
@@ -168,8 +171,8 @@ impl Allowance {
         self.may_be_overloaded(now) && near_timeout.contains(&self.latest_took)
     }
 
-    /// Whether a retry that joined the line now could not hope for its turn within `left`. The line drains quickly once
-    /// the upstream is back, so that is not said of a failure until it has lasted for `grace`.
+    /// Whether the line is too long for a new retry to get its turn within `left`. It drains quickly once the upstream
+    /// is back, so its length counts only after the failure has lasted for `grace`.
     pub fn is_hopeless(&mut self, left: Duration, grace: Duration, now: Instant) -> bool {
         let has_lasted = self.is_strained(now) && now >= self.failing_since + grace;
         let refilled = left.as_secs_f64() * self.size.per_second;
@@ -216,7 +219,7 @@ impl Allowance {
 
     fn time_to_turn(&self, now: Instant) -> Duration {
         let is_overloaded = self.is_overloaded(now);
-        // Tokens come at their own pace, whatever the upstream can take. The window waits for its answers.
+        // Tokens come back with time alone, which proves nothing about an overloaded server. The window needs successes.
         let has_token = self.tokens >= 1.0 && !self.may_be_overloaded(now);
         if (has_token || self.under_way < self.window) && !is_overloaded {
             return Duration::ZERO;

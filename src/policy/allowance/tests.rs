@@ -68,7 +68,7 @@ enum Step {
 fn run(arrivals: &[u64], mut server: Server, has_retries: bool) -> Totals {
     let start = Instant::now();
     let millis = Duration::from_millis;
-    let mut allowance = Allowance::adaptive(PER_PATH, start);
+    let mut allowance = Allowance::adaptive(PER_PATH, millis(server(0).0), start);
     let mut totals = Totals::default();
     let mut line: VecDeque<(usize, Request)> = VecDeque::new();
     let mut agenda = BTreeMap::new();
@@ -178,6 +178,15 @@ fn a_crowd_is_rescued_soon_after_an_outage_and_adds_little_during_it() {
         assert_eq!(totals.successes, arrivals.len());
         assert!(totals.last_success < 7000, "{totals:?}");
         assert!(totals.retries < arrivals.len() + 60, "{totals:?}");
+    }
+}
+
+#[test]
+fn a_stream_to_a_server_that_is_always_slow_is_rescued_after_an_outage() {
+    for latency in [250, 800] {
+        let arrivals = stream(20, 60);
+        let server = Box::new(move |now| (latency, !(5000..9000).contains(&now)));
+        assert_eq!(run(&arrivals, server, true).successes, arrivals.len());
     }
 }
 

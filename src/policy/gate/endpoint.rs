@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use super::denials::{Denials, ProbeResult};
 use super::outlier::Record;
-use super::set_aside::{Denials, ProbeResult};
 use super::status::EndpointStatus;
 use crate::policy::backoff::Backoff;
 use crate::policy::readiness::{Health, Round, State, Thresholds};

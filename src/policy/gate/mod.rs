@@ -9,20 +9,20 @@
 //! calls `advance` again at `wake_at`.
 
 mod balance;
+mod denials;
 mod endpoint;
 mod give_up;
 mod grant;
 mod outlier;
 mod ramp;
 mod report;
-mod set_aside;
 mod state;
 mod status;
 #[cfg(test)]
 mod tests;
 
+pub use self::denials::ProbeResult;
 pub use self::endpoint::{EndpointState, Evidence, Listing, Settings};
 pub use self::grant::{Grant, Wish};
-pub use self::set_aside::ProbeResult;
 pub use self::state::{Action, Change, GateState, Rank, Ticket};
 pub use self::status::GateStatus;

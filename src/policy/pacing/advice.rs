@@ -15,6 +15,8 @@ use crate::policy::delay::{self, Format};
 
 /// No pause is longer. No request would wait for it, and it could overflow the clock.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// A quota for a longer window may be spent in a burst, so it does not say how fast requests may go.
+const LONGEST_WINDOW_SECONDS: u32 = 60;
 /// A reset beyond this is a moment in seconds since 1970, and not a delay.
 const LEAST_EPOCH: Duration = Duration::from_secs(1_000_000_000);
 
@@ -43,14 +45,15 @@ impl Advice {
             delay.or_else(|| delay::parse(text, Format::Epoch, now))
         };
         let pause = server_delay.or_else(|| remaining.filter(|left| *left == "0").and(reset()));
-        let policies = fields.items("ratelimit-policy");
+        // While some of the quota is left, it is not what has throttled the caller.
+        let is_spent = remaining.is_none_or(|left| left == "0");
+        let policies = fields.items("ratelimit-policy").filter_map(policy);
+        let shortest = policies.min_by_key(|(_, window)| *window);
         Self {
             pause: pause.map(|pause| pause.min(LONGEST_PAUSE)),
-            // A longer window may be spent in a burst, so only the shortest says how fast requests may go.
-            rate: (policies
-                .filter_map(policy)
-                .min_by_key(|(_, window)| *window))
-            .map(|(quota, window)| f64::from(quota) / f64::from(window)),
+            rate: shortest
+                .filter(|(_, window)| is_spent && *window <= LONGEST_WINDOW_SECONDS)
+                .map(|(quota, window)| f64::from(quota) / f64::from(window)),
         }
     }
 }

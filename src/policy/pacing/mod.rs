@@ -11,14 +11,17 @@
 //! it passes five and refuses the sixth, so five sixths of the rate is right. Requests that were already under way at a
 //! cut say nothing about the new rate, and cause no further cut.
 //!
-//! Some throttling has nothing to do with the rate. If it goes on at half the rate that has just been let through, the
-//! share that is throttled is taken for noise, and only a larger share cuts the rate again.
+//! Some servers refuse a share of all requests, however slowly they come, and cuts would then never end. So if the rate
+//! has been halved and refusals go on, the cuts are undone. That share of refusals is called noise, and from then on
+//! only a larger share cuts the rate.
 
 mod advice;
+mod scope;
 
 use std::time::{Duration, Instant};
 
 pub use self::advice::Advice;
+pub use self::scope::Scope;
 use super::spacing::{Spacing, TIMER_SLACK};
 
 /// The bounds of the rate, in requests a second.
@@ -35,8 +38,9 @@ const PEACE: Duration = Duration::from_secs(30);
 const SOON: Duration = Duration::from_secs(1);
 /// So many cuts in a row with nothing accepted between them mean that the caller is shut out for now, at any rate.
 const CUTS_WHEN_SHUT_OUT: u32 = 3;
-/// A fall in the rate is judged from this many cuts on, and up to four times as many.
+/// A series of cuts is checked for noise once it is this long, and is forgotten when it is four times as long.
 const LEAST_CUTS: u32 = 4;
+/// No larger share of refusals is taken for noise.
 const MOST_NOISE: f64 = 0.65;
 
 /// Names one paced attempt.
@@ -50,7 +54,7 @@ pub struct Pacer {
     /// The rate that last passed a run of requests, if any has.
     known_good: Option<f64>,
     spacing: Spacing,
-    /// Whether the rate is what limits the caller. If not, a higher one has not been tried, and must not be assumed.
+    /// Whether the caller sends as fast as the rate allows. Only then does an accepted request show that it may grow.
     is_pressed: bool,
     paused_until: Instant,
     last_throttled: Instant,
@@ -179,7 +183,7 @@ impl Pacer {
         self.note_answer(true);
         self.last_throttled = now;
         let run = turn.and_then(|turn| turn.0.checked_sub(self.sent_at_cut));
-        // One refusal among accepted requests only shows that the rate is a little high.
+        // A short delay pauses the whole line only after two refusals in a row. One shows only that the rate is high.
         let stops_all = |pause: &Duration| *pause > SOON || (run == Some(0) && self.empty_runs > 0);
         self.pause(advice.pause.filter(stops_all), now);
         if let Some(run) = run
@@ -194,7 +198,9 @@ impl Pacer {
     }
 
     fn pause(&mut self, pause: Option<Duration>, now: Instant) {
-        self.paused_until = self.paused_until.max(now + pause.unwrap_or_default());
+        if let Some(pause) = pause {
+            self.paused_until = self.paused_until.max(now + pause);
+        }
     }
 
     /// `run` is how many requests passed between the last cut and the throttled one.

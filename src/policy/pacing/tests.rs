@@ -178,6 +178,32 @@ fn the_rate_grows_back_once_the_limit_is_lifted() {
 }
 
 #[test]
+fn a_pacer_ends_although_accepted_requests_keep_coming() {
+    let start = Instant::now() + Duration::from_secs(1);
+    let mut pacer = Pacer::new(0.0, Advice::default(), start);
+    for second in 1..=PEACE.as_secs() {
+        let now = start + Duration::from_secs(second);
+        pacer.send(now);
+        pacer.accepted(Advice::default(), false, now);
+        assert_eq!(pacer.is_over(now), second == PEACE.as_secs());
+    }
+}
+
+#[test]
+fn a_line_narrows_to_the_paths_that_are_refused_unless_there_are_many() {
+    let mut scope = Scope::new(0);
+    for kind in 1..20 {
+        scope.throttled(0, false);
+        scope.throttled(0, true);
+        assert!(scope.covers(kind));
+        scope.throttled(0, true);
+        assert_eq!(scope.covers(kind), kind > 8, "{kind}");
+        assert!(scope.covers(kind - 1));
+        scope.throttled(kind, false);
+    }
+}
+
+#[test]
 fn each_form_of_the_rate_limit_headers_is_read() {
     let clock = std::time::UNIX_EPOCH + Duration::from_secs(2_000_000_000);
     for (headers, pause, rate) in [
@@ -193,10 +219,16 @@ fn each_form_of_the_rate_limit_headers_is_read() {
             Some(2.0),
         ),
         (
-            r#"RateLimit: "a";r=3;t=7|RateLimit-Policy: "a";q=9;qu="content-bytes";w=1"#,
+            r#"RateLimit-Policy: "a";q=9;qu="content-bytes";w=1"#,
             None,
             None,
         ),
+        (
+            r#"RateLimit: "a";r=3;t=7|RateLimit-Policy: "a";q=9;w=1"#,
+            None,
+            None,
+        ),
+        ("RateLimit-Policy: 1000;w=3600", None, None),
         (
             "X-RateLimit-Remaining: 0|X-RateLimit-Reset: 2000000007",
             Some(7),

@@ -3,7 +3,7 @@
 use std::future::ready;
 
 use futures_util::future::Either;
-use http::StatusCode;
+use http::{Method, StatusCode};
 use tower::service_fn;
 
 use super::detach::Detached;
@@ -22,6 +22,9 @@ pub fn layer(
         let is_resend = dispatch.earlier > 0;
         if (dispatch.write).is_some_and(|write| !call.target.writes.may_send(write, is_resend)) {
             return Either::Right(ready(Err(Interrupted::Unsent(Reason::Superseded))));
+        }
+        if call.head.method == Method::POST && !is_resend {
+            call.target.writes.post(&call.head);
         }
         if !Detached::of(call)
             .is_some_and(|detached| call.target.shared.store.is_overtaken(&detached.id))

@@ -9,8 +9,8 @@ use futures_util::future::Either;
 use tokio::time::Instant;
 use tower::service_fn;
 
-use crate::destination::Line;
-use crate::policy::pacing::{Advice, Turn};
+use crate::destination::{Line, Passage};
+use crate::policy::pacing::Advice;
 use crate::policy::reason::Reason;
 use crate::proxy::answer::{Attempted, Interrupted, Judged};
 use crate::proxy::request::{Attempt, Request};
@@ -31,7 +31,8 @@ pub fn layer(
         let request = attempt.request.clone();
         match request.call.target.pacing.line(&request.call.head) {
             None => Either::Left(
-                (inner.handle(attempt)).inspect(move |result| learn(&request, None, result)),
+                (inner.handle(attempt))
+                    .inspect(move |result| learn(&request, Passage::Unpaced, result)),
             ),
             Some(line) => Either::Right(paced(inner.clone(), attempt, line).boxed()),
         }
@@ -44,43 +45,47 @@ async fn paced(
     line: Arc<Line>,
 ) -> AttemptResult {
     let request = attempt.request.clone();
-    let turn = wait(&attempt, &line).await.map_err(Interrupted::Unsent)?;
+    let passage = wait(&attempt, &line).await.map_err(Interrupted::Unsent)?;
     let skips_pause = line.paused_until() > Instant::now();
     let result = inner.handle(attempt).await;
-    if skips_pause && judged(&result).is_some_and(|judged| judged.transient().is_none()) {
+    if skips_pause
+        && judged(&result).is_some_and(|judged| judged.transient().is_none())
+        && let Some(line) = request.call.target.pacing.line(&request.call.head)
+    {
         line.change(|pacer, _| pacer.end_pause(Instant::now().into_std()));
     }
-    learn(&request, turn, &result);
+    learn(&request, passage, &result);
     result
 }
 
-async fn wait(attempt: &Attempt, line: &Line) -> Result<Option<Turn>, Reason> {
+async fn wait(attempt: &Attempt, line: &Line) -> Result<Passage, Reason> {
     let request = &attempt.request;
     // Whoever asks for no holding or for no retries wants the upstream's answer now, whatever it is.
     if !request.plan.terms.gated || request.plan.terms.max_attempts == Some(1) {
-        return Ok(None);
+        return Ok(Passage::Unpaced);
     }
-    if let Some(turn) = line.try_leave(request.started) {
-        return Ok(turn);
+    if let Some(passage) = line.try_leave(request.started) {
+        return Ok(passage);
     }
     if !request.call.may_intervene("paced") {
-        return Ok(None);
+        return Ok(Passage::Unpaced);
     }
     let is_first = attempt.earlier == 0;
     let limit = attempt.deadline - LAST_CALL;
-    let turn = if line.paused_until() < limit {
+    let waited = if line.paused_until() < limit {
         let why = format!(
             "the upstream is throttling, so requests leave at {:.1} a second",
             line.rate()
         );
         let waiting = Waiting::begin(&request.call, Wait::Paced(&why))?;
-        waiting.until(limit, pin!(line.wait(request.started))).await
+        let turn = pin!(line.wait(&request.call.head, request.started));
+        waiting.until(limit, turn).await
     } else {
         Err(Reason::RetryAfter)
     };
-    match turn {
-        Err(Reason::Deadline | Reason::RetryAfter) if is_first => Ok(None),
-        turn => turn.map(Some),
+    match waited {
+        Err(Reason::Deadline | Reason::RetryAfter) if is_first => Ok(Passage::Unpaced),
+        waited => waited,
     }
 }
 
@@ -89,7 +94,7 @@ fn judged(result: &AttemptResult) -> Option<&Judged> {
 }
 
 #[inline]
-fn learn(request: &Request, turn: Option<Turn>, result: &AttemptResult) {
+fn learn(request: &Request, passage: Passage, result: &AttemptResult) {
     let (Ok(attempted), Some(judged)) = (result, judged(result)) else {
         return;
     };
@@ -100,7 +105,7 @@ fn learn(request: &Request, turn: Option<Turn>, result: &AttemptResult) {
         return pacing.throttled(
             &call.head,
             request.started,
-            turn,
+            passage,
             advice(transient.server_delay),
         );
     }

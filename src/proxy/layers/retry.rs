@@ -27,7 +27,8 @@ use crate::upstream::{Endpoint, Failure, Response};
 /// rest of it waits on its connection.
 const KEEP_MOST: u64 = 16 << 20;
 const KEEP_WITHIN: Duration = Duration::from_millis(500);
-/// For a third of its deadline, and this long at most, a failure may be a blip after which every retry gets its turn.
+/// A failure counts as a blip for a third of the deadline, or this long if that is less. During a blip no retry is
+/// refused for the length of the budget's line.
 const LONGEST_BLIP: Duration = Duration::from_secs(10);
 
 pub fn layer(

@@ -87,6 +87,33 @@ fn a_read_that_waits_on_an_endpoint_which_becomes_unready_goes_to_another() {
 }
 
 #[test]
+fn a_long_poll_on_an_endpoint_which_becomes_unready_still_gets_its_answer() {
+    let (is_unready, is_answered) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicBool::new(false)),
+    );
+    let flags = (is_unready.clone(), is_answered.clone());
+    let draining = Upstream::start(move |request, _| match &*request.target {
+        "/health" => Reply::new(if flags.0.load(SeqCst) { 503 } else { 200 }, ""),
+        _ => {
+            flags.0.store(true, SeqCst);
+            eventually("the poll may end", || flags.1.load(SeqCst));
+            Reply::new(200, "news")
+        }
+    });
+    let other = Upstream::start(move |request, _| match &*request.target {
+        "/health" => Reply::new(if is_unready.load(SeqCst) { 200 } else { 503 }, ""),
+        _ => Reply::hang(),
+    });
+    let keys = "deadline: 1h, readiness: {probes: {path: /health}, interval: 20ms, ready_interval: 20ms, quorum: 1}";
+    let abide = serve_all(&[&draining, &other], keys);
+    let mut client = abide.begin("GET", "/poll", "");
+    eventually("it is tried on the other", || other.count("/poll") == 1);
+    is_answered.store(true, SeqCst);
+    assert_eq!(client.read().unwrap().text(), "news");
+}
+
+#[test]
 fn the_fallback_serves_only_while_no_endpoint_is_ready_and_gets_no_credential_of_theirs() {
     for readiness in [
         "",

@@ -75,6 +75,22 @@ fn the_line_leaves_oldest_first_at_the_rate_that_the_headers_give() {
 }
 
 #[test]
+fn a_path_that_is_always_throttled_does_not_starve_its_callers_other_paths() {
+    let upstream = Upstream::start(|request, earlier| match &*request.target {
+        "/search" if earlier < 2 => Reply::new(429, ""),
+        "/search" => Reply::with(429, &["Retry-After: 1800"], ""),
+        _ => Reply::new(200, "ok"),
+    });
+    let abide = Abide::proxy(&upstream.url(), QUICK);
+    let _search = abide.begin("GET", "/search", "");
+    crate::harness::eventually("the line is paused", || upstream.count("/search") == 3);
+    for _ in 0..3 {
+        assert_eq!(abide.get("/other").status, 200);
+    }
+    assert_eq!(upstream.count("/search"), 3);
+}
+
+#[test]
 fn rate_is_a_ceiling_for_all_callers_and_for_retries() {
     let upstream = crate::retries::failing_once(|_| Reply::new(503, ""));
     let abide = Abide::proxy(&upstream.url(), &format!("{QUICK}\nrate: 20/s"));

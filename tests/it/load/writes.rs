@@ -36,15 +36,23 @@ fn a_4xx_to_the_repeat_of_a_write_that_may_have_run_never_hides_the_first_failur
 fn a_write_is_not_resent_over_a_later_one_but_beside_another_part_of_an_upload() {
     for transport in TRANSPORTS {
         let rig = Rig::start(transport, QUICK);
-        for (method, old, new, is_resent) in [
-            ("PUT", "/a?signature=1", "/a?signature=2", false),
-            ("PUT", "/a?partNumber=1", "/a?partNumber=2", true),
-            ("PUT", "/a", "/b", true),
-            ("POST", "/a", "/a", true),
+        let s3: &[&str] = &["X-Amz-Date: 20270101T000000Z"];
+        for (old, new, headers, is_resent) in [
+            ("PUT /a?signature=1", "PUT /a?signature=2", &[][..], false),
+            ("PUT /a?refresh", "PUT /a", &[], false),
+            ("DELETE /a", "POST /a", &[], false),
+            ("PUT /a?partNumber=1", "PUT /a?partNumber=2", &[], true),
+            ("PUT /a?tagging", "PUT /a?acl", s3, true),
+            ("PUT /a", "PUT /b", &[], true),
+            ("POST /a", "POST /a", &[], true),
         ] {
-            let mut earlier = rig.begin(method, old, &[], "old");
+            let begin = |line: &str, body| {
+                let (method, target) = line.split_once(' ').unwrap();
+                rig.begin(method, target, headers, body)
+            };
+            let mut earlier = begin(old, "old");
             let first_attempt = rig.origin.next();
-            let mut later = rig.begin(method, new, &[], "new");
+            let mut later = begin(new, "new");
             rig.origin.next().answer(200, "");
             assert_eq!(later.read().status, 200);
             first_attempt.answer(429, "");

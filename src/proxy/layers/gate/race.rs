@@ -1,10 +1,9 @@
 //! Watches an attempt that is under way, and gives a read a second chance beside it or after it.
 //!
-//! A read can be sent twice at no risk. It is, once, if it has had no answer for `hedge`, or if it gets a 500 and there
-//! is another endpoint. The first good answer wins, and the other attempt is dropped. A read that is waiting on an
-//! endpoint which has gone bad is ended, so that the retry layer sends it to another.
+//! A read can be sent twice at no risk. It is, once, if it has had no answer for `hedge`, if its endpoint has gone bad
+//! while it waits, or if it gets a 500 and there is another endpoint. The first attempt goes on meanwhile, since it may
+//! be a healthy long poll. The first good answer wins, and the other attempt is dropped.
 
-use std::future::pending;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -18,11 +17,12 @@ use crate::proxy::answer::{Attempted, Interrupted};
 use crate::proxy::layers::attempt::report_dropped;
 use crate::proxy::request::{Attempt, Request};
 use crate::telemetry::{Got, RequestEvent};
-use crate::upstream::{Failure, FailureKind};
 
 /// The names under which these second attempts are logged and counted.
 const HEDGE: &str = "hedge";
 const OTHER_ENDPOINT: &str = "other_endpoint";
+/// How often a read that is stuck on a bad endpoint asks again for a second attempt.
+const ASK_EVERY: Duration = Duration::from_millis(250);
 /// Under `run`, an attempt that has had no answer for this long is named.
 const SLOW: Duration = Duration::from_secs(30);
 
@@ -81,7 +81,6 @@ async fn race<'a, F: Future<Output = AttemptResult> + Unpin>(
     if !is_read(request) {
         return send(permit, 0).await;
     }
-    let gate = &request.call.target.gate;
     let (endpoint, endpoint_id) = (permit.endpoint().clone(), permit.endpoint_id());
     let has_peers = permit.url_index().is_some();
     let began = Instant::now();
@@ -90,13 +89,7 @@ async fn race<'a, F: Future<Output = AttemptResult> + Unpin>(
         sleep(request.plan.hedge?).await;
         second_permit(attempt, endpoint_id, HEDGE)
     };
-    let gone_bad = async {
-        gate.until_worth_leaving(endpoint_id).await;
-        if !request.call.may_intervene(OTHER_ENDPOINT) {
-            pending::<()>().await;
-        }
-    };
-    let second = tokio::select! {
+    let (second, is_hedge) = tokio::select! {
         biased;
         result = &mut first => {
             let Some(second) = has_peers.then(|| after_500(attempt, &result)).flatten() else {
@@ -104,12 +97,15 @@ async fn race<'a, F: Future<Output = AttemptResult> + Unpin>(
             };
             return send(second, 1).await.map(|second| better(second, result));
         }
-        Some(second) = hedge, if request.plan.hedge.is_some() => second,
-        () = gone_bad, if has_peers => {
-            let why = "its endpoint stopped answering, so it goes to another";
-            report_dropped(request, attempt.id, began, why);
-            let result = Err(Failure::new(FailureKind::Timeout, why));
-            return Ok(Attempted { endpoint, endpoint_id, began, result });
+        Some(second) = hedge, if request.plan.hedge.is_some() => (second, true),
+        Some(second) = once_gone_bad(attempt, endpoint_id), if has_peers => {
+            request.call.emit(RequestEvent::Retrying {
+                endpoint: &endpoint.url,
+                got: Got::Failure("its endpoint stopped answering"),
+                rule: &OTHER_ENDPOINT.into(),
+                delay: Duration::ZERO,
+            });
+            (second, false)
         }
     };
 
@@ -120,7 +116,8 @@ async fn race<'a, F: Future<Output = AttemptResult> + Unpin>(
             let won = is_good(&second);
             (second.map(|second| better(second, result)), won)
         }
-        Either::Right((result, first)) if !is_good(&result) => {
+        // A bad endpoint may never answer, so only a hedge that has failed falls back on the first attempt.
+        Either::Right((result, first)) if is_hedge && !is_good(&result) => {
             (first.await.map(|first| better(first, result)), false)
         }
         Either::Left((result, _)) => {
@@ -133,12 +130,32 @@ async fn race<'a, F: Future<Output = AttemptResult> + Unpin>(
             (result, false)
         }
         Either::Right((result, _)) => {
-            report_dropped(request, attempt.id, began, "its hedge answered first");
+            report_dropped(
+                request,
+                attempt.id,
+                began,
+                "a second attempt answered first",
+            );
             (result, true)
         }
     };
-    request.call.emit(RequestEvent::Hedged { won });
+    if is_hedge {
+        request.call.emit(RequestEvent::Hedged { won });
+    }
     result
+}
+
+/// A permit for another endpoint, once this one is unready or silent. `None` if the deadline passes first.
+async fn once_gone_bad<'a>(attempt: &'a Attempt, endpoint_id: u64) -> Option<Permit<'a>> {
+    let call = &attempt.request.call;
+    loop {
+        call.target.gate.until_worth_leaving(endpoint_id).await;
+        let permit = second_permit(attempt, endpoint_id, OTHER_ENDPOINT);
+        if permit.is_some() || Instant::now() >= attempt.deadline || call.target.shared.observes {
+            return permit;
+        }
+        sleep(ASK_EVERY).await;
+    }
 }
 
 /// A permit for another endpoint, if the attempt got a 500 that no rule speaks for.
