@@ -10,6 +10,7 @@
 #   hashicorp/terraform-provider-google (August 2026): google/transport/error_retry_predicates.go,
 #     and where google/services/ applies each predicate; issues 3650 and 15579
 #   google-api-python-client (PyPI): googleapiclient/http.py
+#   googleapis/google-auth-library-python: google/oauth2/_client.py, which repeats a token request unchanged
 #   rancher/gke-operator pull request 509
 # Not checked against a source: RetryInfo's retryDelay, the spellings of spent quotas, BigQuery's
 # reasons, the wording in gcp-busy-wording and gcp-agent-propagation, and the routes.
@@ -336,6 +337,15 @@ routes:
           | ^/compute/ .* /(listManagedInstances|listInstances|listNetworkEndpoints|getHealth) $
       # An object can have any name.
       not: {path: '^(/upload)?/storage/'}
+    idempotent: true
+
+  # Google takes an assertion or a refresh token more than once. A code works only once.
+  - name: gcp-token
+    request:
+      method: POST
+      host: '^(oauth2|www)\.googleapis\.com$'
+      path: '/token$'
+      body: '(\A|&)grant_type=(refresh_token|[^&]*jwt-bearer)(&|\z)'
     idempotent: true
 
   # The server ignores a request whose id it has seen.

@@ -1,11 +1,14 @@
 # Wording that any service uses for "not yet", and for "not until you pay or tomorrow".
 #
 # It knows nothing of the service, so it resends a write only if the response says that nothing ran, or is
-# a refusal and nothing else.
+# a refusal and nothing else, or if the request only asks for a token.
 # It has no deadline of its own, which would cut short that of a preset beside it.
 #
 # Sources: the wording that recurs across the other presets' services, and the error pages of Envoy,
-# nginx, HAProxy and Cloudflare.
+# nginx, HAProxy, Cloudflare and Vercel; Traefik's load balancers; openstack/octavia: common/exceptions.py;
+# Neon's API reference, on operations.
+# Not checked against a source: most of the wording in general-busy, general-quota-unclear, general-long-window,
+# general-switched-off and general-backend-lost.
 description: Wording that any service uses for "not yet", and for spent quotas.
 
 rules:
@@ -139,27 +142,47 @@ rules:
           | [.;:!] | please | slow\ down | (try\ again|retry|expected\ available) (\ later | \ (in|after)\ [\d.]+\ ?[a-z]+)?
         )* \z
     delay: &delay
-      body: '(?i)(?:retry|try again|available|wait) (?:in |after |for )?(\d[\d.]* ?(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|days?))\b'
+      body: &stated-wait '(?i)(?:retry|try again|available|wait|resets?) (?:in |after |for )?(?:about |~)?((?:\d[\d.]* ?(?:ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?) ?)+)\b'
       format: duration
 
-  # A quota that names no window and no delay is more often spent than busy.
+  # A limit that says when it ends. If that is hours away, the response is handed over at once.
+  - name: general-stated-wait
+    safe_to_resend: true
+    response: {status: 429, body: *stated-wait}
+    delay: *delay
+
+  # A limit by the hour or longer seldom clears within a deadline.
+  - name: general-long-window
+    safe_to_resend: true
+    deadline: 4s
+    response:
+      status: 429
+      body: |-
+        (?ix) (\b|_) (hourly|daily|weekly|monthly|today|tomorrow)
+          | (\b|_) (per|an?|this|\d+) [\ _-]? (hour|day|week|month)s? (\b|_)
+          | \d\ ?/\ ?(hour|day|week|month) \b
+      not:
+        - *short-window
+        - {headers: {Retry-After: '.+'}}
+
+  # A quota or a balance that names no window and no delay is more often spent than busy.
   - name: general-quota-unclear
     safe_to_resend: true
     deadline: 4s
     response:
       status: 429
-      message: [quota, usage limit, usage exceeded, allowance, credits]
+      body: '(?i)quota|usage|allowance|credit|(\b|_)(balance|plan|trial)(\b|_)|billing|budget|subscription|余额|额度'
       not:
         - *short-window
         - {headers: {Retry-After: '.+'}}
-        - {message: [rate, again, retry, too many requests, concurren]}
+        - {body: '(?i)(\b|_)rate(\b|_|limit)|too many requests|concurren|slow down|throttl'}
 
-  # Envoy sends these before it has a connection to the service.
+  # Envoy and Traefik send these before they have a connection to the service.
   - name: general-no-backend
     safe_to_resend: true
     response:
       status: 503
-      body: '\A(no healthy upstream\s*\z|upstream connect error or disconnect/reset before headers\. reset reason: ((remote |local )?connection failure|overflow))'
+      body: '\A((no healthy upstream|no available server)\s*\z|upstream connect error or disconnect/reset before headers\. reset reason: ((remote |local )?connection failure|overflow))'
 
   - name: general-nothing-ran
     safe_to_resend: true
@@ -286,6 +309,40 @@ rules:
     request: *single-write
     response: {status: 404, not: *did-something}
 
+  # Turned away because a different change holds the resource. A 400 may follow a part of the work, and "already in
+  # progress" may be the client's own first attempt. The message must say nothing else, but for advice to wait.
+  - name: general-busy
+    safe_to_resend: true
+    after_write: {within: 1m, unseen: 4s}
+    request: *single-write
+    response:
+      status: [409, 423]
+      body: |-
+        (?ix) (\A | "(message|msg|error|detail|description|faultstring)" \s*:\s* ")
+          ((cannot|can.t|could\ not|unable\ to) \ [^".,;]+ \ (because|while) \ )?
+          ( (a\ )? (another|other|conflicting) \ (\w+\ )? (operation|update|change|action|task)s? \ (is|are) \ (\w+\ )? (in\ progress|running|pending)
+          | \w+ \ already\ has\ running\ conflicting\ operations, \ scheduling\ of\ new\ ones\ is\ prohibited
+          | invalid\ state\ PENDING_(CREATE|UPDATE) \ of \ \w+ \ resource \ [\w-]+
+          | load\ balancer \ [\w-]+ \ is\ immutable\ and\ cannot\ be\ updated )
+          (\ (on|for) \ (the|this) \ \w+)?
+          ([.,;!] | \ please | \ (wait|retry|try\ again) (\ later)? )* \s* (" | \z)
+      not:
+        - {body: *work-done}
+        - {body: '(?i)accepted|queued|submitted|"created"|succe(ed|ssful)|idempoten'}
+
+  # Someone has turned the service off, or has yet to set it up.
+  - name: general-switched-off
+    deadline: 4s
+    response:
+      status: [502, 503]
+      body: |-
+        (?ix) \b (is|was|been) \ (currently\ |permanently\ )? (suspended|paused|disabled|deactivated|discontinued|decommissioned|retired) \b
+          | \b not \ (configured|enabled) \b | \b no\ longer\ (available|supported) \b | \b DEPLOYMENT_(PAUSED|DISABLED) \b
+          | \b x509: | certificate[\ _](verify[\ _]failed|has\ expired)
+      not:
+        - {headers: {Retry-After: '.+'}}
+        - {body: '(?i)temporar|maintenance|again|retry|\byet\b|javascript'}
+
   - name: general-not-yet
     deadline: 25s
     response:
@@ -319,3 +376,32 @@ rules:
   # 425 Too Early, and a CDN that could not get an answer from the origin.
   - name: general-gateway
     response: {status: [425, 520-524, 529, 530]}
+
+  # The service lost something behind it. A wrong address reads the same, and a health check wants the present state.
+  - name: general-backend-lost
+    deadline: 4s
+    request: {not: {path: '(?i)/_?(health|healthz|healthcheck|livez?|readyz?|ping|status)(/|$)'}}
+    response:
+      status: 500
+      message:
+        - connection refused
+        - connection reset
+        - connection timed out
+        - broken pipe
+        - i/o timeout
+        - deadline exceeded
+        - socket hang up
+        - ECONNREFUSED
+        - ECONNRESET
+        - ETIMEDOUT
+      not: *permanent
+
+routes:
+  # A token that nobody received does no harm. A code, a refresh token or an assertion may work only once.
+  - name: general-client-token
+    request:
+      method: POST
+      path: '/token/?$'
+      body: '(\A|&)grant_type=client_credentials(&|\z)|"grant_type"\s*:\s*"client_credentials"'
+      not: [{body: 'client_assertion'}, {headers: {DPoP: '.+'}}]
+    idempotent: true

@@ -52,8 +52,11 @@ rules:
   # Any other 429 is left to `general`, which knows how gateways word a spent quota, and to the standard rule.
   - name: openai-rate-limit
     safe_to_resend: true
-    response: {status: 429, body: 'try again in \d|"rate_limit_exceeded"|Rate limit reached'}
-    delay: {body: 'try again in ((?:[\d.]+(?:ms|s|m|h))+)\b', format: duration}
+    response:
+      status: 429
+      body: 'try again in \d|"rate_limit_exceeded"|Rate limit reached'
+      not: {message: [daily, weekly, monthly, per day, per-day, usage limit]}
+    delay: {body: 'try again in ((?:[\d.]+(?:ms|s|m|h))+|[\d.]+ (?:second|minute|hour|day)s?)\b', format: duration}
 
   - name: openai-overloaded
     safe_to_resend: true
