@@ -38,9 +38,9 @@ impl Started {
     }
 
     fn address(&self, name: &str) -> SocketAddr {
-        let authority = self.variable(name).split('/').nth(2).unwrap();
-        // A proxy that lends a password has the run's secret before its address.
-        authority.rsplit('@').next().unwrap().parse().unwrap()
+        let authority = self.variable(name).split('/').nth(2);
+        let address = authority.and_then(|authority| authority.rsplit('@').next());
+        address.unwrap().parse().unwrap()
     }
 
     fn stop(&self) -> Ran {
