@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use super::error::Result;
 use super::options::Options;
 use super::output::{self, count};
-use crate::config::{Config, Purpose, Upstream, preset_claims};
+use crate::config::{Config, Purpose, Source, Upstream, preset_claims};
+use crate::server::Watcher;
 use crate::telemetry::printable;
 
 pub fn check(options: Options, file: Option<PathBuf>) -> Result {
     let presets = options.flags.presets.clone();
-    let (config, _) = options.load(file, Purpose::Check, None)?;
+    let (config, Watcher { source, .. }) = options.load(file, Purpose::Check, None)?;
     for warning in &config.warnings {
         output::note(format_args!("{}\n", warning.render(output::colour())));
     }
@@ -19,6 +20,18 @@ pub fn check(options: Options, file: Option<PathBuf>) -> Result {
     } else {
         for upstream in &config.upstreams {
             output::print(describe(upstream))?;
+        }
+        let as_run = Source {
+            purpose: Purpose::Private,
+            ..source
+        };
+        if as_run.flags.file_is_found
+            && as_run.file.is_some()
+            && let Err(why) = Watcher::load(as_run)
+        {
+            output::print(printable(&format!(
+                "note: `abide run` would refuse it: {why}"
+            )))?;
         }
     }
     output::print("ok: the configuration is valid")

@@ -189,6 +189,23 @@ fn under_serve_another_user_is_served_and_another_site_is_not() {
 }
 
 #[test]
+fn a_key_in_a_plainly_named_header_is_not_lent_to_another_site() {
+    let (upstream, sandbox) = (accepting(), Sandbox::new().env("KEY", "plain"));
+    for (value, expected) in [
+        ("${KEY}", 403),
+        ("hcaik01hq3v8x2m9k4t7w6z5", 403),
+        ("plain", 200),
+    ] {
+        let keys = format!("request_headers: {{set: {{X-Honeycomb-Team: '{value}'}}}}");
+        sandbox.configure_api(&upstream.url(), &keys, "");
+        let got = sandbox
+            .serve()
+            .call("POST", "/", &["Origin: https://other.example"], "x");
+        assert_eq!(got.status, expected, "{value}");
+    }
+}
+
+#[test]
 fn a_listener_takes_the_upstreams_own_host_and_off_loopback_any() {
     let corporate = accepting();
     let sandbox = Sandbox::new().env("HTTP_PROXY", corporate.url());

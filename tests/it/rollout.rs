@@ -100,6 +100,12 @@ fn a_file_that_is_named_may_hold_anything() {
     ] {
         assert_eq!(ran.code, Some(0), "{ran:?}");
     }
+    let said = sandbox.run(&["check"]).stdout;
+    assert!(
+        said.contains("`abide run` would refuse") && said.contains("-c abide.yaml"),
+        "{said}"
+    );
+    assert!(!by_variable.run(&["check"]).stdout.contains("refuse"));
 }
 
 #[test]
@@ -262,6 +268,15 @@ fn defaults_refuse_what_belongs_to_one_server() {
             "request_headers: {set: {Authorization: a}}",
             "would go to every host",
         ),
+        (
+            "request_headers: {set: {X-Team: '${KEY:-a}'}}",
+            "would go to every host",
+        ),
+        (
+            "request_headers: {set: {X-Team: hcaik01hq3v8x2m9k4t7w6z5}}",
+            "would go to every host",
+        ),
+        ("tls: {cert: me.pem, key: me.key}", "would go to every host"),
         ("retries: 3", "unknown key `retries`"),
     ] {
         sandbox.write("named.yaml", format!("defaults:\n  {keys}"));

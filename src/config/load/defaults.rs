@@ -11,7 +11,7 @@
 use super::diagnostic::Fault;
 use super::edit::{Flag, entries, has_key, items};
 use super::node::{Node, Value};
-use crate::redact::is_credential;
+use crate::redact::is_secret_header;
 
 /// The lists to which `defaults` add. Any other list is a single value, which an upstream's own replaces.
 const ADDED_TO: [&str; 7] = [
@@ -85,21 +85,22 @@ fn for_intercepted_hosts(defaults: &Node) -> Node {
     defaults
 }
 
-/// A token that was meant for the file's upstreams must not go to whichever host the command calls.
+/// A credential that was meant for the file's upstreams must not go to whichever host the command calls.
 fn refuse_credentials(defaults: &Node) -> Result<(), Fault> {
-    let set = defaults
-        .get("request_headers")
-        .and_then(|own| own.get("set"));
-    let Some(Value::Map(headers)) = set.map(|set| &set.value) else {
+    let find = |section, key| defaults.get(section)?.get(key);
+    let headers = match find("request_headers", "set").map(|set| &set.value) {
+        Some(Value::Map(headers)) => &headers[..],
+        _ => &[],
+    };
+    let secret = headers.iter().find(|(name, value)| {
+        let [name, text] = [name, value].map(|node| node.text().unwrap_or_default());
+        value.expanded || is_secret_header(name, text.as_bytes())
+    });
+    let Some(found) = secret.map(|(name, _)| name).or(find("tls", "cert")) else {
         return Ok(());
     };
-    for (name, _) in headers {
-        if is_credential(&name.text().unwrap_or_default().to_lowercase()) {
-            let fault = Fault::new("in `defaults`, this credential would go to every host");
-            return Err(fault.help("move it under its upstream").at(name.origin));
-        }
-    }
-    Ok(())
+    let fault = Fault::new("in `defaults`, this credential would go to every host");
+    Err(fault.help("move it under its upstream").at(found.origin))
 }
 
 /// Gives `own` the keys of `defaults` that it lacks, at any depth. Case is ignored, as some keys are header names.

@@ -11,7 +11,7 @@ use crate::config::file::{self, Protocol};
 use crate::config::load::diagnostic::Fault;
 use crate::config::load::inputs::Inputs;
 use crate::config::url::BaseUrl;
-use crate::redact::is_credential;
+use crate::redact::is_secret_header;
 
 /// How an endpoint is spoken to.
 #[derive(Debug, Clone, Default)]
@@ -20,13 +20,18 @@ pub struct Transport {
     pub tls: Tls,
     pub preserve_host: bool,
     pub set_headers: HeaderMap,
+    /// Whether one of those looks like a credential, or came from `${...}` and so may be one.
+    pub sets_secret: bool,
     pub remove_headers: Vec<HeaderName>,
 }
 
 impl Transport {
     pub(super) fn compile(written: &file::Upstream, inputs: &mut Inputs) -> Result<Self, Fault> {
         let removed = (written.request_headers.remove.iter()).map(rules::end_to_end_header);
+        let sets_secret = (written.request_headers.set.0.iter())
+            .any(|(name, value)| value.expanded || is_secret_header(name, value.as_bytes()));
         Ok(Self {
+            sets_secret,
             protocol: written.protocol,
             tls: Tls::compile(&written.tls, inputs)?,
             // An intercepted client wrote its Host for the real upstream, and may have signed it.
@@ -38,9 +43,8 @@ impl Transport {
 
     /// Whether a request to one of `urls` is given a credential that its client did not send.
     pub(super) fn adds_credentials(&self, urls: &[BaseUrl]) -> bool {
-        let mut added = self.set_headers.keys();
         self.tls.identity.is_some()
-            || added.any(|name| is_credential(name.as_str()))
+            || self.sets_secret
             || urls.iter().any(|url| url.basic_auth.is_some())
     }
 }
