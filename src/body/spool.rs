@@ -1,6 +1,7 @@
 //! Bytes kept for later: in memory while they are few, and otherwise in a file.
 
 use std::fs::File;
+use std::hash::{DefaultHasher, Hasher};
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -90,6 +91,17 @@ impl Spool {
     /// All of it, unless some is in a file.
     pub fn in_memory(&self) -> Option<&Bytes> {
         self.file.is_none().then_some(&self.memory)
+    }
+
+    /// Tells apart the calls of an API that takes them all at one path. It is 0 for an empty body or one on disk.
+    pub fn digest(&self) -> u64 {
+        const HASHED: usize = 64 << 10;
+        let bytes = self.in_memory().filter(|bytes| !bytes.is_empty());
+        bytes.map_or(0, |bytes| {
+            let mut hasher = DefaultHasher::new();
+            hasher.write(&bytes[..bytes.len().min(HASHED)]);
+            hasher.finish()
+        })
     }
 
     /// Fills `buffer` from the file, blocking the thread.

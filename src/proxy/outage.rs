@@ -88,13 +88,9 @@ fn note_give_up(request: &Request, reason: Reason, reached: u32) {
 
 /// What a tool's own retries have in common. Most headers do not: they hold dates, signatures and counts of attempts.
 fn digest(request: &Request) -> u64 {
-    /// Enough to tell apart the calls of an API that takes them all at one path.
-    const HASHED_BODY: usize = 64 << 10;
     let head = &request.call.head;
     let mut hasher = DefaultHasher::new();
     (&head.method, head.target(), head.fields.get("x-amz-target")).hash(&mut hasher);
-    let body = request.upload.spool().and_then(|spool| spool.in_memory());
-    body.map(|body| &body[..body.len().min(HASHED_BODY)])
-        .hash(&mut hasher);
+    (request.upload.spool().map(|body| body.digest())).hash(&mut hasher);
     hasher.finish()
 }

@@ -119,6 +119,8 @@ pub enum RequestEvent<'a> {
     },
     /// The client's response was cut short.
     BrokeOff(BodyError),
+    /// The client left a response whose body had been silent for this long. It is published only under `run`.
+    Stalled(Duration),
 }
 
 /// What an attempt got.
@@ -231,6 +233,8 @@ pub struct Counts {
     /// The delay that the latest attempt's response asked for.
     pub server_delay: Option<Duration>,
     pub confirmed: bool,
+    /// The digest of its body. It is taken only under `run`, of a request that failed or may repeat one that did.
+    pub body: u64,
     /// The status that the client was given, and how long that took.
     pub answered: Option<(StatusCode, Duration)>,
 }

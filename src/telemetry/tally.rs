@@ -28,6 +28,7 @@ impl Tally {
                 rule: None,
                 server_delay: None,
                 confirmed: false,
+                body: 0,
                 answered: None,
             },
             waiting_since: None,
@@ -42,7 +43,10 @@ impl Tally {
             self.counts.id = Some(NEXT_ID.fetch_add(1, Relaxed));
         }
         self.counts.id.is_some()
-            || matches!(event, RequestEvent::Finished(_) | RequestEvent::Copied(_))
+            || matches!(
+                event,
+                RequestEvent::Finished(_) | RequestEvent::Copied(_) | RequestEvent::Stalled(_)
+            )
     }
 
     #[inline]
@@ -104,9 +108,10 @@ impl Tally {
 #[inline]
 fn is_routine(event: &RequestEvent<'_>) -> bool {
     match event {
-        RequestEvent::Received | RequestEvent::AttemptBegan { .. } | RequestEvent::Copied(_) => {
-            true
-        }
+        RequestEvent::Received
+        | RequestEvent::AttemptBegan { .. }
+        | RequestEvent::Copied(_)
+        | RequestEvent::Stalled(_) => true,
         RequestEvent::Attempted { got, transient, .. } => {
             matches!(got, Got::Response(..)) && transient.is_none()
         }

@@ -29,18 +29,48 @@ const MAX_READ_AFTER_CLIENT: Duration = Duration::from_millis(250);
 pub fn layer(inner: impl ProxyService<Arc<Request>>) -> impl ProxyService<Arc<Request>> {
     service_fn(move |request: Arc<Request>| {
         let answering = inner.handle(request.clone());
-        answering.map(move |mut result: Result<Answer, Problem>| {
-            if let Ok(answer) = &mut result {
-                let is_recorded = request.call.target.events.wants_every_exchange();
-                if is_error(answer) && (is_recorded || log::errors()) {
-                    copy_error(&request, answer);
-                } else if is_recorded {
-                    publish(&request.call, exchange(&request, answer, Role::Success));
-                }
-            }
-            result
-        })
+        let sent = Sent {
+            request,
+            was_answered: false,
+        };
+        answering.map(move |result| sent.finish(result))
     })
+}
+
+/// Notes the digest of a request's body, however the request ends, if `run` has to tell it from another like it.
+struct Sent {
+    request: Arc<Request>,
+    was_answered: bool,
+}
+
+impl Sent {
+    fn finish(mut self, mut result: Result<Answer, Problem>) -> Result<Answer, Problem> {
+        if let Ok(answer) = &mut result {
+            let request = &self.request;
+            let is_recorded = request.call.target.events.wants_every_exchange();
+            let is_error = is_error(answer);
+            if is_error && (is_recorded || log::errors()) {
+                copy_error(request, answer);
+            } else if is_recorded {
+                publish(&request.call, exchange(request, answer, Role::Success));
+            }
+            self.was_answered = !is_error && answer.gave_up.is_none();
+        }
+        result
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        let Request { call, upload, .. } = &*self.request;
+        let shared = &call.target.shared;
+        if shared.mirrors
+            && !upload.is_empty()
+            && (!self.was_answered || shared.totals.awaits((&call.head).into()))
+        {
+            call.tally.lock().counts.body = upload.spool().map_or(0, |body| body.digest());
+        }
+    }
 }
 
 /// Some services report an error with a 200, which only a rule can tell.

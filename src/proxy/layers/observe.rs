@@ -2,12 +2,13 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
+use tokio::time::Instant;
 use tower::service_fn;
 
 use crate::body::{BodyError, Payload};
@@ -58,6 +59,9 @@ impl Unfinished {
                 if !body.is_complete() {
                     *body = Payload::live(Watched {
                         body: std::mem::take(body),
+                        may_stall: call.target.shared.mirrors
+                            && !answer.response.head.fields.is_event_stream(),
+                        silent_since: None,
                         call,
                     });
                 }
@@ -100,10 +104,20 @@ fn emit_ending(
     }));
 }
 
-/// A body whose breaking off is an event.
+/// A body whose breaking off is an event, and so is a client that leaves while it waits for more.
 struct Watched {
     body: Payload,
     call: Arc<Call>,
+    may_stall: bool,
+    silent_since: Option<Instant>,
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        if let Some(since) = self.silent_since {
+            self.call.emit(RequestEvent::Stalled(since.elapsed()));
+        }
+    }
 }
 
 impl Body for Watched {
@@ -114,7 +128,13 @@ impl Body for Watched {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            if self.may_stall {
+                self.silent_since.get_or_insert_with(Instant::now);
+            }
+            return Poll::Pending;
+        };
+        self.silent_since = None;
         // An attempt is withdrawn when the client's own upload breaks.
         if let Some(Err(error)) = frame
             && error != BodyError::Withdrawn

@@ -14,6 +14,7 @@ use crate::server::authorities::{self, ScopedAuthority};
 use crate::server::state::ServerState;
 use crate::store::Authority;
 use crate::telemetry::Event;
+use crate::telemetry::totals::LEAST_SILENCE;
 use crate::upstream::roots::Roots;
 use crate::upstream::{Endpoint, Failure, FailureKind, Handshake, Link};
 
@@ -72,7 +73,7 @@ impl Connect {
 
     /// Connects. A host that is down is waited for as it would be for a request.
     pub async fn dial(&self) -> Result<Link, Problem> {
-        match self.dial_once().await {
+        match self.first_try(self.dial_once()).await {
             Ok(link) => Ok(link),
             Err(failure) => self.dial_again(failure).await,
         }
@@ -81,11 +82,33 @@ impl Connect {
     /// `None` for a host that is down, but is expected to be readable. Its requests are then held at the gate,
     /// since a tool waits longer for a response than for a connection.
     pub async fn dial_unless_held(&self) -> Result<Option<Link>, Problem> {
-        match self.dial_once().await {
+        match self.first_try(self.dial_once()).await {
             Ok(link) => Ok(Some(link)),
             Err(failure) if !failure.is_misconfiguration() && self.presumed().is_some() => Ok(None),
             Err(failure) => self.dial_again(failure).await.map(Some),
         }
+    }
+
+    /// A CONNECT counts as a request once it has failed, or if its client leaves after a long wait for this try.
+    async fn first_try<T>(&self, trying: impl Future<Output = T>) -> T {
+        struct Unanswered<'a>(&'a Connect);
+        impl Drop for Unanswered<'_> {
+            fn drop(&mut self) {
+                let Connect {
+                    target,
+                    head,
+                    started,
+                    ..
+                } = self.0;
+                if started.elapsed() >= LEAST_SILENCE {
+                    drop(Reaching::new(target, head, *started, LEAST_SILENCE));
+                }
+            }
+        }
+        let unanswered = Unanswered(self);
+        let result = trying.await;
+        std::mem::forget(unanswered);
+        result
     }
 
     async fn dial_once(&self) -> Result<Link, Failure> {
@@ -109,7 +132,7 @@ impl Connect {
         {
             return Checked::Readable(authority, None);
         }
-        let mut result = self.handshake(link, alpn).await;
+        let mut result = self.first_try(self.handshake(link, alpn)).await;
         if let Err(failure) = &result
             && !failure.is_misconfiguration()
         {
