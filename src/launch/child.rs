@@ -88,8 +88,10 @@ impl Received {
     }
 
     /// Passes it on, unless the command got it too. A command may have left the group, as `timeout` does.
+    ///
+    /// SIGKILL means that the front was killed. The command then goes on, and keeps its proxy.
     pub fn forward(self, children: &Children, command: &Child) {
-        if !self.went_to_group || command.leads_a_group() {
+        if self.signal != Signal::KILL && (!self.went_to_group || command.leads_a_group()) {
             children.signal(command, self.signal);
         }
     }
@@ -136,11 +138,9 @@ impl Interrupts {
                 Some(number) = reported => match number.map(|number| self.own.caught(number.into())) {
                     Ok(Some(signal)) => (signal, Receiver::Front, SAME_SIGNAL),
                     Ok(None) => continue,
-                    // The front was killed. The command keeps its proxy, but nobody waits for another run.
                     Err(_) => {
                         self.front = None;
-                        self.first_stop.get_or_insert(Signal::KILL);
-                        continue;
+                        (Signal::KILL, Receiver::Front, Duration::ZERO)
                     }
                 },
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {

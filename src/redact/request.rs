@@ -40,18 +40,40 @@ impl GuardedHead<'_> {
         hasher.finish()
     }
 
-    /// Equal for a request and a tool's own retry of it.
+    /// Equal for a request and a tool's own retry of it, which may be stamped and signed anew.
     pub fn call(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         let headers = ["content-length", "x-amz-target"].map(|name| self.head.fields.get(name));
-        (self.method, self.head.target(), headers).hash(&mut hasher);
+        (self.method, self.head.uri.path(), headers).hash(&mut hasher);
+        for parameter in self.query().filter(|(name, _)| !is_volatile(name)) {
+            parameter.hash(&mut hasher);
+        }
         hasher.finish()
+    }
+
+    /// Whether it asks the server to say nothing until there is news, as a watch or a long poll does.
+    pub fn asks_to_wait(&self) -> bool {
+        self.query().any(|(name, value)| {
+            matches!(name, b"watch" | b"follow" | b"wait") && !matches!(value, b"false" | b"0")
+        })
+    }
+
+    fn query(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        pairs(self.head.uri.query().unwrap_or_default().as_bytes())
     }
 
     /// Asks a question about the path as it was sent.
     pub fn path_satisfies(&self, test: impl FnOnce(&str) -> bool) -> bool {
         test(self.head.uri.path())
     }
+}
+
+/// Whether a query parameter of this name changes from one try of a call to the next.
+fn is_volatile(name: &[u8]) -> bool {
+    const PARTS: &str =
+        "signature timestamp nonce expires xamzdate xgoogdate cachebust requestid attempt";
+    let simple = fields::simplify(name);
+    name == b"_" || matches!(&*simple, "t" | "ts" | "sig" | "se" | "st") || has_any(&simple, PARTS)
 }
 
 /// Whether a header is blanked wherever it is repeated, and left out of a saved write.

@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     /// For the command: if a transient failure ends it, keep running it again for this long
-    #[arg(long, value_name = "DURATION", value_parser = wait::parse_timeout)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_rerun)]
     rerun: Option<Duration>,
     #[command(flatten)]
     proxy: ProxyArgs,
@@ -48,9 +48,17 @@ impl Args {
     }
 }
 
+fn parse_rerun(text: &str) -> std::result::Result<Duration, &'static str> {
+    match wait::parse_timeout(text)? {
+        Duration::ZERO => Err("that leaves no time for another run; give a time such as 30m"),
+        limit => Ok(limit),
+    }
+}
+
 /// Whether the user has switched `run`, `start` and `stop` off.
 fn is_off() -> bool {
-    inherited("ABIDE_OFF").is_some_and(|value| !["0", "false"].contains(&&*value.to_lowercase()))
+    inherited("ABIDE_OFF")
+        .is_some_and(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "no" | "off"))
 }
 
 /// The process that the user started. See `launch::child` for why there are two.
@@ -79,7 +87,10 @@ pub async fn run_behind(front: Option<i32>, args: Args, file: Option<PathBuf>) -
     let program = args.program();
     let adopts_orphans = process::adopt_orphans();
     let users_limit = descriptors::raise_limit();
-    let mut reruns = args.rerun.map(Reruns::new).transpose()?;
+    let mut reruns = args
+        .rerun
+        .map(|limit| Reruns::new(limit, &args.command))
+        .transpose()?;
     let mut session = Session::start(args.proxy, file, interrupts, Phase::Run).await?;
     let mut children = Children::new()?;
     stop::warn_of_stale_variables().await;
@@ -163,7 +174,8 @@ pub async fn run_behind(front: Option<i32>, args: Args, file: Option<PathBuf>) -
 
 /// Whether the command failed by itself, after a transient failure that nothing made good.
 async fn is_transient(status: ExitStatus, session: &mut Session) -> bool {
-    if matches!(status.code(), None | Some(0)) {
+    // A shell exits with 130, 137 or 143 if SIGINT, SIGKILL or SIGTERM has ended its child.
+    if matches!(status.code(), None | Some(0 | 130 | 137 | 143)) {
         return false;
     }
     session.settle().await;

@@ -11,7 +11,7 @@ use super::suggestions;
 use crate::learn::table::ErrorRow;
 use crate::server::Server;
 use crate::sys::files;
-use crate::telemetry::totals::{Mishap, Setback};
+use crate::telemetry::totals::{Mishap, Setback, Setbacks};
 use crate::telemetry::{HostKey, HostTotals};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ impl Report {
             spans_dropped: server.shared.metrics.spans_dropped.get(),
             ..Self::default()
         };
-        report.last_error = last_error(server.shared.totals.setbacks().0.last(), &report.errors);
+        report.last_error = last_error(&server.shared.totals.setbacks(), &report.errors);
         let mut hosts: BTreeMap<String, HostTotals> = BTreeMap::new();
         for (destination, totals) in sums.destinations {
             report.requests += totals.requests;
@@ -106,16 +106,20 @@ impl Report {
     }
 }
 
-/// The later of the two. Where both are the same response, the row is the one that has its words.
-fn last_error(setback: Option<&Setback>, errors: &[ErrorRow]) -> Option<String> {
-    let is_last = |row: &&ErrorRow| {
+/// The latest failure or error response that the tool did not get over. If they are the same, the row has its words.
+fn last_error(setbacks: &Setbacks, errors: &[ErrorRow]) -> Option<String> {
+    let setback = setbacks.latest();
+    let standing = errors.iter().filter(|row| !row.created).find_map(|row| {
+        let seen = humantime::parse_rfc3339(&row.last_seen).ok()?;
+        setbacks.has_error_at(seen).then_some((row, seen))
+    });
+    let last = standing.filter(|(row, seen)| {
         setback.is_none_or(|setback| match setback.what {
             Mishap::Response(status) if status == row.status => true,
-            _ => humantime::parse_rfc3339(&row.last_seen).is_ok_and(|seen| seen > setback.at),
+            _ => *seen > setback.at,
         })
-    };
-    let row = suggestions::last_error(errors).filter(is_last);
-    (row.map(suggestions::describe)).or(setback.map(Setback::to_string))
+    });
+    (last.map(|(row, _)| suggestions::describe(row))).or(setback.map(Setback::to_string))
 }
 
 /// An upstream with several endpoints goes by its first.

@@ -44,11 +44,6 @@ pub fn lines(errors: &[ErrorRow]) -> Vec<String> {
     lines
 }
 
-/// The most recent error that may be the cause of a failure.
-pub fn last_error(errors: &[ErrorRow]) -> Option<&ErrorRow> {
-    errors.iter().find(|error| !error.created)
-}
-
 pub fn describe(error: &ErrorRow) -> String {
     let ErrorRow {
         method, host, path, ..

@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-pub use self::setbacks::{Mishap, Setback, Setbacks, name};
+pub use self::setbacks::{LEAST_SILENCE, Mishap, Setback, Setbacks, name};
 use super::event::{Ending, Event, Outcome, RequestEvent, RequestInfo, Subscriber};
 use crate::config::BaseUrl;
 use crate::policy::known_host::Unread;
 use crate::policy::reason::Reason;
+use crate::redact::GuardedHead;
 
 const MAX_UNDELIVERED: usize = 1_000;
 const MAX_HOSTS: usize = 1_000;
@@ -86,6 +87,11 @@ impl Totals {
 
     pub fn setbacks(&self) -> Setbacks {
         self.0.lock().setbacks.clone()
+    }
+
+    /// Whether this request may be the repeat of one that failed, so that their bodies have to be compared.
+    pub fn awaits(&self, head: GuardedHead<'_>) -> bool {
+        self.0.lock().setbacks.awaits(head)
     }
 
     /// A new run of the command is judged by itself.

@@ -4,14 +4,14 @@ use std::fs;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::Wrapped;
-use crate::harness::{Conn, Reply, Sandbox, Upstream, eventually, request};
+use crate::harness::{Conn, Reply, Sandbox, Upstream, binary, eventually, request};
 
 const COMMAND: &str = r#"export -p; echo "began $(echo >> runs; grep -c '' runs)"
 until [ -e code ] || [ ! -d tmp ]; do sleep 0.02; done; code=$(cat code); rm code; exit $code"#;
@@ -32,6 +32,10 @@ impl Steered {
         let usual = ["run", "--env", "API", "--report", "report.json"];
         let mut command = sandbox.command(&[&usual, flags, &["--", "sh", "-c", &script]].concat());
         command.stdin(input);
+        Self::spawn(sandbox, command)
+    }
+
+    fn spawn(sandbox: Sandbox, command: Command) -> Self {
         let run = Wrapped::spawn(&sandbox, command);
         run.await_stdout("began 1");
         Self { run, sandbox }
@@ -39,9 +43,25 @@ impl Steered {
 
     /// Whatever comes back, or fails to.
     pub fn call(&self, method: &str, target: &str) {
+        self.send(method, target, "");
+    }
+
+    pub fn send(&self, method: &str, target: &str, body: &str) {
         let mut client = Conn::open(self.run.address("API"));
-        client.send(request(method, target, &[], ""));
+        client.send(request(method, target, &[], body));
         _ = client.read();
+    }
+
+    /// Leaves a request that has reached `upstream`, after long enough for that to be a timeout.
+    fn time_out(&self, upstream: &Upstream, variable: &str, method: &str, target: &str) {
+        let before = upstream.seen().len();
+        let mut client = Conn::open(self.run.address(variable));
+        client.send(request(method, target, &[], ""));
+        eventually("it arrives", || upstream.seen().len() > before);
+        if target.starts_with("/stalls") {
+            client.read_head().unwrap();
+        }
+        std::thread::sleep(Duration::from_millis(1_300));
     }
 
     fn exit(&self, code: u8) {
@@ -75,7 +95,20 @@ pub fn failing() -> Upstream {
         ("/cut", _) => Reply::script(|conn| {
             conn.send("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf");
         }),
+        ("/hangs" | "/hangs?watch=true" | "api.invalid:443", _) => Reply::hang(),
+        ("/stalls", _) => stalling("application/zip"),
+        ("/stalls/events", _) => stalling("text/event-stream"),
+        (target, 0) if target.starts_with("/lost?") => Reply::close(),
         _ => Reply::new(200, ""),
+    })
+}
+
+fn stalling(kind: &'static str) -> Reply {
+    Reply::script(move |conn| {
+        conn.send(format!(
+            "HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: 99\r\n\r\ndata: a\n\n"
+        ));
+        _ = conn.read_head();
     })
 }
 
@@ -109,6 +142,7 @@ fn each_kind_of_transient_failure_has_the_command_run_again() {
         steered.run.await_stdout("began 2");
         // The second run is judged by itself.
         assert_eq!(steered.end(5), json!([5, 2, false]));
+        assert!(!steered.run.stderr().contains("last error"));
     }
 }
 
@@ -229,4 +263,142 @@ fn input_that_was_read_is_refused_and_input_that_was_not_is_no_obstacle() {
             steered.run.await_stderr("read from its standard input");
         }
     }
+}
+
+#[test]
+fn a_client_that_times_out_has_met_a_transient_failure_unless_it_asked_to_wait() {
+    std::thread::scope(|scope| {
+        for (target, transient) in [
+            ("/hangs", true),
+            ("/stalls", true),
+            ("/hangs?watch=true", false),
+            ("/stalls/events", false),
+        ] {
+            scope.spawn(move || {
+                let upstream = failing();
+                let mut steered = Steered::start(&upstream, &[]);
+                steered.time_out(&upstream, "API", "GET", target);
+                assert_eq!(steered.end(1), json!([1, 1, transient]), "{target}");
+                assert_eq!(steered.run.stderr().contains("was silent for"), transient);
+            });
+        }
+    });
+}
+
+#[test]
+fn so_has_one_whose_connect_is_never_answered() {
+    let corporate = failing();
+    let sandbox = Sandbox::new().env("HTTPS_PROXY", corporate.url());
+    let command = sandbox.command(&["run", "--report", "report.json", "--", "sh", "-c", COMMAND]);
+    let mut steered = Steered::spawn(sandbox, command);
+    steered.time_out(&corporate, "HTTPS_PROXY", "CONNECT", "api.invalid:443");
+    assert_eq!(steered.end(1), json!([1, 1, true]));
+}
+
+#[test]
+fn a_long_poll_is_no_news_in_a_run_that_succeeds() {
+    let upstream = failing();
+    let mut steered = Steered::start(&upstream, &[]);
+    steered.time_out(&upstream, "API", "GET", "/hangs");
+    assert_eq!(steered.end(0), json!([0, 1, false]));
+    assert_eq!(steered.run.stderr(), "");
+}
+
+#[test]
+fn silence_alone_has_the_command_run_again_only_twice() {
+    let upstream = failing();
+    let mut steered = Steered::start(&upstream, &["--rerun", "10m"]);
+    for run in 1..=3 {
+        steered.run.await_stdout(&format!("began {run}"));
+        steered.time_out(&upstream, "API", "GET", "/hangs");
+        steered.exit(1);
+    }
+    assert_eq!(steered.report(), json!([1, 3, true]));
+    steered.run.await_stderr("may be a long poll");
+}
+
+#[test]
+fn a_repeat_may_have_a_new_stamp_but_not_another_query_or_body() {
+    for (target, body, transient) in [
+        ("/lost?id=1&ts=2&X-Amz-Signature=b", "one", false),
+        ("/lost?id=2&ts=1&X-Amz-Signature=a", "one", true),
+        ("/lost?id=1&ts=1&X-Amz-Signature=a", "two", true),
+    ] {
+        let upstream = failing();
+        let mut steered = Steered::start(&upstream, &[]);
+        steered.send("POST", "/lost?id=1&ts=1&X-Amz-Signature=a", "one");
+        steered.send("POST", target, body);
+        assert_eq!(steered.end(1), json!([1, 1, transient]), "{target} {body}");
+    }
+}
+
+#[test]
+fn a_dead_host_that_the_command_went_on_without_need_not_come_back() {
+    let (dead, alive) = (Upstream::stopped(|_, _| Reply::close()), failing());
+    let sandbox = Sandbox::new();
+    let (dead_url, url) = (dead.url(), alive.url());
+    sandbox.write("run.yaml", format!("upstreams: {{api: {{env: API, url: '{url}'}}, stats: {{env: STATS, url: '{dead_url}', deadline: 50ms}}}}"));
+    let flags = [
+        "run",
+        "-c",
+        "run.yaml",
+        "--rerun",
+        "2s",
+        "--report",
+        "report.json",
+    ];
+    let command = sandbox.command(&[&flags[..], &["--", "sh", "-c", COMMAND]].concat());
+    let mut steered = Steered::spawn(sandbox, command);
+    let mut client = Conn::open(steered.run.address("STATS"));
+    client.send(request("POST", "/", &[], ""));
+    _ = client.read();
+    steered.call("GET", "/");
+    steered.exit(1);
+    steered.run.await_stdout("began 2");
+    assert_eq!(steered.end(0), json!([0, 2, false]));
+}
+
+#[test]
+fn a_pipe_among_the_arguments_is_refused() {
+    let upstream = failing();
+    let sandbox = Sandbox::new().env("API", upstream.url());
+    let script = r#""$0" run --env API --report report.json --rerun 10m --deadline 50ms -- sh -c "$1" --data=@<(echo a)"#;
+    let mut command = sandbox.program("bash");
+    command.args(["-c", script, &binary(), COMMAND]);
+    let mut steered = Steered::spawn(sandbox, command);
+    steered.call("GET", "/down");
+    assert_eq!(steered.end(3), json!([3, 1, true]));
+    steered.run.await_stderr("it was given the pipe /");
+}
+
+#[test]
+fn a_shell_whose_child_got_a_signal_is_not_run_again() {
+    let upstream = failing();
+    for code in [130, 137, 143] {
+        let mut steered = Steered::start(&upstream, &RERUN);
+        steered.call("GET", "/down");
+        assert_eq!(steered.end(code), json!([code, 1, false]));
+    }
+}
+
+#[test]
+fn the_proxy_ends_if_abide_is_killed_in_a_pause() {
+    let upstream = Upstream::stopped(|_, _| Reply::close());
+    let steered = Steered::start(&upstream, &RERUN);
+    steered.call("GET", "/");
+    steered.exit(1);
+    steered.run.await_stderr("running it again");
+    steered.run.signal(Signal::KILL);
+    eventually("the proxy ends", || {
+        steered.sandbox.path("report.json").exists()
+    });
+}
+
+#[test]
+fn no_time_at_all_is_a_mistake() {
+    let ran = Sandbox::new().run(&["run", "--rerun", "0s", "--", "true"]);
+    assert!(
+        ran.code == Some(2) && ran.stderr.contains("no time"),
+        "{ran:?}"
+    );
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::background::shell;
 use super::rerun::{Steered, failing};
-use crate::harness::{Sandbox, binary};
+use crate::harness::{Reply, Sandbox, Upstream, binary};
 
 #[test]
 fn a_failure_leads_with_the_last_error_and_names_rerun_if_it_was_transient() {
@@ -32,6 +32,33 @@ fn a_failure_leads_with_the_last_error_and_names_rerun_if_it_was_transient() {
 }
 
 #[test]
+fn an_error_that_the_tool_got_over_is_not_the_last_error() {
+    for (calls, last) in [
+        (&["/login", "/login"][..], None),
+        (&["/missing", "/login", "/login"], Some("/missing")),
+    ] {
+        let upstream = Upstream::start(move |request, earlier| match &*request.target {
+            "/missing" => Reply::new(404, ""),
+            _ if earlier + 1 < calls.len() => Reply::new(401, ""),
+            _ => Reply::new(200, ""),
+        });
+        let mut steered = Steered::start(&upstream, &[]);
+        calls
+            .iter()
+            .for_each(|path| steered.send("POST", path, "body"));
+        steered.end(1);
+        let said = steered.run.stderr();
+        let line = said.lines().find(|line| line.contains("last error"));
+        assert_eq!(line.is_some(), last.is_some(), "{said}");
+        assert!(
+            line.zip(last)
+                .is_none_or(|(line, last)| line.contains(last)),
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn a_cause_that_the_tool_was_not_told_is_said_even_if_it_coped_unless_quiet() {
     for (flags, is_said) in [(&[][..], true), (&["--quiet"], false)] {
         let upstream = failing();
@@ -50,7 +77,10 @@ fn observing_says_by_rule_what_would_have_been_done_and_runs_nothing_again() {
     let flags = ["--observe", "--retry-on", "try later", "--rerun", "1m"];
     let mut steered = Steered::start(&upstream, &flags);
     steered.call("GET", "/blip");
-    assert_eq!((&steered.end(1)[1], upstream.count("/")), (&json!(1), 1));
+    assert_eq!(
+        (steered.end(1), upstream.count("/")),
+        (json!([1, 1, true]), 1)
+    );
     let line = steered.run.await_stderr("without --observe, would have");
     assert!(line.contains("transient_errors[0] x1"), "{line}");
 }
@@ -68,6 +98,17 @@ fn switched_off_run_becomes_its_command_and_start_and_stop_do_nothing() {
         matches!(ids[..], [shell, command] if shell == command),
         "{ran:?}"
     );
+}
+
+#[test]
+fn a_word_for_no_does_not_switch_it_off() {
+    for value in ["0", "false", "no", "OFF"] {
+        let ran =
+            Sandbox::new()
+                .env("ABIDE_OFF", value)
+                .run(&["run", "--", "printenv", "HTTPS_PROXY"]);
+        assert!(ran.stdout.contains("127.0.0.1"), "{value}: {ran:?}");
+    }
 }
 
 #[test]
