@@ -23,7 +23,7 @@ pub struct Fetched {
     pub body: Bytes,
 }
 
-/// One send, on a connection of its own.
+/// Sends a request once, on a connection of its own.
 pub async fn send(
     endpoint: &Endpoint,
     head: &RequestHead,

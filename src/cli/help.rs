@@ -48,7 +48,7 @@ fn group(mut command: Command, brief: &[&str]) -> Command {
     command
 }
 
-/// For completions. Only there are the presets' names the values of their flags: a file or a list is one too.
+/// Lists the presets as their flags' values, for completions only. The parser would refuse a file or a list.
 pub fn with_preset_names(command: Command) -> Command {
     let is_listing = command.get_name() == "presets";
     let offer = |flag: Arg| {

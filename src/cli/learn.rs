@@ -80,7 +80,7 @@ fn summarize(calls: &[Call], lessons: &Lessons<'_>, resend_writes: bool) {
     }
 }
 
-/// An error finishes a sentence that starts with the file's name.
+/// An error's text is worded to follow the file's name.
 fn read(path: &Path) -> std::result::Result<Vec<u8>, String> {
     let unreadable = |error: io::Error| format!("cannot be read: {error}");
     let too_large = || "is too large: the limit is 256 MiB; record less at a time".to_owned();

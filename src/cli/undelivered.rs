@@ -268,17 +268,11 @@ fn destination(config: &Config, head: &Head, force: bool) -> Result<(HostRules, 
         .iter()
         .find(|upstream| *upstream.name == head.upstream)
         .ok_or_else(missing)?;
-    let intercepted = |url: &BaseUrl| {
-        upstream
-            .intercept
-            .iter()
-            .any(|pattern| pattern.matches(&url.host(), url.port()))
-    };
     let hosts = head
         .endpoints
         .iter()
         .filter_map(|key| BaseUrl::parse(key).ok())
-        .filter(intercepted);
+        .filter(|url| upstream.intercepts(url));
     let urls: Vec<BaseUrl> = upstream.urls.iter().cloned().chain(hosts).collect();
     if urls.is_empty()
         || !(force

@@ -129,7 +129,7 @@ impl Claim {
     }
 }
 
-fn matches_any(patterns: &[HostPattern], url: &BaseUrl) -> bool {
+pub(super) fn matches_any(patterns: &[HostPattern], url: &BaseUrl) -> bool {
     patterns
         .iter()
         .any(|own| own.matches(&url.host(), url.port()))

@@ -50,7 +50,7 @@ pub enum Request {
     },
 }
 
-/// What a proxy is there for.
+/// Whom a proxy is serving.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// The command of `run`.

@@ -18,7 +18,7 @@ use super::environment::inherited;
 pub const EXEC_PLUGIN: &str = "--exec-plugin";
 /// Holds a `Wrapper`, as JSON.
 const VARIABLE: &str = "ABIDE_EXEC_PLUGIN";
-/// In which the client describes the cluster to the plugin.
+/// The variable in which the client describes the cluster to the plugin.
 const EXEC_INFO: &str = "KUBERNETES_EXEC_INFO";
 
 /// What abide needs to know when it runs as a plugin.

@@ -18,23 +18,19 @@ pub type Changes = BTreeMap<String, Option<String>>;
 
 /// The changes that lead tools to the proxy, and that let `stop` find it.
 pub fn to_export(environment: &Environment) -> Result<Changes, String> {
-    let mut values = BTreeMap::new();
+    let mut changes = Changes::new();
+    let mut list = Vec::new();
     for (name, value) in environment.variables() {
         if !is_shell_name(name) {
             return Err(format!("a shell cannot export `{name}`; use `abide run`"));
         }
         let value = value.to_str();
         let value = value.ok_or_else(|| format!("the value for {name} is not UTF-8"))?;
-        values.insert(name.clone(), value.to_owned());
-    }
-    let mut changes = Changes::new();
-    let mut list = Vec::new();
-    for (name, value) in values {
-        if let Some(old) = inherited(&name) {
+        if let Some(old) = inherited(name) {
             changes.insert(format!("{OLD}{name}"), Some(old));
         }
-        list.push(format!("{name}:{}", checksum(&value)));
-        changes.insert(name, Some(value));
+        list.push(format!("{name}:{}", checksum(value)));
+        changes.insert(name.clone(), Some(value.to_owned()));
     }
     changes.insert(LIST.to_owned(), Some(list.join(",")));
     Ok(changes)

@@ -138,7 +138,7 @@ impl Jvm {
     }
 }
 
-/// The property by which the JVM would leave otherwise than abide does. abide's own properties would outrank a SOCKS
+/// A property that gives the JVM another way out than abide's. abide's own properties would outrank a SOCKS
 /// proxy, and would hide an HTTP proxy that the environment does not name too.
 fn own_way_out() -> Option<String> {
     let is_shared = |host: &str| users_proxy("https").is_some_and(|url| url.contains(host));

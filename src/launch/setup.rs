@@ -101,7 +101,7 @@ impl Setup {
     pub fn environment(
         &self,
         server: &Server,
-        control: Option<&ControlAddress>,
+        control: &ControlAddress,
     ) -> io::Result<Environment> {
         let mut environment = Environment::default();
         let sites = server.upstreams();
@@ -158,7 +158,7 @@ impl Setup {
                 service.export(reachable(address), run_ca, &mut environment)?;
             }
         }
-        if let Some((clusters, control)) = self.clusters.as_ref().zip(control) {
+        if let Some(clusters) = &self.clusters {
             let listener_url = |name: &str| named(name).map(Listener::url);
             clusters.export(listener_url, run_ca, control, &mut environment)?;
         }

@@ -6,7 +6,7 @@ use super::trust::delivery::{self, CURLRC, Delivery};
 
 pub struct Tool {
     pub name: &'static str,
-    /// Those that name a CA file. The first that is set counts.
+    /// The variables that name a CA file. The first that is set counts.
     pub variables: &'static [&'static str],
     pub delivery: Delivery,
     /// Whether a CA file of the user's is trusted beside the tool's default roots, and not in their place.

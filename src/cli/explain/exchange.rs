@@ -74,7 +74,7 @@ impl Exchange {
     }
 }
 
-/// `flags` are the names of those that gave the method, and the rest.
+/// `flags` are the names of the flags that described the request, for errors.
 pub fn request(
     method: &str,
     path: &str,

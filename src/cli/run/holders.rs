@@ -1,8 +1,8 @@
 //! Which processes may still hold a proxy's address.
 //!
 //! Under `run` on Linux they are the proxy's children, since it adopts every orphan of its command. Otherwise they
-//! must be found among the machine's processes. One holds the address if it is the shell that ran `start` or `stop`, or if it started after the proxy and
-//! one of these is true:
+//! must be found among the machine's processes. One holds the address if it is the shell that ran `start` or `stop`,
+//! or if it started after the proxy and one of these is true:
 //!
 //! - the address is in the environment that it started with;
 //! - its parent is that shell or such a holder, and its own environment says nothing: it is a mere fork, or belongs to

@@ -138,7 +138,7 @@ impl Session {
         subscribers.extend(recording.iter().map(Recording::subscriber));
         let server = Server::start_with(config, authority, subscribers)?;
         let control = ControlListener::bind().await?;
-        let mut environment = setup.environment(&server, Some(&control.address))?;
+        let mut environment = setup.environment(&server, &control.address)?;
         environment.set(control::VARIABLE, control.address.to_string());
         for note in &setup.notes {
             say(note);

@@ -8,7 +8,7 @@ use super::suggestions;
 use crate::cli::output::count;
 use crate::telemetry::{HostTotals, human};
 
-/// Of each kind. `--report` has them all.
+/// The most hosts for each kind of line. `--report` has them all.
 const MAX_HOSTS: usize = 20;
 const RERUN_HINT: &str = "a transient failure reached the command; if it is safe to run again, \
                           `abide run --rerun 30m` does that once the service is back";
@@ -20,11 +20,11 @@ pub enum Ending {
     Failed,
     /// It failed, and `--rerun` was given.
     FailedWithRerun,
-    /// `stop` cannot know.
+    /// Under `start`, where abide runs no command.
     Unknown,
 }
 
-/// None at all for a healthy run. That of a failed one leads with the last error, which is the likeliest cause.
+/// A healthy run has no lines. Those of a failed run lead with the last error, which is the likeliest cause.
 pub fn lines(report: &Report, ending: Ending) -> Vec<String> {
     let has_failed = matches!(ending, Ending::Failed | Ending::FailedWithRerun);
     let troubled = || report.troubled_hosts();

@@ -77,10 +77,8 @@ fn choose(targets: &[String], options: Options, file: Option<PathBuf>) -> Result
     let targets = parse_targets(targets)?;
     let flags = options.flags.clone();
     // Like --upstream, targets are complete, so a file that happens to lie here is not mixed in.
-    let configured = file.is_some()
-        || !flags.upstream.is_empty()
-        || !flags.intercept.is_empty()
-        || (targets.is_empty() && default_file().is_some());
+    let configured =
+        file.is_some() || flags.name_upstream() || (targets.is_empty() && default_file().is_some());
     if !configured && targets.is_empty() {
         return services::required_from_environment(&flags);
     }

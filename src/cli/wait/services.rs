@@ -1,6 +1,5 @@
 //! Finds what to wait for: configured upstreams, targets, and the services that the environment names.
 
-use std::env;
 use std::sync::Arc;
 
 use crate::cli::error::{Error, Result};
@@ -9,6 +8,7 @@ use crate::config::claims::{Address, AddressVariable, Claim};
 use crate::config::{
     BaseUrl, Config, Flags, Inputs, Purpose, Source, is_preset_file, preset_claims, presets,
 };
+use crate::launch::inherited;
 use crate::proxy::{Shared, Upstream};
 use crate::server::StartError;
 
@@ -71,7 +71,7 @@ pub fn start(config: &Config) -> Result<Vec<Arc<Upstream>>> {
 /// intercepts.
 pub fn of_upstreams(upstreams: Vec<Arc<Upstream>>, flags: &Flags) -> Result<Vec<Awaited>> {
     let mut awaited = Vec::new();
-    let mut patterns = Vec::new();
+    let mut intercepting = Vec::new();
     for service in upstreams {
         if service.config.intercept.is_empty() {
             let label = service.config.name.to_string();
@@ -81,14 +81,11 @@ pub fn of_upstreams(upstreams: Vec<Arc<Upstream>>, flags: &Flags) -> Result<Vec<
                 target_flags: None,
             });
         } else {
-            patterns.extend(service.config.intercept.iter().cloned());
+            intercepting.push(service.config.clone());
         }
     }
-    if !patterns.is_empty() {
-        let is_intercepted = |url: &BaseUrl| {
-            let mut patterns = patterns.iter();
-            patterns.any(|own| own.matches(&url.host(), url.port()))
-        };
+    if !intercepting.is_empty() {
+        let is_intercepted = |url: &BaseUrl| intercepting.iter().any(|own| own.intercepts(url));
         // A header may hold a token, so it goes only to the service that was named with it.
         let named = named_presets(flags)?;
         let takes_all = named.is_empty() || flags.probe_headers.is_empty();
@@ -120,7 +117,7 @@ pub fn required_from_environment(flags: &Flags) -> Result<Vec<Awaited>> {
     Ok(awaited)
 }
 
-/// Spelled as `preset_claims` spells them.
+/// The presets that `--preset` names, spelled as `preset_claims` spells them.
 fn named_presets(flags: &Flags) -> Result<Vec<String>> {
     let mut named = Vec::new();
     for name in flags.presets.iter().flat_map(|names| names.split(',')) {
@@ -211,11 +208,7 @@ fn flags_for(preset: &str, variable: &AddressVariable, users: &Flags) -> Flags {
             flags.upstream.push(url);
         }
     }
-    let value_of = |name: &Option<String>| {
-        env::var(name.as_ref()?)
-            .ok()
-            .filter(|value| !value.is_empty())
-    };
+    let value_of = |name: &Option<String>| inherited(name.as_ref()?);
     if flags.upstream.iter().any(|url| url.starts_with("https:")) {
         flags.ca = flags.ca.or(value_of(&variable.ca));
         flags.cert = flags.cert.or(value_of(&variable.cert));

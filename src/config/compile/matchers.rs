@@ -73,7 +73,7 @@ pub fn success_matcher(written: &file::ResponseMatcher) -> Result<ResponseMatche
     Ok(matcher)
 }
 
-fn each<W, C>(written: &[W], compile: fn(&W) -> Result<C, Fault>) -> Result<Vec<C>, Fault> {
+pub fn each<W, C>(written: &[W], compile: fn(&W) -> Result<C, Fault>) -> Result<Vec<C>, Fault> {
     written.iter().map(compile).collect()
 }
 

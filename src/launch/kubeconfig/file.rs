@@ -12,7 +12,7 @@ use crate::config::from_utf16;
 use crate::launch::setting::compile;
 
 const MAX_FILE_SIZE: u64 = 16 << 20;
-/// Each has a list, whose key is the plural.
+/// The kinds of entry. A file lists each under its plural, as in `clusters`.
 const KINDS: [&str; 3] = ["cluster", "user", "context"];
 
 /// The settings of a cluster, a user or a context. What abide does not know of is kept as it is.

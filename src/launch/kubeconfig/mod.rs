@@ -24,7 +24,7 @@ use super::setting::{flag_in, statements};
 use super::trust::Certificate;
 use crate::config::AddedUpstream;
 
-/// Each takes a descriptor. Any further contexts go straight to their clusters.
+/// Each listener takes a descriptor. Any further contexts go straight to their clusters.
 const MAX_LISTENERS: usize = 200;
 /// kubectl holds its lock for milliseconds. One that outlasts this was left by a process that died.
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(5);

@@ -59,7 +59,7 @@ pub struct UserRoots {
 #[derive(Default, Clone, Copy)]
 struct Root {
     trusted_by: ToolSet,
-    /// The tools in whose bundles it is kept. Beside those that trust it, they are those that may have it built in.
+    /// The tools whose bundles keep it: those that trust it, and those that may have it built in.
     kept_by: ToolSet,
 }
 
@@ -137,7 +137,7 @@ impl UserRoots {
         }
     }
 
-    /// Decides by which roots abide vouches, and to whom.
+    /// Decides which roots abide verifies hosts by, and which tools then accept those hosts.
     pub fn settle(&mut self, config: &Config) {
         let mut patterns = config.upstreams.iter().flat_map(|own| &own.intercept);
         let intercepts_all = patterns.any(|pattern| pattern.is_catch_all());

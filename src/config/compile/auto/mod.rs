@@ -307,8 +307,7 @@ impl PresetChoice {
         let variables = self.candidates.iter().flat_map(|own| &own.claim.variables);
         for address in variables.flat_map(|variable| variable.addresses()) {
             let url = address.origin;
-            let mut patterns = upstream.intercept.iter();
-            if patterns.any(|own| own.matches(&url.host(), url.port())) {
+            if upstream.intercepts(&url) {
                 self.compile(&self.choose(Some(&url), 0), inputs, warnings)?;
             }
         }

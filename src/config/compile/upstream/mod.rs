@@ -15,12 +15,14 @@ use self::transport::base_urls;
 pub use self::transport::{Fallback, Transport};
 use super::error_members::ErrorMembers;
 use super::listeners::{Listen, Purpose};
+use super::matchers::{each, header_name};
 use super::preset_file::is_auto;
 use super::presets::Presets;
 use super::readiness::Readiness;
 use super::route::{Route, Timeouts};
 use super::rules;
 use super::tls::ListenTls;
+use crate::config::claims::matches_any;
 use crate::config::file;
 use crate::config::file::values::{FOREVER, OrNone, Text};
 use crate::config::lint;
@@ -70,7 +72,7 @@ pub struct Upstream {
     pub error_members: ErrorMembers,
     /// Whether a PUT or a DELETE is taken for idempotent where no route says.
     pub trusts_methods: bool,
-    /// How long ago a write may have been for any rule of any host to care. Zero if none does.
+    /// The longest `after_write` of any rule, on any host. Zero if there is none.
     pub looks_back: Duration,
     /// Present if not every host, or not every exchange, gets the same presets.
     pub per_host: Option<Arc<dyn PerHost>>,
@@ -87,7 +89,7 @@ pub trait PerHost: fmt::Debug + Send + Sync {
     /// The upstream as compiled with this host's presets, or `None` if that is the upstream itself.
     fn settings(&self, host: Option<&BaseUrl>) -> Option<Arc<Upstream>>;
 
-    /// `base`, which is what the host has without a guess, with the presets of these `Sign::preset` bits too.
+    /// The host's settings with the `guessed` presets added, each a `Sign::preset` bit. `base` is those without them.
     fn guessed_settings(
         &self,
         base: &Upstream,
@@ -195,6 +197,10 @@ impl Upstream {
         patterns.any(|pattern| !pattern.is_catch_all() && pattern.matches(host, port))
     }
 
+    pub fn intercepts(&self, url: &BaseUrl) -> bool {
+        matches_any(&self.intercept, url)
+    }
+
     pub fn intercepts_all(&self) -> bool {
         self.intercept.iter().any(HostPattern::is_catch_all)
     }
@@ -249,10 +255,6 @@ impl Inspect {
     }
 }
 
-fn each<T>(texts: &[Text], compile: fn(&Text) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
-    texts.iter().map(compile).collect()
-}
-
 fn check_name(name: &Text) -> Result<(), Fault> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if name.is_empty() || !name.chars().all(allowed) {
@@ -300,7 +302,7 @@ fn rewrite_urls(
     from_presets: Vec<HeaderName>,
 ) -> Result<Vec<HeaderName>, Fault> {
     let mut names = match written {
-        Some(names) => each(names, rules::header_name)?,
+        Some(names) => each(names, header_name)?,
         None => vec![header::LOCATION, header::CONTENT_LOCATION, header::LINK],
     };
     names.extend(from_presets);
