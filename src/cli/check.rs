@@ -25,13 +25,13 @@ pub fn check(options: Options, file: Option<PathBuf>) -> Result {
             purpose: Purpose::Private,
             ..source
         };
-        if as_run.flags.file_is_found
-            && as_run.file.is_some()
-            && let Err(why) = Watcher::load(as_run)
+        if let Some(file) = config.file.filter(|_| as_run.flags.file_is_found)
+            && Watcher::load(as_run).is_err()
         {
-            output::print(printable(&format!(
-                "note: `abide run` would refuse it: {why}"
-            )))?;
+            let file = file.display();
+            output::print(format_args!(
+                "note: `abide run` would refuse this file unless it is named, with `-c {file}`"
+            ))?;
         }
     }
     output::print("ok: the configuration is valid")
