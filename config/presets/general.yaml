@@ -262,6 +262,7 @@ rules:
             - unsafe to
             - not be retried
             - already exists
+            - error in the application
             - permanently
             - not supported
             - 'invalid '

@@ -20,8 +20,8 @@ pub struct Fields {
     /// Every line that was ever added. One that was removed stays here, but leaves `lines`.
     bytes: Vec<u8>,
     lines: Vec<Line>,
-    /// A bit for the length of each name. It rules out most searches for a field that is absent.
-    name_lengths: u64,
+    /// The `name_bit` of each name. It rules out most searches for a field that is absent.
+    name_bits: u64,
 }
 
 /// Where one `Name: value\r\n` lies in the bytes.
@@ -55,22 +55,26 @@ fn same_name(one: &[u8], other: &[u8]) -> bool {
     // Of the bytes that a name may hold, this bit also turns `^` into `~`. No header that matters has either.
     let fold = |word: &[u8; 8]| u64::from_ne_bytes(*word) | 0x2020_2020_2020_2020;
     let (Some(last), Some(other_last)) = (one.last_chunk(), other.last_chunk()) else {
-        return one.eq_ignore_ascii_case(other);
+        return one.iter().zip(other).all(|(a, b)| (a ^ b) & !0x20 == 0);
     };
     let mut words = one.as_chunks().0.iter().zip(other.as_chunks().0);
     fold(last) == fold(other_last) && words.all(|(word, other_word)| fold(word) == fold(other_word))
 }
 
-fn length_bit(name: &[u8]) -> u64 {
-    1 << (name.len() % 64)
+/// One of 64 bits, by a name's length and its first letter.
+#[inline(always)]
+fn name_bit(name: &[u8]) -> u64 {
+    let letter = name.first().map_or(0, |first| usize::from(first & 0x1f));
+    1 << ((name.len() * 7 + letter) % 64)
 }
 
 impl Fields {
+    #[inline]
     pub fn with_capacity(lines: usize, bytes: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(bytes + SPARE_BYTES),
             lines: Vec::with_capacity(lines + SPARE_LINES),
-            name_lengths: 0,
+            name_bits: 0,
         }
     }
 
@@ -96,7 +100,7 @@ impl Fields {
                     name_end: name_end as u32,
                     end: (value_end + LINE_END.len()) as u32,
                 });
-                fields.name_lengths |= length_bit(name);
+                fields.name_bits |= name_bit(name);
             } else {
                 fields.push(name, value);
             }
@@ -109,7 +113,7 @@ impl Fields {
         let mut copy = Self::with_capacity(self.lines.len(), self.bytes.len());
         copy.bytes.extend_from_slice(&self.bytes);
         copy.lines.extend_from_slice(&self.lines);
-        copy.name_lengths = self.name_lengths;
+        copy.name_bits = self.name_bits;
         copy
     }
 
@@ -126,7 +130,7 @@ impl Fields {
 
     #[inline]
     fn candidates(&self, name: &str) -> &[Line] {
-        if self.name_lengths & length_bit(name.as_bytes()) == 0 {
+        if self.name_bits & name_bit(name.as_bytes()) == 0 {
             return &[];
         }
         &self.lines
@@ -148,6 +152,7 @@ impl Fields {
     }
 
     /// The first value, if it is UTF-8.
+    #[inline]
     pub fn text(&self, name: &str) -> Option<&str> {
         std::str::from_utf8(self.get(name)?).ok()
     }
@@ -169,8 +174,10 @@ impl Fields {
     /// Whether `item` is one of a comma-separated field's items, in any case.
     #[inline]
     pub fn lists(&self, name: &str, item: &str) -> bool {
-        self.items(name)
-            .any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
+        self.contains(name)
+            && self
+                .items(name)
+                .any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
     }
 
     /// Adds a line, with the name spelled as it is given.
@@ -180,7 +187,7 @@ impl Fields {
         self.bytes.extend_from_slice(name);
         let line = self.finish_line(start, value);
         self.lines.push(line);
-        self.name_lengths |= length_bit(name);
+        self.name_bits |= name_bit(name);
     }
 
     /// Adds a line, with the name spelled `Like-This`. Some HTTP/1 peers know no other spelling.
@@ -300,6 +307,7 @@ impl Fields {
     }
 
     /// gRPC proper. gRPC-Web is ordinary HTTP.
+    #[inline]
     pub fn is_grpc(&self) -> bool {
         self.get("content-type")
             .and_then(|value| value.strip_prefix(b"application/grpc"))
@@ -315,6 +323,7 @@ impl Fields {
     }
 
     /// The Content-Length, if there is just one and it is a plain number.
+    #[inline]
     pub fn content_length(&self) -> Option<u64> {
         let mut values = self.get_all("content-length");
         Self::number(values.next()?).filter(|_| values.next().is_none())

@@ -25,6 +25,9 @@ pub const NO_RESPONSE: &str = "no_response";
 const SHORTEST_POLL: Duration = Duration::from_millis(200);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 
+/// A last try starts this long before its deadline, so that a late timer does not lose it.
+const LAST_TRY_MARGIN: Duration = Duration::from_millis(100);
+
 /// What applies to one request, once its routes have had their say.
 #[derive(Debug, Clone, Copy)]
 pub struct Terms {
@@ -286,8 +289,15 @@ impl<R, F> Retry<R, F> {
         self.holds += u32::from(transient.hold.is_some());
         self.check_resend(transient.may_resend, transient.max_attempts, terms, moment)?;
         let mut deadline = self.deadline(terms, moment);
+        let mut longest_backoff = Duration::MAX;
         if let Some(own) = transient.deadline {
-            deadline = deadline.min(self.first_match(&transient.rule, moment.now) + own);
+            let ends = self.first_match(&transient.rule, moment.now) + own;
+            deadline = deadline.min(ends);
+            // A rule's time can be so short that one backoff would skip half of it. So it ends with a last try.
+            let last_try = ends.saturating_duration_since(moment.now + LAST_TRY_MARGIN);
+            if last_try > LAST_TRY_MARGIN {
+                longest_backoff = last_try;
+            }
         }
         let (asked, delay) = match transient.pushback {
             Some(Pushback::DoNotRetry) => return Err(Reason::RetryAfter),
@@ -297,10 +307,8 @@ impl<R, F> Retry<R, F> {
             }
             None => {
                 let asked = transient.server_delay.unwrap_or_default();
-                (
-                    asked,
-                    asked.max(terms.backoff.delay(self.failures, moment.chance)),
-                )
+                let backoff = terms.backoff.delay(self.failures, moment.chance);
+                (asked, asked.max(backoff.min(longest_backoff)))
             }
         };
         let left = deadline.saturating_duration_since(moment.now);
@@ -380,7 +388,7 @@ impl<R, F> Retry<R, F> {
     /// Tries to connect again soon, less often as the wait goes on, and a last time just before `deadline`.
     fn poll(&mut self, deadline: Instant, moment: Moment) -> Result<Pause, Reason> {
         self.has_polled = true;
-        let last_try = (deadline - SHORTEST_POLL / 2).saturating_duration_since(moment.now);
+        let last_try = (deadline - LAST_TRY_MARGIN).saturating_duration_since(moment.now);
         if last_try.is_zero() {
             return Err(Reason::NotReady);
         }

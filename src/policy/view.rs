@@ -112,6 +112,7 @@ pub struct RequestView<'a> {
 }
 
 impl<'a> RequestView<'a> {
+    #[inline(always)]
     pub fn new(head: &'a RequestHead, body: Content<'a>) -> Self {
         Self {
             method: &head.method,

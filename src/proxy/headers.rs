@@ -41,25 +41,8 @@ pub fn normalize(head: &mut RequestHead) {
 /// Removes what was meant for one hop. The framing stays as the sender chose it, whatever
 /// Connection lists, and so does Upgrade if `keeps_upgrade`.
 fn remove_hop_by_hop(fields: &mut Fields, keeps_upgrade: bool) {
-    const KEPT: [&[u8]; 5] = [
-        b"host",
-        b"content-length",
-        b"transfer-encoding",
-        b"upgrade",
-        b"keep-alive",
-    ];
-    let is_removable = |name: &&[u8]| !KEPT.iter().any(|kept| kept.eq_ignore_ascii_case(name));
-    let listed: Vec<Vec<u8>> = fields
-        .items("connection")
-        .filter(is_removable)
-        .map(<[u8]>::to_vec)
-        .collect();
-    if !listed.is_empty() {
-        fields.retain(|name| {
-            !listed
-                .iter()
-                .any(|listed| listed.eq_ignore_ascii_case(name))
-        });
+    if fields.contains("connection") {
+        remove_listed(fields);
     }
     fields.remove("keep-alive");
     fields.remove("proxy-connection");
@@ -69,6 +52,27 @@ fn remove_hop_by_hop(fields: &mut Fields, keeps_upgrade: bool) {
     } else {
         fields.remove("connection");
         fields.remove("upgrade");
+    }
+}
+
+fn remove_listed(fields: &mut Fields) {
+    const KEPT: [&str; 5] = [
+        "host",
+        "content-length",
+        "transfer-encoding",
+        "upgrade",
+        "keep-alive",
+    ];
+    let is_removable = |name: &&[u8]| {
+        !KEPT
+            .iter()
+            .any(|kept| name.eq_ignore_ascii_case(kept.as_bytes()))
+    };
+    let listed: Vec<Vec<u8>> = (fields.items("connection").filter(is_removable))
+        .map(<[u8]>::to_vec)
+        .collect();
+    if !listed.is_empty() {
+        fields.retain(|name| !listed.iter().any(|own| own.eq_ignore_ascii_case(name)));
     }
 }
 

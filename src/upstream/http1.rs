@@ -326,6 +326,9 @@ fn idle_life(head: &ResponseHead) -> Duration {
     if is_misdirected || !framing::keeps_alive(head.version, fields) {
         return Duration::ZERO;
     }
+    if !fields.contains("keep-alive") {
+        return FOREVER;
+    }
     let announced = fields.items("keep-alive").find_map(|item| {
         let (name, seconds) = std::str::from_utf8(item).ok()?.split_once('=')?;
         let seconds: u32 = seconds.trim().trim_matches('"').parse().ok()?;

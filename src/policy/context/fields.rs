@@ -18,17 +18,48 @@ pub struct Field<'a> {
     pub value: &'a str,
 }
 
-/// The format is told from the body itself, since clients often mislabel it.
+/// A form's first key is no longer than this.
+const MAX_FIRST_KEY: usize = 256;
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Xml,
+    Form,
+}
+
+/// The format, and the body from its first token on. It is told from the body itself, since clients often mislabel it.
+fn sniff(body: &[u8]) -> Option<(Format, &[u8])> {
+    let body = (body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).trim_ascii();
+    let mut key = body
+        .iter()
+        .take(MAX_FIRST_KEY)
+        .take_while(|byte| byte.is_ascii_graphic());
+    let format = match body.first()? {
+        b'{' | b'[' => Format::Json,
+        b'<' => Format::Xml,
+        _ if key.any(|byte| *byte == b'=') && !body.contains(&b'\n') => Format::Form,
+        _ => return None,
+    };
+    Some((format, body))
+}
+
+/// Whether a walk could find anything in this body.
+pub fn has_fields(body: &[u8]) -> bool {
+    sniff(body).is_some()
+}
+
 pub fn walk(body: &[u8], visit: &mut dyn FnMut(Field<'_>)) {
-    let Some(text) = body.utf8_chunks().next().map(|chunk| chunk.valid()) else {
+    let Some((format, body)) = sniff(body) else {
         return;
     };
-    let text = text.trim_start_matches('\u{feff}').trim();
-    match text.as_bytes().first() {
-        Some(b'{' | b'[') => walk_json(text, visit),
-        Some(b'<') => walk_xml(text, visit),
-        _ if text.contains('=') && !text.contains('\n') => walk_form(text, visit),
-        _ => {}
+    // A body that is cut short may end inside a character.
+    let valid = str::from_utf8(body).or_else(|error| str::from_utf8(&body[..error.valid_up_to()]));
+    let text = valid.unwrap_or_default();
+    match format {
+        Format::Json => walk_json(text, visit),
+        Format::Xml => walk_xml(text, visit),
+        Format::Form => walk_form(text, visit),
     }
 }
 
@@ -50,6 +81,9 @@ pub fn walk_form(text: &str, visit: &mut dyn FnMut(Field<'_>)) {
 }
 
 pub fn decode(text: &str) -> Cow<'_, str> {
+    if !text.contains('%') {
+        return text.into();
+    }
     percent_decode_str(text).decode_utf8_lossy()
 }
 

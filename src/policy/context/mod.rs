@@ -20,6 +20,7 @@ mod tests;
 
 pub use self::after::{After, Earlier, Place, Recalled, Support};
 pub use self::change::{Change, wants_request_body};
+pub use self::fields::has_fields;
 pub use self::memory::Memory;
 pub use self::mention::Mentions;
 pub use self::names::Digester;

@@ -100,7 +100,10 @@ pub fn authority<'a>(request: &RequestView<'a>) -> &'a str {
 }
 
 pub fn without_default_port(authority: &str) -> &str {
-    authority.trim_end_matches(":443").trim_end_matches(":80")
+    let bare = authority
+        .strip_suffix(":443")
+        .or(authority.strip_suffix(":80"));
+    bare.unwrap_or(authority)
 }
 
 /// A request's URL, as far as it says which thing is meant.

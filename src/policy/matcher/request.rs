@@ -22,9 +22,18 @@ pub struct RequestMatcher {
 }
 
 impl RequestMatcher {
+    #[inline]
     pub fn matches(&self, request: &RequestView<'_>) -> Option<bool> {
+        // The method rules out most routes, so it is checked without a call.
+        if !self.methods.is_empty() && !self.methods.contains(request.method) {
+            return Some(false);
+        }
+        self.matches_beyond_method(request)
+    }
+
+    fn matches_beyond_method(&self, request: &RequestView<'_>) -> Option<bool> {
         let Self {
-            methods,
+            methods: _,
             host,
             path,
             query,
@@ -34,8 +43,7 @@ impl RequestMatcher {
             not,
         } = self;
         let is_wanted = |name: String| pattern::any(host, name.as_bytes());
-        let head_matches = (methods.is_empty() || methods.contains(request.method))
-            && allows(path, request.path.as_bytes())
+        let head_matches = allows(path, request.path.as_bytes())
             && allows(query, request.query.as_bytes())
             && headers
                 .iter()

@@ -142,9 +142,9 @@ impl Client {
 /// After these logins, a server takes every later request on the connection for the same user's (RFC 4559).
 fn logs_in_for_connection(head: &RequestHead) -> bool {
     head.fields.get_all("authorization").any(|value| {
-        let scheme = value.split(|byte| *byte == b' ').next().unwrap_or_default();
-        ["ntlm", "negotiate", "kerberos"]
-            .iter()
-            .any(|name| scheme.eq_ignore_ascii_case(name.as_bytes()))
+        ["ntlm ", "negotiate ", "kerberos "].iter().any(|scheme| {
+            (value.get(..scheme.len()))
+                .is_some_and(|own| own.eq_ignore_ascii_case(scheme.as_bytes()))
+        })
     })
 }

@@ -37,12 +37,13 @@ fn check(head: &RequestHead) -> Result<(), Problem> {
             "the request's target is longer than 60 KiB",
         ));
     }
-    if head
-        .fields
-        .items("via")
-        .filter(|hop| hop.ends_with(b" abide"))
-        .count()
-        >= MAX_OWN_HOPS
+    if head.fields.contains("via")
+        && head
+            .fields
+            .items("via")
+            .filter(|hop| hop.ends_with(b" abide"))
+            .count()
+            >= MAX_OWN_HOPS
     {
         let message = "the request loops: the upstream leads back to abide itself";
         return Err(Problem::new(

@@ -129,8 +129,12 @@ fn is_chunked(coding: &[u8]) -> bool {
 }
 
 /// Whether the sender of this head expects the connection to carry another message.
+#[inline]
 pub fn keeps_alive(version: Version, fields: &Fields) -> bool {
     let mut keeps = version == Version::HTTP_11;
+    if !fields.contains("connection") {
+        return keeps;
+    }
     for option in fields.items("connection") {
         if option.eq_ignore_ascii_case(b"close") {
             return false;

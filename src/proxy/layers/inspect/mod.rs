@@ -56,7 +56,7 @@ pub fn layer(
             {
                 if call.head.method.is_safe() {
                     writes::note_read(call, &response.head);
-                } else {
+                } else if !writes::is_opaque_post(&request, &response) {
                     Box::pin(writes::note_write(&request, &mut response)).await;
                 }
             }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 
 use crate::body::{self, Payload};
-use crate::message::ResponseHead;
+use crate::message::{Fields, ResponseHead};
 use crate::policy::context;
 use crate::policy::matcher::{Content, ResponseView, Sample};
 use crate::proxy::request::{Call, Request};
@@ -22,6 +23,22 @@ pub(super) fn note_read(call: &Call, head: &ResponseHead) {
         .shared
         .writes
         .note(&call.view(Content::Unread), &response);
+}
+
+/// Whether this is a POST that plainly names nothing, as a batch of metrics in protobuf does. Such POSTs can come by the
+/// thousand, so they are not searched.
+pub(super) fn is_opaque_post(request: &Request, response: &Response) -> bool {
+    let head = &request.call.head;
+    let is_opaque = |fields: &Fields, body: Option<&Bytes>| {
+        !fields.contains("content-encoding") && body.is_some_and(|body| !context::has_fields(body))
+    };
+    let sent = request.upload.spool().and_then(|spool| spool.in_memory());
+    head.method == Method::POST
+        && head.uri.query().is_none()
+        && response.head.status == StatusCode::OK
+        && !response.head.fields.contains("location")
+        && is_opaque(&head.fields, sent)
+        && is_opaque(&response.head.fields, response.body.as_whole())
 }
 
 pub(super) async fn note_write(request: &Request, response: &mut Response) {
