@@ -1,17 +1,19 @@
 """What a bare `abide run` adds to curl's wall time, in TLS on both sides."""
 
+import json
 import os
 import subprocess
 import time
 from collections.abc import Iterator
 
 from contenders import BACKEND_PORT, TLS_BACKEND_PORT
-from process import CORES, KIB, MIB
+from process import CORES, KIB, MIB, BenchError
 from rig import Rig, pattern
 from table import AtMost, Row
 
 URL = f"https://127.0.0.1:{TLS_BACKEND_PORT}"
-CURL = "curl --silent --fail --http1.1"
+# abide lists 127.0.0.1 in NO_PROXY.
+CURL = "curl --silent --fail --http1.1 --noproxy ''"
 LARGE = 512 * MIB
 ROUNDS = 3
 LOADS = {
@@ -31,6 +33,7 @@ def against_curl(rig: Rig) -> Iterator[Row]:
             client_max_body_size 0; proxy_request_buffering off; proxy_http_version 1.1;
             proxy_pass http://127.0.0.1:{BACKEND_PORT}/bytes/0;
         }}"""
+    report = rig.folder / "report.json"
     roots = rig.folder / "roots.pem"
     environment = {**os.environ, "SSL_CERT_FILE": str(roots), "ABIDE_INTERCEPT_LOOPBACK": "1"}
 
@@ -54,7 +57,9 @@ def against_curl(rig: Rig) -> Iterator[Row]:
             for _ in range(ROUNDS):
                 alone = seconds([], script)
                 for build in rig.builds:
-                    bare = seconds([str(build.binary), "run", "--"], script)
+                    bare = seconds([str(build.binary), "run", "--report", str(report), "--"], script)
+                    if not json.loads(report.read_text())["requests"]:
+                        raise BenchError(f"{build.name} did not read curl's requests")
                     ratios[build.name].append(bare / alone)
             yield Row(
                 f"{label}, bare: wall time against curl alone", "times", ratios, AtMost(limit)

@@ -40,11 +40,11 @@ def headline(rig: Rig, label: str, workload: Workload, target: Ratio) -> Iterato
 
 
 def get(rig: Rig) -> Iterator[Row]:
-    return headline(rig, "1 KiB GET", Workload(), Ratio(1.00))
+    return headline(rig, "1 KiB GET", Workload(), Ratio(0.97))
 
 
 def post(rig: Rig) -> Iterator[Row]:
-    return headline(rig, "16 KiB POST", Workload(method="POST", upload=16 * KIB), Ratio(1.00))
+    return headline(rig, "16 KiB POST", Workload(method="POST", upload=16 * KIB), Ratio(0.97))
 
 
 def download(rig: Rig) -> Iterator[Row]:
@@ -53,7 +53,7 @@ def download(rig: Rig) -> Iterator[Row]:
 
 def lower_case(rig: Rig) -> Iterator[Row]:
     slices = race(rig, rig.everyone, Setup(), Workload(path=f"/lower/{KIB}"), 2 * rig.rounds)
-    yield cpu("1 KiB GET, header names in lower case", slices, Ratio(1.00))
+    yield cpu("1 KiB GET, header names in lower case", slices, Ratio(0.97))
 
 
 def intercept(rig: Rig) -> Iterator[Row]:
@@ -70,13 +70,13 @@ def splice(rig: Rig) -> Iterator[Row]:
 def tls(rig: Rig) -> Iterator[Row]:
     with rig.tls_backend():
         slices = race(rig, rig.everyone, Setup(upstream="tls"), Workload(), rig.rounds)
-    yield cpu("1 KiB GET, TLS upstream", slices, Ratio(0.90))
+    yield cpu("1 KiB GET, TLS upstream", slices, Ratio(0.85))
 
 
 def http2(rig: Rig) -> Iterator[Row]:
     with rig.tls_backend():
         slices = race(rig, [HAPROXY, *rig.builds], Setup(upstream="http2"), Workload(), rig.rounds)
-    yield cpu("1 KiB GET, HTTP/2 upstream over TLS", slices, Ratio(1.10))
+    yield cpu("1 KiB GET, HTTP/2 upstream over TLS", slices, Ratio(1.00))
 
 
 def workers(rig: Rig) -> Iterator[Row]:

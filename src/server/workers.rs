@@ -12,6 +12,8 @@ use crate::sys::{descriptors, usage};
 
 /// The allocator gives memory back only while it is in use, so after a burst it has to be told.
 const RELEASE_MEMORY_EVERY: Duration = Duration::from_secs(2);
+/// How many tasks a busy worker runs before it polls its sockets again. tokio's 61 would cut a batch of writes short.
+const TASKS_PER_POLL: u32 = 255;
 
 pub struct Workers {
     runtimes: Vec<Handle>,
@@ -52,7 +54,10 @@ impl Workers {
 }
 
 fn start_worker(index: usize) -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let runtime = Builder::new_current_thread()
+        .event_interval(TASKS_PER_POLL)
+        .enable_all()
+        .build()?;
     let handle = runtime.handle().clone();
     let work = async {
         loop {

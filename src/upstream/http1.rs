@@ -171,6 +171,7 @@ impl Http1 {
         let wants_upgrade = head.fields.contains("upgrade");
         let may_persist = framing::keeps_alive(head.version, &head.fields);
         self.timer.as_mut().reset(self.since + timeouts.response);
+        wire::join_batch().await;
         let mut task = self.write_request(*head, url, upload);
         let mut reader = HeadReader::default();
         let response = poll_fn(|cx| {

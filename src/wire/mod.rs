@@ -13,4 +13,4 @@ pub use self::http1::framing::FramingError;
 pub use self::incoming::{HeadError, HeadReader, Incoming, take_request, take_response};
 pub use self::reader::BodyReader;
 pub use self::socket::Socket;
-pub use self::writer::{Encoding, WriteError, write_at_once, write_message};
+pub use self::writer::{Encoding, WriteError, join_batch, write_at_once, write_message};

@@ -66,6 +66,7 @@ pub async fn respond(
     mut response: Box<Response>,
     is_takeover: bool,
 ) -> Sent {
+    wire::join_batch().await;
     // A mirror keeps the version, the framing and the `Connection` of an HTTP/1 upstream.
     let is_verbatim = client.mirrors && response.head.version != Version::HTTP_2;
     let version = if is_verbatim {
