@@ -9,10 +9,11 @@
 //!
 //! A cut is sized by how many requests passed before the throttled one. If a limit of 25 a second is sent 30 a second,
 //! it passes five and refuses the sixth, so five sixths of the rate is right. Requests that were already under way at a
-//! cut say nothing about the new rate, and cause no further cut.
+//! cut say nothing about the new rate, and cause no further cut. A limit that counts by the second refuses all of a
+//! second's last requests, so refusals in a row never cut the rate below what has lately been accepted.
 //!
 //! Some servers refuse a share of all requests, however slowly they come, and cuts would then never end. So if the rate
-//! has been halved and refusals go on, the cuts are undone. That share of refusals is called noise, and from then on
+//! has fallen by a third and refusals go on, the cuts are undone. That share of refusals is called noise, and from then on
 //! only a larger share cuts the rate.
 
 mod advice;
@@ -32,6 +33,8 @@ const FIRST_RATE: f64 = 10.0;
 /// What a cut leaves of the rate.
 const DEEPEST_CUT: f64 = 0.6;
 const MILDEST_CUT: f64 = 0.93;
+/// About how many seconds the rate of accepted requests is averaged over.
+const AVERAGED_OVER: f64 = 0.5;
 /// A pacer ends after this long without throttling.
 const PEACE: Duration = Duration::from_secs(30);
 /// `Retry-After` counts whole seconds, so a delay up to this says no more than "soon".
@@ -68,6 +71,9 @@ pub struct Pacer {
     /// The recent share of throttled answers, and the share that is taken for noise.
     throttled_share: f64,
     noise: f64,
+    /// How many requests a second had lately been accepted, at `last_accepted`.
+    accepted_rate: f64,
+    last_accepted: Instant,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -109,6 +115,8 @@ impl Pacer {
             fall: None,
             throttled_share: 0.0,
             noise: 0.0,
+            accepted_rate: 0.0,
+            last_accepted: now,
         };
         pacer.spacing.pass(pacer.rate, now);
         if let Some(limit) = advice.rate {
@@ -151,6 +159,8 @@ impl Pacer {
     /// An attempt was not throttled. `is_crowded` says that requests are waiting.
     pub fn accepted(&mut self, advice: Advice, is_crowded: bool, now: Instant) {
         self.note_answer(false);
+        self.accepted_rate = self.accepted_rate(now) + 1.0 / AVERAGED_OVER;
+        self.last_accepted = now;
         self.pause(advice.pause.filter(|pause| *pause > SOON), now);
         if !self.is_pressed {
             return;
@@ -197,6 +207,10 @@ impl Pacer {
         self.throttled_share += (f64::from(is_throttled) - self.throttled_share) / 32.0;
     }
 
+    fn accepted_rate(&self, now: Instant) -> f64 {
+        self.accepted_rate * (-(now - self.last_accepted).as_secs_f64() / AVERAGED_OVER).exp()
+    }
+
     fn pause(&mut self, pause: Option<Duration>, now: Instant) {
         if let Some(pause) = pause {
             self.paused_until = self.paused_until.max(now + pause);
@@ -210,7 +224,11 @@ impl Pacer {
         let took = now - std::mem::replace(&mut self.last_cut, now);
         let before = self.rate;
         let passed_share = run as f64 / (run + 1) as f64;
-        self.creep_from(before * passed_share.clamp(DEEPEST_CUT, MILDEST_CUT));
+        let floor = match run {
+            0 => self.accepted_rate(now).min(before * MILDEST_CUT),
+            _ => 0.0,
+        };
+        self.creep_from(floor.max(before * passed_share.clamp(DEEPEST_CUT, MILDEST_CUT)));
         if run > 0 {
             self.known_good = Some(self.rate);
             self.watch_fall(before, run, took);
@@ -240,7 +258,7 @@ impl Pacer {
         fall.best_passed = fall
             .best_passed
             .max(rate.min(run as f64 / took.as_secs_f64()));
-        if fall.cuts >= LEAST_CUTS && rate < fall.best_passed / 2.0 {
+        if fall.cuts >= LEAST_CUTS && rate < fall.best_passed * 2.0 / 3.0 {
             let share = f64::from(fall.cuts) / (f64::from(fall.cuts) + fall.accepted as f64);
             self.noise = (self.noise.max(share) * 2.0 + 0.05).min(MOST_NOISE);
             self.rate = fall.from;

@@ -152,6 +152,22 @@ fn limits_of_any_size_and_kind_are_found() {
 }
 
 #[test]
+fn a_limit_that_counts_by_the_second_is_used_nearly_in_full() {
+    for per_second in [10, 25, 60] {
+        let batch = Batch {
+            requests: 30 * per_second,
+            workers: 30,
+            ..BATCH
+        };
+        let (calls, seconds) = run(batch, fixed_window(per_second, 1000));
+        assert!(
+            calls < 1.3 && seconds < 30.0 * 1.2,
+            "{per_second}: {calls} {seconds}"
+        );
+    }
+}
+
+#[test]
 fn throttling_that_ignores_the_rate_does_not_slow_a_crowd_for_long() {
     for percent in [1, 3, 10, 30] {
         for seed in 0..5 {
