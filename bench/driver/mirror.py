@@ -57,7 +57,9 @@ def against_curl(rig: Rig) -> Iterator[Row]:
             for _ in range(ROUNDS):
                 alone = seconds([], script)
                 for build in rig.builds:
-                    bare = seconds([str(build.binary), "run", "--report", str(report), "--"], script)
+                    bare = seconds(
+                        [str(build.binary), "run", "--report", str(report), "--"], script
+                    )
                     if not json.loads(report.read_text())["requests"]:
                         raise BenchError(f"{build.name} did not read curl's requests")
                     ratios[build.name].append(bare / alone)

@@ -89,6 +89,8 @@ def test_a_name_that_does_not_exist(sandbox: Sandbox) -> None:
 
 def test_a_host_that_is_down_leaves_no_file_and_no_success(sandbox: Sandbox) -> None:
     sandbox.write("tool.tgz", "old")
-    run = sandbox.start(*abide_run("--deadline 200ms"), "curl", "-so", "tool.tgz", f"http://{HOST}/")
+    run = sandbox.start(
+        *abide_run("--deadline 200ms"), "curl", "-so", "tool.tgz", f"http://{HOST}/"
+    )
     assert "connection refused" in run.fails()
     assert (sandbox.dir / "tool.tgz").read_text() == "old"

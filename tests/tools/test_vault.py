@@ -30,7 +30,8 @@ def test_a_sealed_vault_is_waited_for(sandbox: Sandbox) -> None:
 def test_abide_says_why_it_gave_up(sandbox: Sandbox) -> None:
     env = {"VAULT_ADDR": f"http://127.0.0.1:{free_port()}", "VAULT_MAX_RETRIES": "0"}
     said = sandbox.start(*abide_run("--deadline 300ms"), "vault", "read", "a", env=env).fails()
-    assert "GET /v1/a failed" in said and "connection refused" in said
+    assert "GET /v1/a failed" in said
+    assert "connection refused" in said
 
 
 def test_a_writer_outlives_the_leader_and_writes_no_version_twice(sandbox: Sandbox) -> None:
