@@ -42,7 +42,7 @@ recognize:
 
 # A starting server accepts connections, and answers 403 and 404 until this passes.
 readiness:
-  give_up_after: 1m # client-go sends a request 11 times while it gets a Retry-After
+  give_up_after: 1m # a tool that tries each API group in turn would otherwise wait for each
   passes: 1
   probes:
     - path: /readyz

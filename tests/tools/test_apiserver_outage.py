@@ -48,9 +48,9 @@ def test_held_writes_are_not_released_into_a_server_that_is_still_starting(
     assert abide.status()["reason"] == "probes pass"
 
 
-# It takes the preset's whole minute.
+# It takes the preset's whole deadline.
 @needs_slow_programs
-def test_helm_fails_once_the_preset_has_given_up(
+def test_helm_waits_once_for_a_server_that_never_comes_back(
     sandbox: Sandbox, kube_apiserver: KubeApiserver
 ) -> None:
     cluster = {"server": kube_apiserver.url, "certificate-authority": str(kube_apiserver.ca)}
@@ -64,4 +64,9 @@ def test_helm_fails_once_the_preset_has_given_up(
     sandbox.start(*abide_run("--kubeconfig --wait"), "helm", "list").succeeds()
 
     kube_apiserver.kill()
-    assert "give_up_after" in sandbox.start(*abide_run("--kubeconfig"), "helm", "list").fails()
+    said = sandbox.start(*abide_run("--kubeconfig"), "helm", "list").fails()
+    assert "kubernetes cluster unreachable" in said
+    assert "GET /version failed" in said
+    assert "connection refused" in said
+    # client-go would send the request 11 times if it were answered with a Retry-After.
+    assert "gave up on 1 (not_ready x1)" in said
