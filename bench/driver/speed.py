@@ -89,3 +89,4 @@ def workers(rig: Rig) -> Iterator[Row]:
 def retry(rig: Rig) -> Iterator[Row]:
     slices = race(rig, rig.everyone, Setup(retry=True), Workload(path="/flaky/{}"), rig.rounds)
     yield cpu("1 KiB GET, retried after one 503", slices)
+    yield rate("1 KiB GET, retried after one 503", slices)

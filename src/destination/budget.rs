@@ -26,7 +26,7 @@ pub struct Budget {
     /// While nothing has failed lately there is no table, and a success pays two atomic loads for all this.
     is_active: AtomicBool,
     table: Mutex<Option<Table>>,
-    /// The milliseconds of the quickest success while nothing was failing.
+    /// The milliseconds of the quickest success.
     quickest_ms: AtomicU64,
 }
 
@@ -61,7 +61,7 @@ pub struct Account {
     common: Arc<Line>,
     /// Those on which its present retry is counted.
     drawn: Vec<Arc<Line>>,
-    tokens: u32,
+    retries: u32,
 }
 
 /// A retry's turn cannot come before its deadline.
@@ -77,8 +77,8 @@ impl Budget {
         let mut table = self.table.lock();
         table.take_if(|table| table.kind != kind);
         let healthy = match self.quickest_ms.load(Relaxed) {
-            NO_SUCCESS => Duration::ZERO,
-            millis => Duration::from_millis(millis),
+            NO_SUCCESS => None,
+            millis => Some(Duration::from_millis(millis)),
         };
         let common = match kind {
             RetryBudget::Unlimited => return None,
@@ -106,7 +106,8 @@ impl Budget {
     pub fn note_success(&self, head: &RequestHead, began: Instant) {
         if self.is_active.load(Relaxed) {
             self.earn(head, began);
-        } else if self.quickest_ms.load(Relaxed) > LEAST_TIMEOUT.as_millis() as u64 / 2 {
+        }
+        if self.quickest_ms.load(Relaxed) > LEAST_TIMEOUT.as_millis() as u64 / 2 {
             // Once it is below that it changes nothing, so most upstreams soon stop paying for the clock.
             (self.quickest_ms).fetch_min(began.elapsed().as_millis() as u64, Relaxed);
         }
@@ -129,7 +130,7 @@ impl Table {
             own: self.paths.get(&key).cloned(),
             common: self.common.clone(),
             drawn: Vec::new(),
-            tokens: 0,
+            retries: 0,
         }
     }
 
@@ -211,7 +212,7 @@ impl Account {
             line.wait_for_turn(deadline).await?;
             self.drawn.push(line);
         }
-        self.tokens += 1;
+        self.retries += 1;
         Ok(())
     }
 
@@ -219,7 +220,7 @@ impl Account {
     pub fn end_retry(&mut self, has_failed: bool, took: Duration) {
         self.end(match has_failed {
             true => Retried::Failed(took),
-            false => Retried::Recovered(took, self.tokens),
+            false => Retried::Recovered(took, self.retries),
         });
     }
 

@@ -8,8 +8,9 @@
 //!   more, and a request that recovers returns what it took.
 //! - **Strained.** The tokens have run out, and retries wait in line. One goes whenever there is a token again, and one
 //!   goes each second in any case, to find out whether the upstream is back. Besides those, a window of retries may be
-//!   under way at once. A quick success widens it and a failure or a slow success narrows it, so the line drains as
-//!   fast as the upstream can take it. It is open again once the line is empty and half the tokens are back.
+//!   under way at once. A quick success widens it. A slow answer or a run of failures narrows it, but a stray failure
+//!   does not, since a server that flaps is not helped by a pause. So the line drains as fast as the upstream can take
+//!   it. It is open again once the line is empty and half the tokens are back.
 //!
 //! An overloaded server fails slowly, by timing out, and its successes take nearly as long. While an upstream answers
 //! like that and new requests keep coming, only a rare trial goes: any more retries would crowd those requests out.
@@ -33,7 +34,7 @@ pub const PER_DESTINATION: Rate = Rate {
 const TOKENS_PER_SUCCESS: f64 = 0.1;
 const TRIAL_EVERY: Duration = Duration::from_secs(1);
 const OVERLOADED_TRIAL_EVERY: Duration = Duration::from_secs(4);
-/// So many first attempts that fail in a row are not chance.
+/// So many attempts that fail in a row are not chance.
 const LEAST_STREAK: u32 = 4;
 /// An answer is slow if it takes twice as long as the quickest, and this much more.
 const LATENCY_SLACK: Duration = Duration::from_millis(50);
@@ -43,7 +44,7 @@ pub const LEAST_TIMEOUT: Duration = Duration::from_millis(200);
 /// How a retry ended.
 #[derive(Debug, Clone, Copy)]
 pub enum Retried {
-    /// With the time that the attempt took, and the tokens that its request has taken in all.
+    /// With the time that the attempt took, and the number of retries that its request has had.
     Recovered(Duration, u32),
     /// With the time that the attempt took.
     Failed(Duration),
@@ -56,7 +57,8 @@ pub struct Allowance {
     size: Rate,
     /// False for a budget that the user wrote.
     is_adaptive: bool,
-    least_timeout: Duration,
+    /// The quickest success that has been seen.
+    healthy: Option<Duration>,
     /// It can fall one second's refill below zero. Otherwise a token would appear between any two failures of a stream.
     tokens: f64,
     refilled: Instant,
@@ -67,8 +69,9 @@ pub struct Allowance {
     window: u32,
     last_retry: Instant,
     last_first_attempt: Instant,
-    /// How many first attempts in a row have failed.
+    /// How many first attempts in a row have failed, and how many retries.
     streak: u32,
+    retry_streak: u32,
     /// How long the latest failure, the latest attempt of any kind, and the quickest recovery took.
     failure_took: Duration,
     latest_took: Duration,
@@ -81,16 +84,16 @@ impl Allowance {
     pub fn fixed(size: Rate, now: Instant) -> Self {
         Self {
             is_adaptive: false,
-            ..Self::adaptive(size, Duration::ZERO, now)
+            ..Self::adaptive(size, None, now)
         }
     }
 
-    /// `healthy` is how quickly the upstream has answered while nothing was failing, or zero if that is not known.
-    pub fn adaptive(size: Rate, healthy: Duration, now: Instant) -> Self {
+    /// `healthy` is the quickest success so far.
+    pub fn adaptive(size: Rate, healthy: Option<Duration>, now: Instant) -> Self {
         Self {
             size,
             is_adaptive: true,
-            least_timeout: LEAST_TIMEOUT.max(healthy * 2),
+            healthy,
             tokens: size.burst.into(),
             refilled: now,
             is_strained: false,
@@ -100,6 +103,7 @@ impl Allowance {
             last_retry: now,
             last_first_attempt: now,
             streak: 0,
+            retry_streak: 0,
             failure_took: Duration::ZERO,
             latest_took: Duration::ZERO,
             quickest: Duration::MAX,
@@ -115,7 +119,8 @@ impl Allowance {
         self.tokens = (refilled + tokens).clamp(-self.size.per_second, most);
         if self.tokens < 1.0 && !self.is_strained {
             self.is_strained = true;
-            (self.window, self.quickest, self.failing_since) = (0, Duration::MAX, now);
+            self.window = u32::from(self.retry_streak < LEAST_STREAK);
+            (self.quickest, self.failing_since) = (Duration::MAX, now);
         }
         self.is_strained &= self.waiting > 0 || self.tokens < most / 2.0;
     }
@@ -156,14 +161,20 @@ impl Allowance {
         self.latest_took = took;
         if has_failed {
             self.failure_took = took;
+        } else {
+            self.healthy = Some(self.healthy.map_or(took, |healthy| healthy.min(took)));
         }
+    }
+
+    fn least_timeout(&self) -> Duration {
+        LEAST_TIMEOUT.max(self.healthy.unwrap_or_default() * 2)
     }
 
     /// Whether requests have been timing out, and new ones keep coming.
     fn may_be_overloaded(&self, now: Instant) -> bool {
         (self.is_strained || self.streak >= LEAST_STREAK)
             && now < self.last_first_attempt + TRIAL_EVERY
-            && self.failure_took >= self.least_timeout
+            && self.failure_took >= self.least_timeout()
     }
 
     fn is_overloaded(&self, now: Instant) -> bool {
@@ -236,13 +247,15 @@ impl Allowance {
     pub fn end_retry(&mut self, result: Retried, now: Instant) {
         self.under_way -= 1;
         match result {
-            Retried::Recovered(took, tokens) => {
+            Retried::Recovered(took, retries) => {
+                self.retry_streak = 0;
                 self.failing_since = now;
                 self.quickest = self.quickest.min(took);
                 self.note_latency(false, took);
                 if self.waiting == 0 || !self.is_adaptive {
                     self.streak = 0;
-                    self.add(tokens.into(), now);
+                    let first_attempt = u32::from(self.is_adaptive);
+                    self.add((first_attempt + retries).into(), now);
                 } else if took <= self.quickest * 2 + LATENCY_SLACK && !self.is_overloaded(now) {
                     self.window += 1;
                 } else {
@@ -252,7 +265,10 @@ impl Allowance {
             }
             Retried::Failed(took) => {
                 self.note_latency(true, took);
-                self.window = self.window.saturating_sub(2);
+                self.retry_streak = self.retry_streak.saturating_add(1);
+                if self.retry_streak >= LEAST_STREAK || took >= self.least_timeout() {
+                    self.window = self.window.saturating_sub(2);
+                }
             }
             Retried::Abandoned => {}
         }

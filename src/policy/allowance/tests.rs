@@ -45,6 +45,12 @@ fn down_until(millis: u64) -> Server {
     Box::new(move |now| (20, now >= millis))
 }
 
+/// Fails this many requests in a hundred, at random.
+fn flapping(percent: u8, latency: u64, seed: u64) -> Server {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    Box::new(move |_| (latency, rng.u8(..100) >= percent))
+}
+
 #[derive(Clone, Copy)]
 struct Request {
     arrived: u64,
@@ -68,7 +74,7 @@ enum Step {
 fn run(arrivals: &[u64], mut server: Server, has_retries: bool) -> Totals {
     let start = Instant::now();
     let millis = Duration::from_millis;
-    let mut allowance = Allowance::adaptive(PER_PATH, millis(server(0).0), start);
+    let mut allowance = Allowance::adaptive(PER_PATH, None, start);
     let mut totals = Totals::default();
     let mut line: VecDeque<(usize, Request)> = VecDeque::new();
     let mut agenda = BTreeMap::new();
@@ -91,8 +97,8 @@ fn run(arrivals: &[u64], mut server: Server, has_retries: bool) -> Totals {
                 Step::Answered(took, is_success) => {
                     match (request.attempts, is_success) {
                         (1, _) => allowance.end_first_attempt(!is_success, millis(took), now),
-                        (tokens, true) => {
-                            allowance.end_retry(Retried::Recovered(millis(took), tokens), now)
+                        (attempts, true) => {
+                            allowance.end_retry(Retried::Recovered(millis(took), attempts - 1), now)
                         }
                         (_, false) => allowance.end_retry(Retried::Failed(millis(took)), now),
                     }
@@ -197,4 +203,29 @@ fn a_stream_to_a_dead_path_comes_to_get_its_errors_at_once() {
         totals.refused_at_once > 2000 && totals.retries < 240,
         "{totals:?}"
     );
+}
+
+#[test]
+fn a_crowd_is_rescued_from_a_server_that_fails_at_random() {
+    for seed in 0..8 {
+        for (percent, latency) in [(20, 20), (50, 20), (20, 400), (50, 400)] {
+            for arrivals in [vec![0; 200], stream(100, 20)] {
+                let totals = run(&arrivals, flapping(percent, latency, seed), true);
+                assert!(
+                    totals.successes * 100 >= arrivals.len() * 98,
+                    "{percent}% in {latency} ms, seed {seed}: {totals:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_request_that_recovers_leaves_the_budget_as_it_found_it() {
+    let now = Instant::now();
+    let mut allowance = Allowance::adaptive(PER_PATH, None, now);
+    allowance.end_first_attempt(true, Duration::ZERO, now);
+    allowance.start_retry(now).unwrap();
+    allowance.end_retry(Retried::Recovered(Duration::ZERO, 1), now);
+    assert!(allowance.is_at_rest(now));
 }
