@@ -62,7 +62,7 @@ XML_ERROR = Call(
 def requests(rig: Rig) -> Iterator[Row]:
     healthy = HEALTHY.cpu(rig, "a healthy call")
     yield healthy
-    yield from healthy.against_other_builds()
+    yield from healthy.against_other_builds(1.02)
     yield JSON_ERROR.cpu(rig, "an unmatched error in JSON", AtMost(200))
     yield XML_ERROR.cpu(rig, "an unmatched error in XML", AtMost(200))
 

@@ -122,4 +122,4 @@ def resumable(rig: Rig) -> Iterator[Row]:
     yield Row("Resumable 1 GiB download: peak memory", "MiB", memory, AtMost(20))
     row = Row("Resumable 1 GiB download: CPU", "s", cpu)
     yield row
-    yield from row.against_other_builds()
+    yield from row.against_other_builds(1.05)

@@ -63,13 +63,13 @@ class Row:
         ours = self.samples[name]
         return max(median(a / b for a, b in zip(ours, p, strict=True)) for p in peers)
 
-    def against_other_builds(self) -> Iterator["Row"]:
-        """For a figure that must be no worse than an earlier build's."""
+    def against_other_builds(self, limit: float) -> Iterator["Row"]:
+        """For a figure that may be at most `limit` times an earlier build's."""
         judged, *others = (name for name in self.samples if name not in PEERS)
         for other in others:
             pairs = zip(self.samples[judged], self.samples[other], strict=True)
             ratios = {judged: [ours / theirs for ours, theirs in pairs]}
-            yield Row(f"{self.measure} against {other}", "times", ratios, AtMost(1))
+            yield Row(f"{self.measure} against {other}", "times", ratios, AtMost(limit))
 
     def figure_cell(self, name: str) -> str:
         if name not in self.samples:

@@ -55,7 +55,8 @@ pub struct Unwritten {
 
 /// Lets the other tasks that are ready on this thread run first. Awaited before a write, it makes a busy worker prepare
 /// many messages and then write them one after another. The processor's caches then hold one kind of work at a time,
-/// and a peer is woken once for several messages, which saves a tenth of the CPU. An idle worker goes on at once.
+/// and a peer is woken once for several messages, which saves 2% to 10% of the CPU, by machine. An idle worker goes
+/// on at once.
 pub fn join_batch() -> impl Future<Output = ()> {
     // tokio's `yield_now` would wait for a poll of the sockets, which is a system call.
     let mut has_yielded = false;
