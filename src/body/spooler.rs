@@ -16,8 +16,8 @@ use crate::sys::blocking;
 use crate::sys::socket::LARGEST_READ;
 use crate::sys::{descriptors, files, temp};
 
-/// Smaller chunks are gathered before they are written.
-const WRITE_AT: usize = 16 << 10;
+/// Smaller chunks are gathered before they are written, since each write is handed to another thread.
+const WRITE_AT: usize = 60 << 10;
 
 /// A chunk that waits for the disk is counted against no limit, so only this many are read at a time.
 const MAX_UNWRITTEN: usize = 16;
