@@ -209,6 +209,17 @@ fn a_reload_resets_no_gate_but_a_new_endpoint_must_earn_its_passes() {
 }
 
 #[test]
+fn a_fallback_that_a_reload_promotes_serves_as_the_primary() {
+    let (dead, standby) = (named("dead"), named("standby"));
+    dead.down();
+    let keys = format!("fallback: {{url: '{}'}}", standby.url());
+    let abide = Abide::proxy(&dead.url(), &keys);
+    assert_eq!(abide.get("/").text(), "standby");
+    reconfigure(&abide, &standby.url(), "", "");
+    assert_eq!(abide.get("/").text(), "standby");
+}
+
+#[test]
 fn removing_a_wrong_probe_releases_what_it_held() {
     let (upstream, _) = switchable(404);
     let abide = Abide::proxy(

@@ -243,6 +243,7 @@ impl<E: Clone, W> GateState<E, W> {
         };
         self.state == State::Ready
             && self.paused.is_none()
+            && !self.uses_fallback
             && self.queue.is_empty()
             && self.wake_at.is_none()
             && self.endpoints.iter().all(is_well)
