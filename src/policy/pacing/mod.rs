@@ -14,7 +14,8 @@
 //!
 //! Some servers refuse a share of all requests, however slowly they come, and cuts would then never end. So if the rate
 //! has fallen by a third and refusals go on, the cuts are undone. That share of refusals is called noise, and from then on
-//! only a larger share cuts the rate.
+//! only a larger share cuts the rate. Noise can also hold the rate level at a low value, just as a real limit would. So
+//! now and then the pacer checks: it ramps again, and stops only when the share of refusals has grown with the rate.
 
 mod advice;
 mod scope;
@@ -45,6 +46,9 @@ const CUTS_WHEN_SHUT_OUT: u32 = 3;
 const LEAST_CUTS: u32 = 4;
 /// No larger share of refusals is taken for noise.
 const MOST_NOISE: f64 = 0.65;
+/// When the limit is checked, counted in cuts. Against a real limit, each check wastes a few calls.
+const FIRST_CHECK: u64 = 6;
+const CUTS_BETWEEN_CHECKS: u64 = 48;
 
 /// Names one paced attempt.
 #[derive(Debug, Clone, Copy)]
@@ -67,6 +71,10 @@ pub struct Pacer {
     last_cut: Instant,
     /// The cuts in a row before which nothing was accepted.
     empty_runs: u32,
+    /// The other cuts, in all.
+    cuts: u64,
+    /// The share of refusals that ends the check. It is zero between checks.
+    check_ends_at: f64,
     fall: Option<Fall>,
     /// The recent share of throttled answers, and the share that is taken for noise.
     throttled_share: f64,
@@ -112,6 +120,8 @@ impl Pacer {
             sent_at_cut: 0,
             last_cut: now,
             empty_runs: 0,
+            cuts: 0,
+            check_ends_at: 0.0,
             fall: None,
             throttled_share: 0.0,
             noise: 0.0,
@@ -168,7 +178,7 @@ impl Pacer {
         match self.growth {
             Growth::Ramping { up_to } => {
                 // Overshooting costs a lone client one call, and a crowd one call each.
-                let step = match is_crowded {
+                let step = match is_crowded || self.check_ends_at > 0.0 {
                     true => self.rate.min(1.0),
                     false => self.rate,
                 };
@@ -197,7 +207,7 @@ impl Pacer {
         let stops_all = |pause: &Duration| *pause > SOON || (run == Some(0) && self.empty_runs > 0);
         self.pause(advice.pause.filter(stops_all), now);
         if let Some(run) = run
-            && self.throttled_share > self.noise
+            && self.throttled_share > self.noise.max(self.check_ends_at)
         {
             self.cut(run, now);
         }
@@ -220,6 +230,7 @@ impl Pacer {
     /// `run` is how many requests passed between the last cut and the throttled one.
     fn cut(&mut self, run: u64, now: Instant) {
         self.sent_at_cut = self.sent;
+        self.check_ends_at = 0.0;
         self.empty_runs = if run == 0 { self.empty_runs + 1 } else { 0 };
         let took = now - std::mem::replace(&mut self.last_cut, now);
         let before = self.rate;
@@ -232,6 +243,11 @@ impl Pacer {
         if run > 0 {
             self.known_good = Some(self.rate);
             self.watch_fall(before, run, took);
+            self.cuts += 1;
+            if self.cuts % CUTS_BETWEEN_CHECKS == FIRST_CHECK {
+                self.check_ends_at = (self.throttled_share * 2.0 + 0.02).min(MOST_NOISE);
+                self.growth = Growth::Ramping { up_to: FASTEST };
+            }
         } else if self.empty_runs >= CUTS_WHEN_SHUT_OUT {
             let up_to = self.known_good.unwrap_or(FASTEST);
             self.growth = Growth::Ramping { up_to };

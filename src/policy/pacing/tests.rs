@@ -182,6 +182,21 @@ fn throttling_that_ignores_the_rate_does_not_slow_a_crowd_for_long() {
 }
 
 #[test]
+fn throttling_that_ignores_the_rate_never_holds_it_low() {
+    for percent in [2, 3, 30, 40] {
+        for seed in 0..100 {
+            let batch = Batch {
+                requests: 2000,
+                workers: 16,
+                ..BATCH
+            };
+            let (_, seconds) = run(batch, noise(percent, seed));
+            assert!(seconds < 60.0, "{percent}% with seed {seed}: {seconds}");
+        }
+    }
+}
+
+#[test]
 fn the_rate_grows_back_once_the_limit_is_lifted() {
     for (per_second, lifted_at) in [(5.0, 20_000), (0.001, 10_000)] {
         let mut limit = leaky_bucket(per_second, 0.0);
