@@ -117,6 +117,14 @@ impl Part {
         }
     }
 
+    /// Where its piece of the regex may begin to match.
+    fn start(&self) -> usize {
+        match self.role {
+            Role::Message => self.field.value.start,
+            Role::Code => self.field.label,
+        }
+    }
+
     fn is_among(&self, parts: &[Self]) -> bool {
         parts.iter().any(|part| part.text.contains(&self.text))
     }
@@ -312,6 +320,8 @@ impl Reader<'_> {
         let is_alone = parts.len() == 1;
         let main = parts[0].field.value.start;
         parts.sort_by_key(|part| part.field.value.start);
+        // In broken markup, fields can overlap, and a regex cannot match the same bytes twice.
+        parts.dedup_by(|later, earlier| later.start() < earlier.field.value.end);
         let pieces: Vec<String> = parts
             .iter()
             .flat_map(|part| match part.role {

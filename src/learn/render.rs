@@ -27,6 +27,8 @@ impl<'a> Renderer<'a> {
         let token = |token: &Token| {
             let wire = &self.body[token.wire.clone()];
             match token.kind {
+                // Two values that only a tag parts are one, and the tag may hold spaces.
+                Kind::Value if wire.iter().any(u8::is_ascii_whitespace) => ".+?".into(),
                 Kind::Value => r"\S+".into(),
                 Kind::Values if is_amount(wire) => r"\d.*?".into(),
                 Kind::Values => ".+?".into(),
